@@ -1,0 +1,47 @@
+#pragma once
+
+#include <fusewright/tensor.h>
+
+#include <array>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+namespace fusewright {
+
+/// One argument of a call, for lists that are built at run time. A `Spec` can be planned but not run.
+using Argument = std::variant<Tensor, Number, Spec>;
+
+namespace detail {
+
+/// An argument that is only borrowed, so that a warm call copies nothing.
+struct ArgumentRef {
+  ArgumentRef(const Tensor& tensor) : tensor(&tensor) {}
+  ArgumentRef(const Spec& spec) : spec(&spec) {}
+  ArgumentRef(Number number) : number(number) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  ArgumentRef(T number) : number(number) {}
+  ArgumentRef(const Argument& argument)
+      : ArgumentRef(std::visit([](const auto& held) { return ArgumentRef(held); }, argument)) {}
+
+  const Tensor* tensor = nullptr;
+  const Spec* spec = nullptr;
+  Number number;
+};
+
+using Arguments = std::span<const ArgumentRef>;
+
+/// Arguments are given one by one, or as a single vector.
+template <class... Args>
+std::array<ArgumentRef, sizeof...(Args)> borrow(const Args&... args) {
+  return {ArgumentRef(args)...};
+}
+
+template <class T>
+std::vector<ArgumentRef> borrow(const std::vector<T>& args) {
+  return {args.begin(), args.end()};
+}
+
+}  // namespace detail
+}  // namespace fusewright

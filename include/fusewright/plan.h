@@ -1,0 +1,54 @@
+#pragma once
+
+#include <fusewright/print.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace fusewright {
+
+/// What a function becomes for one set of arguments. Printing it shows the graph, each kernel's schedule
+/// and bytes, and the reason for every cut.
+class Plan {
+ public:
+  struct Impl;
+
+  class Kernel {
+   public:
+    Kernel(std::string name, std::string source, std::string schedule, int64_t bytes)
+        : name_(std::move(name)), source_(std::move(source)), schedule_(std::move(schedule)), bytes_(bytes) {}
+
+    const std::string& name() const { return name_; }
+    /// CUDA C or LLVM IR.
+    const std::string& source() const { return source_; }
+    const std::string& schedule() const { return schedule_; }
+    /// The bytes that it reads and writes, each counted once.
+    int64_t bytes() const { return bytes_; }
+
+   private:
+    std::string name_, source_, schedule_;
+    int64_t bytes_;
+  };
+
+  explicit Plan(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  /// In launch order.
+  const std::vector<Kernel>& kernels() const&;
+  std::vector<Kernel> kernels() const&& { return kernels(); }
+  /// The most memory that `into` holds in temporaries at one time.
+  int64_t scratch_bytes() const;
+  /// Writes plan.txt, and per kernel a .cu (with .ptx where NVRTC is present), or a .ll and a .s.
+  void dump(const std::string& directory) const;
+
+  friend std::string to_string(const Plan& plan);
+
+ private:
+  std::shared_ptr<const Impl> impl_;
+};
+
+template <>
+inline constexpr bool kPrintable<Plan> = true;
+
+}  // namespace fusewright

@@ -1,0 +1,57 @@
+#include "compiler/fusion/body.h"
+
+#include <algorithm>
+
+#include "compiler/ir/shape.h"
+
+namespace fusewright::fusion {
+
+int64_t Body::rows() const { return ir::numel({extents.begin(), extents.begin() + kept}); }
+
+int64_t Body::row_length() const { return ir::numel({extents.begin() + kept, extents.end()}); }
+
+int Body::phases() const { return std::ranges::max(steps, {}, &Step::phase).phase; }
+
+bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
+
+bool Body::once_per_row(const Store& store) const {
+  return kept < rank() && !(axes_of(accesses[store.access].index) & reduced_axes());
+}
+
+AxisSet axes_of(const Affine& index) {
+  AxisSet axes = 0;
+  for (size_t axis = 0; axis < index.strides.size(); ++axis)
+    axes |= AxisSet{index.strides[axis] != 0} << axis;
+  return axes;
+}
+
+int64_t bytes_moved(const Body& body, const Access& access) {
+  int64_t bytes = size_of(access.dtype);
+  for (int axis = 0; axis < body.rank(); ++axis) bytes *= access.index.strides[axis] ? body.extents[axis] : 1;
+  return bytes;
+}
+
+int64_t bytes_moved(const Body& body) {
+  int64_t bytes = 0;
+  for (const Access& access : body.accesses) bytes += bytes_moved(body, access);
+  return bytes;
+}
+
+std::vector<bool> needed_for(const Body& body, const std::vector<StepId>& roots) {
+  std::vector<bool> needed(body.steps.size());
+  for (StepId root : roots) needed[root] = true;
+  for (size_t id = body.steps.size(); id-- > 0;) {
+    if (!needed[id] || body.steps[id].as<Reduce>()) continue;
+    for (StepId operand : body.steps[id].operands) needed[operand] = true;
+  }
+  return needed;
+}
+
+std::string access_name(const Body& body, int access) {
+  auto is_earlier = [&](const Store& store) { return store.access < access; };
+  auto stores_before = std::ranges::count_if(body.stores, is_earlier);
+  return body.is_stored(access) ? fmt::format("out{}", stores_before)
+                                : fmt::format("in{}", access - stores_before);
+}
+
+}  // namespace fusewright::fusion

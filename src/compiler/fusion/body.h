@@ -1,0 +1,134 @@
+#pragma once
+
+// A body is what one group of nodes computes at one point of its iteration space: a scalar DAG without
+// views. Both targets wrap a body in their own loops.
+
+#include <fusewright/spec.h>
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/op_table.h"
+
+namespace fusewright::fusion {
+
+/// `offset` plus the sum of `strides[a]` times the position along axis a.
+struct Affine {
+  Strides strides;
+  int64_t offset = 0;
+  auto operator<=>(const Affine&) const = default;
+};
+
+/// Bit a stands for axis a.
+using AxisSet = uint64_t;
+using StepId = int;
+
+/// The alignment, in bytes, of every allocation, and the most that is tracked for the caller's memory.
+inline constexpr int kMaxAlignment = 16;
+
+/// Where a load or a store finds its element.
+struct Access {
+  int buffer;    ///< In `Program::buffers`.
+  DType dtype;   ///< In memory. 16-bit floats widen to f32 when loaded and are rounded when stored.
+  Affine index;  ///< In elements. Under a guard it may point outside the buffer, even at its offset.
+  int alignment = kMaxAlignment;  ///< Of the address at `index.offset`, in bytes.
+  bool aliased = false;           ///< Another buffer may be the same memory, so no `restrict`.
+};
+
+/// Reads `accesses[access]`. If the step has an operand, that is a guard: where it is false, memory must
+/// not be touched and the value does not matter.
+struct Load {
+  int access;
+};
+struct Literal {
+  Number value;
+};
+/// The number at this position among the call's arguments.
+struct Scalar {
+  int argument;
+};
+/// An i64 that must be passed as a parameter, and so must everything in an `Affine` but zeros and ones.
+struct Extent {
+  int64_t value;
+};
+/// The i64 value of an affine function of the position.
+struct Position {
+  Affine index;
+};
+/// Whether an affine function of the position is negative. Guards are made of these.
+struct Negative {
+  Affine index;
+};
+struct Apply {
+  ir::Fn fn;
+  bool approximate;  ///< May use a form that is only good enough for a 16-bit result.
+};
+/// To the step's type. Floats saturate into integers, NaN giving 0; anything but zero is true.
+struct Convert {};
+/// Rounds an f32 to a 16-bit type's precision; the result is still held as f32.
+struct Round {
+  DType to;
+};
+/// Merges operand 0 over all reduced axes. `argmax` and `argmin` take the position as operand 1.
+struct Reduce {
+  ir::Combiner combiner;
+};
+
+struct Step {
+  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Apply, Convert, Round, Reduce> op;
+  DType dtype;  ///< Never a 16-bit type.
+  std::vector<StepId> operands = {};
+  AxisSet varies = 0;  ///< The axes along which the value can change.
+  /// How many passes over the reduced axes must end before the value is known. A reduction of phase p is
+  /// accumulated during pass p - 1.
+  int phase = 0;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op);
+  }
+};
+
+/// Writes a value at every point or, if the access has no stride on the reduced axes, once for each row.
+struct Store {
+  int access;
+  StepId value;
+};
+
+/// A store may be the same memory as a load at the same point. So stores come after the last reduction,
+/// each point is stored once, and all of a point's loads come before any of its stores.
+struct Body {
+  /// Extents above 1, merged where every affine function allows; a single element has no axes. The kept
+  /// axes come first and then the reduced ones, each kind from slowest to fastest in memory.
+  Shape extents;
+  int kept = 0;  ///< How many axes are kept. All are, unless there is a reduction.
+  std::vector<Access> accesses;
+  std::vector<Step> steps;  ///< In topological order.
+  std::vector<Store> stores;
+
+  int rank() const { return static_cast<int>(extents.size()); }
+  AxisSet reduced_axes() const { return (AxisSet{1} << rank()) - (AxisSet{1} << kept); }
+  /// The product of the kept extents, and of the reduced ones.
+  int64_t rows() const;
+  int64_t row_length() const;
+  /// The highest phase: 0 for a map.
+  int phases() const;
+  bool is_stored(int access) const;
+  bool once_per_row(const Store& store) const;
+};
+
+/// The axes on which `index` has a stride.
+AxisSet axes_of(const Affine& index);
+/// The bytes of the distinct elements that an access reaches, and their sum over a body.
+int64_t bytes_moved(const Body& body, const Access& access);
+int64_t bytes_moved(const Body& body);
+/// Which steps must be evaluated to get `roots`, without looking beneath reductions.
+std::vector<bool> needed_for(const Body& body, const std::vector<StepId>& roots);
+
+/// "in0", "out1": accesses are numbered apart for loads and stores.
+std::string access_name(const Body& body, int access);
+/// The body as a few lines of arithmetic, for a kernel's header comment. It holds no extent or stride.
+std::vector<std::string> summarize(const Body& body);
+
+}  // namespace fusewright::fusion

@@ -1,0 +1,195 @@
+#pragma once
+
+// The IR: hash-consed SSA in topological order, with concrete shapes. Operands of pointwise nodes have the
+// node's shape, so every broadcast is explicit. A node of a 16-bit type holds an f32 value until a cast
+// rounds it.
+
+#include <fusewright/spec.h>
+
+#include <compare>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/op_table.h"
+
+namespace fusewright::ir {
+
+using NodeId = int32_t;
+
+/// The tensor at this position among the call's arguments.
+struct Input {
+  int argument;
+  auto operator<=>(const Input&) const = default;
+};
+
+/// The number at this position among the call's arguments: a 0-d boolean, i64 or f64.
+struct Scalar {
+  int argument;
+  auto operator<=>(const Scalar&) const = default;
+};
+
+/// A 0-d value written into the kernel's source. Build it with `Graph::constant`.
+struct Constant {
+  DType kind;
+  int64_t bits;
+  Number number() const;
+  auto operator<=>(const Constant&) const = default;
+};
+
+/// A 0-d i64 that comes from a shape. It is a kernel argument, so other shapes reuse the kernel.
+struct Extent {
+  int64_t value;
+  auto operator<=>(const Extent&) const = default;
+};
+
+/// 0, 1, 2, ... as a 1-d i64.
+struct Iota {
+  auto operator<=>(const Iota&) const = default;
+};
+
+struct Pointwise {
+  Fn fn;
+  bool approximate = false;  ///< Set by the numerics pass where a 16-bit result allows a cheaper form.
+  auto operator<=>(const Pointwise&) const = default;
+};
+
+/// Converts to the node's type. A promotion to a 16-bit type does not round; a user's cast does.
+struct Cast {
+  bool rounds = false;
+  auto operator<=>(const Cast&) const = default;
+};
+
+/// Repeats the operand up to the node's shape, with axes aligned at the end.
+struct Broadcast {
+  auto operator<=>(const Broadcast&) const = default;
+};
+
+/// Axis i of the node is axis `order[i]` of the operand.
+struct Permute {
+  std::vector<int> order;
+  auto operator<=>(const Permute&) const = default;
+};
+
+struct Reshape {
+  auto operator<=>(const Reshape&) const = default;
+};
+
+/// Position i along `axis` is position `start + i * step` of the operand. A flip has a negative step.
+struct Slice {
+  int axis;
+  int64_t start;
+  int64_t step;
+  auto operator<=>(const Slice&) const = default;
+};
+
+/// Two non-empty operands, one after the other. Padding is concatenation with a broadcast value.
+struct Concat {
+  int axis;
+  auto operator<=>(const Concat&) const = default;
+};
+
+/// The same elements, laid out row-major.
+struct Contiguous {
+  auto operator<=>(const Contiguous&) const = default;
+};
+
+/// Merges two or more elements along the sorted `axes`, which keep an extent of 1. Positions count
+/// row-major within those axes.
+struct Reduce {
+  Combiner combiner;
+  std::vector<int> axes;
+  auto operator<=>(const Reduce&) const = default;
+};
+
+/// Marks operand 0 as a result of an operation that PyTorch runs as one kernel, and so does eager mode.
+/// The other operands are that operation's arguments. Results of one call are consecutive nodes.
+struct Call {
+  std::string name;
+  int result = 0;
+  bool nested = false;  ///< Made inside another call, so not a kernel of its own.
+  auto operator<=>(const Call&) const = default;
+};
+
+/// Its operand, which must pass through memory. Only passes make these.
+struct Stored {
+  std::string reason;
+  std::string kernel = {};  ///< The eager operation that it is the result of, if any.
+  NodeId call = 0;          ///< Only the results of one call may share a kernel.
+  auto operator<=>(const Stored&) const = default;
+};
+
+using Op = std::variant<Input, Scalar, Constant, Extent, Iota, Pointwise, Cast, Broadcast, Permute, Reshape,
+                        Slice, Concat, Contiguous, Reduce, Call, Stored>;
+
+struct Node {
+  std::vector<NodeId> operands;
+  Op op;
+  DType dtype;
+  Shape shape;
+  bool is_number = false;  ///< Promotes as a Python number does, not as a tensor.
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op);
+  }
+  template <class... T>
+  bool is() const {
+    return (std::holds_alternative<T>(op) || ...);
+  }
+  bool is(Fn fn) const { return is<Pointwise>() && as<Pointwise>()->fn == fn; }
+  /// Only rearranges the elements of its one operand.
+  bool is_view() const { return is<Broadcast, Permute, Reshape, Slice, Contiguous>(); }
+
+  auto operator<=>(const Node&) const = default;
+};
+
+class Graph {
+ public:
+  Graph() = default;
+  Graph(Graph&&) = default;
+  Graph& operator=(Graph&&) = default;
+
+  /// Returns the equal node if there is one. Throws if the node breaks a shape or type rule, which is a
+  /// fault in the caller: users' mistakes are caught before this.
+  NodeId add(Node node);
+
+  /// A 0-d constant of `dtype`. One of a 16-bit type keeps f32 precision.
+  NodeId constant(Number number, DType dtype, bool is_number = false);
+  /// A pointwise node whose type and shape follow from its operands.
+  NodeId apply(Fn fn, std::vector<NodeId> operands);
+  /// A view of `operand` with the given shape.
+  NodeId view(Op op, NodeId operand, Shape shape);
+  NodeId reduce(Combiner combiner, NodeId operand, std::vector<int> axes);
+
+  /// References stay valid as the graph grows.
+  const Node& operator[](NodeId id) const { return *nodes_[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+
+  std::vector<NodeId> outputs;
+
+ private:
+  std::map<Node, NodeId> ids_;
+  std::vector<const Node*> nodes_;
+};
+
+/// Which nodes the outputs depend on. A call depends only on its result.
+std::vector<bool> live_nodes(const Graph& graph);
+
+/// Which nodes' elements the function returns, directly or through views, concatenations and calls.
+/// Those of a 16-bit type are rounded for all their users.
+std::vector<bool> returned_nodes(const Graph& graph);
+
+/// One line for each live node.
+std::string to_string(const Graph& graph);
+
+/// Builds a visitor for `std::visit` from lambdas.
+template <class... Cases>
+struct Match : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Match(Cases...) -> Match<Cases...>;
+
+}  // namespace fusewright::ir

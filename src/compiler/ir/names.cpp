@@ -1,0 +1,21 @@
+// How the small public types print.
+
+#include <fusewright/spec.h>
+
+namespace fusewright {
+
+std::string to_string(DType dtype) {
+  constexpr const char* kNames[] = {"boolean", "u8", "i8", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+std::string to_string(Number number) {
+  if (number.dtype() == boolean) return fmt::to_string(number.as<bool>());
+  return number.dtype() == f64 ? fmt::to_string(number.as<double>()) : fmt::to_string(number.as<int64_t>());
+}
+
+std::string to_string(Device device) {
+  return device.is_cuda() ? fmt::format("cuda:{}", device.index) : "cpu";
+}
+
+}  // namespace fusewright

@@ -1,0 +1,80 @@
+#include "compiler/ir/scalar.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace fusewright::ir {
+namespace {
+
+template <class T>
+T read(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class T>
+void write(void* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+template <class T>
+T to_integer(Number number) {
+  if (number.dtype() != f64) return number.as<T>();
+  using Limits = std::numeric_limits<T>;
+  double real = number.as<double>();
+  if (std::isnan(real)) return 0;
+  if (real <= static_cast<double>(Limits::min())) return Limits::min();
+  return real >= static_cast<double>(Limits::max()) ? Limits::max() : static_cast<T>(real);
+}
+
+uint16_t to_bf16(float value) {
+  if (std::isnan(value)) return 0x7fc0;
+  auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace
+
+Number read_element(const void* address, DType dtype) {
+  switch (dtype) {
+    case boolean: return read<uint8_t>(address) != 0;
+    case u8: return read<uint8_t>(address);
+    case i8: return read<int8_t>(address);
+    case i32: return read<int32_t>(address);
+    case i64: return read<int64_t>(address);
+    case f16: return static_cast<float>(read<_Float16>(address));
+    case bf16: return std::bit_cast<float>(uint32_t{read<uint16_t>(address)} << 16);
+    case f32: return read<float>(address);
+    case f64: return read<double>(address);
+  }
+  __builtin_unreachable();
+}
+
+void write_element(void* address, DType dtype, Number number) {
+  switch (dtype) {
+    case boolean: return write(address, number.as<bool>());
+    case u8: return write(address, to_integer<uint8_t>(number));
+    case i8: return write(address, to_integer<int8_t>(number));
+    case i32: return write(address, to_integer<int32_t>(number));
+    case i64: return write(address, to_integer<int64_t>(number));
+    case f16: return write(address, static_cast<_Float16>(number.as<float>()));
+    case bf16: return write(address, to_bf16(number.as<float>()));
+    case f32: return write(address, number.as<float>());
+    case f64: return write(address, number.as<double>());
+  }
+}
+
+Number convert(Number number, DType dtype) {
+  int64_t element = 0;
+  write_element(&element, dtype, number);
+  return read_element(&element, dtype);
+}
+
+int64_t bits_of(Number number) {
+  return number.dtype() == f64 ? std::bit_cast<int64_t>(number.as<double>()) : number.as<int64_t>();
+}
+
+}  // namespace fusewright::ir

@@ -1,0 +1,23 @@
+#pragma once
+
+// Single elements on the host: rounding to a type, and their bytes in memory.
+
+#include <fusewright/dtype.h>
+
+namespace fusewright::ir {
+
+/// The type in which values of `dtype` are computed.
+constexpr DType compute_type(DType dtype) { return is_half(dtype) ? f32 : dtype; }
+
+/// The value that a cast to `dtype` yields: floats round to nearest even (through f32 for the 16-bit ones),
+/// integers wrap, and floats saturate into integers, NaN giving 0.
+Number convert(Number number, DType dtype);
+
+Number read_element(const void* address, DType dtype);
+/// Converts, then writes.
+void write_element(void* address, DType dtype, Number number);
+
+/// The 64 bits of the i64 or f64 that holds the number.
+int64_t bits_of(Number number);
+
+}  // namespace fusewright::ir

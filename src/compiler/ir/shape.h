@@ -1,0 +1,57 @@
+#pragma once
+
+// Arithmetic on shapes and strides, shared by traced views and by tensors.
+// Each `op` is the name that errors start with.
+
+#include <fusewright/spec.h>
+
+#include <optional>
+#include <string_view>
+
+namespace fusewright::ir {
+
+inline constexpr int kMaxRank = 16;
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+int64_t numel(const Shape& shape);
+/// Refuses negative extents, and ranks or sizes past the limits.
+void check_shape(std::string_view op, const Shape& shape);
+/// "f32[4,3]".
+std::string describe(DType dtype, const Shape& shape);
+
+/// Resolves an axis that may count from the end.
+int resolve_axis(std::string_view op, int axis, DType dtype, const Shape& shape);
+/// Resolves each, keeping their order, and refuses one that is named twice.
+std::vector<int> resolve_axes(std::string_view op, const std::vector<int>& axes, DType dtype,
+                              const Shape& shape);
+
+struct Range {
+  int64_t start;
+  int64_t count;
+};
+/// Clips as Python's slices do. The step must be positive.
+Range resolve_slice(std::string_view op, int64_t extent, int64_t start, int64_t stop, int64_t step);
+/// The shape that `expand` yields; -1 keeps an extent.
+Shape resolve_expand(std::string_view op, DType dtype, const Shape& from, const Shape& to);
+
+/// Element i of the result is `values[order[i]]`.
+std::vector<int64_t> permuted(const std::vector<int64_t>& values, const std::vector<int>& order);
+
+Strides row_major(const Shape& shape);
+bool is_row_major(const Shape& shape, const Strides& strides);
+/// Strides without gaps, with the axes in the order that PyTorch gives a pointwise result of operands
+/// that have these strides. Earlier operands decide first.
+Strides dense_like(const Shape& shape, const std::vector<const Strides*>& operands);
+/// The strides under which the same memory has shape `to`, if there are any.
+std::optional<Strides> reshaped_strides(const Shape& from, const Strides& strides, const Shape& to);
+
+struct Span {
+  int64_t low = 0;
+  int64_t high = 0;
+};
+/// The least and the greatest offset that a non-empty view reaches.
+Span span_of(const Shape& shape, const Strides& strides);
+
+}  // namespace fusewright::ir

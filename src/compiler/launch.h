@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace fusewright {
+
+/// One kernel parameter. The runtime fills in a 64-bit slot for each; a narrower one uses the low bytes.
+struct Parameter {
+  enum class Kind : uint8_t {
+    fixed,    ///< `value` itself.
+    buffer,   ///< The address of buffer `index`, plus `value` bytes.
+    scratch,  ///< The address of the group's scratch memory, plus `value` bytes.
+    number,   ///< The call's argument `index`, as the bits of an f64 or an i64; a boolean is 0 or 1.
+  };
+
+  Kind kind;
+  int index;
+  int64_t value;
+};
+
+/// One run of one kernel. A CUDA kernel takes the parameters in order, on a 1-d grid. A CPU kernel is
+/// `void name(const int64_t* slots, int64_t first_block, int64_t last_block)`, and does the blocks in that
+/// half-open range; how the blocks are dealt to threads never changes the result.
+struct Launch {
+  std::string name;
+  std::string source;    ///< Holds no extent or stride beyond the schedule's bucket, so shapes share it.
+  std::string schedule;  ///< One line for the plan.
+  std::vector<Parameter> parameters;
+  int64_t blocks = 1;
+  int threads = 1;  ///< CUDA: per block. CPU: the most that the work is large enough to pay for.
+  int64_t bytes = 0;
+};
+
+/// What a target makes of one body.
+struct Launches {
+  std::vector<Launch> list;
+  int64_t scratch_bytes = 0;  ///< Uninitialised memory through which they pass partial results.
+};
+
+}  // namespace fusewright

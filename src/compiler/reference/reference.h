@@ -1,0 +1,38 @@
+#pragma once
+
+// The reference interpreter: the unsimplified graph in f64, with exact integers, and with 16-bit values
+// rounded where they are cast or returned. It shares no code with the passes or the emitters.
+
+#include <optional>
+#include <span>
+
+#include "compiler/ir/graph.h"
+
+namespace fusewright::reference {
+
+/// An argument of the graph: host memory with the `Input` node's type and shape, or a number.
+struct Argument {
+  const void* data = nullptr;
+  Strides strides = {};
+  Number number = {};
+};
+
+/// An output of the graph in host memory, to be checked.
+struct Output {
+  const void* data;
+  Strides strides;
+};
+
+/// Every element of one output, in row-major order.
+std::vector<Number> evaluate(const ir::Graph& graph, std::span<const Argument> arguments, int output);
+
+struct CheckOptions {
+  bool eager = false;           ///< Allows a rounding after every operation.
+  int64_t max_elements = 4096;  ///< Larger outputs are checked on sampled runs, the first and last included.
+};
+
+/// Describes the first element that is further from the reference than its type's tolerance, if any is.
+std::optional<std::string> find_mismatch(const ir::Graph& graph, std::span<const Argument> arguments,
+                                         std::span<const Output> outputs, const CheckOptions& options);
+
+}  // namespace fusewright::reference

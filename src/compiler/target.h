@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+namespace fusewright {
+
+/// All that the compiler knows of a device.
+struct Target {
+  enum class Kind { cpu, cuda };
+
+  Kind kind = Kind::cpu;
+  int vector_bytes = 32;      ///< CPU: 16, 32 (AVX2) or 64 (AVX-512).
+  int sm = 90;                ///< CUDA: the compute capability, times ten.
+  int multiprocessors = 132;  ///< CUDA.
+
+  bool is_cuda() const { return kind == Kind::cuda; }
+};
+
+}  // namespace fusewright

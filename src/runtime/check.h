@@ -1,0 +1,14 @@
+#pragma once
+
+#include <fusewright/function.h>
+
+#include <optional>
+
+namespace fusewright::runtime {
+
+/// Holds the outputs of `function(arguments)`, on any device, against the reference interpreter, and
+/// describes the first mismatch. Outputs of more than `max_elements` are sampled.
+std::optional<std::string> find_mismatch(const Function& function, const std::vector<Argument>& arguments,
+                                         const std::vector<Tensor>& outputs, int64_t max_elements);
+
+}  // namespace fusewright::runtime
