@@ -1,5 +1,10 @@
 #pragma once
 
+#include <fusewright/activations.h>
 #include <fusewright/device.h>
 #include <fusewright/jit.h>
+#include <fusewright/math.h>
+#include <fusewright/norms.h>
+#include <fusewright/reductions.h>
 #include <fusewright/tensor.h>
+#include <fusewright/views.h>

@@ -1,0 +1,42 @@
+#pragma once
+
+// Reductions over any set of axes, by default all. 16-bit floats are accumulated in f32.
+
+#include <fusewright/axes.h>
+#include <fusewright/value.h>
+
+namespace fusewright {
+
+struct ReduceOptions {
+  bool keepdim = false;  ///< Keeps the reduced axes, with an extent of 1.
+};
+
+/// These give i64 for integers and booleans.
+Value sum(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+Value prod(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+
+/// NaN if any element is. An empty axis is an error.
+Value amax(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+Value amin(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+/// The first position of the extreme, or of NaN, as i64, counted row-major within the reduced axes.
+Value argmax(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+Value argmin(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+
+Value any(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+Value all(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+
+Value mean(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+/// The L2 norm.
+Value norm(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+Value logsumexp(Value x, const Axes& axes = {}, const ReduceOptions& options = {});
+
+struct VarOptions {
+  Value correction = 1;  ///< The divisor is the count less this.
+  bool keepdim = false;
+};
+Value var(Value x, const Axes& axes = {}, const VarOptions& options = {});
+
+Value softmax(Value x, const Axes& axes);
+Value log_softmax(Value x, const Axes& axes);
+
+}  // namespace fusewright

@@ -1,0 +1,53 @@
+#pragma once
+
+// Views rearrange elements at no cost: they become index arithmetic in the kernels that read them.
+// Negative axes and positions count from the end.
+
+#include <fusewright/axes.h>
+#include <fusewright/value.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+namespace fusewright {
+
+/// An extent as a number that is passed to the kernel, so that other shapes compile nothing new.
+Value size(Value x, int axis);
+
+/// Repeats axes of extent 1, and adds leading ones. -1 keeps an extent.
+Value expand(Value x, const Shape& shape);
+Value permute(Value x, const std::vector<int>& order);
+Value transpose(Value x, int first, int second);
+/// One extent may be -1, and is then inferred.
+Value reshape(Value x, const Shape& shape);
+/// Drops those of `axes` whose extent is 1.
+Value squeeze(Value x, const Axes& axes = {});
+Value unsqueeze(Value x, int axis);
+/// Python's `start:stop:step` along one axis. The step must be positive.
+Value slice(Value x, int axis, int64_t start, int64_t stop, int64_t step = 1);
+Value flip(Value x, const Axes& axes);
+
+/// Pieces of ceil(extent / chunks) each, the last perhaps shorter; so there may be fewer than `chunks`.
+std::vector<Value> chunk(Value x, int64_t chunks, int axis = 0);
+/// Exactly N pieces, for `auto [a, b] = chunk<2>(x, -1)`.
+template <size_t N>
+std::array<Value, N> chunk(Value x, int axis = 0) {
+  std::vector<Value> pieces = chunk(x, N, axis);
+  if (pieces.size() != N) throw Error("chunk: axis {} yields {} pieces, not {}", axis, pieces.size(), N);
+  std::array<Value, N> result;
+  std::copy(pieces.begin(), pieces.end(), result.begin());
+  return result;
+}
+
+struct PadOptions {
+  Value value = 0;
+};
+/// `widths` holds a (before, after) pair for the last axis, then one for the axis before it, and so on.
+/// A negative width crops.
+Value pad(Value x, const std::vector<int64_t>& widths, const PadOptions& options = {});
+Value cat(const std::vector<Value>& pieces, int axis = 0);
+/// The same elements; returned from the function, they are laid out row-major.
+Value contiguous(Value x);
+
+}  // namespace fusewright
