@@ -43,5 +43,8 @@ std::vector<ArgumentRef> borrow(const std::vector<T>& args) {
   return {args.begin(), args.end()};
 }
 
+/// A list that is borrowed already, which lets a loop of calls allocate nothing.
+inline Arguments borrow(Arguments args) { return args; }
+
 }  // namespace detail
 }  // namespace fusewright
