@@ -1,0 +1,80 @@
+#pragma once
+
+// What operations are written with: the trace in progress, and the scopes that name errors and mark calls.
+
+#include <fusewright/value.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace fusewright::ops {
+
+/// The graph that the calling thread is tracing.
+ir::Graph& graph();
+
+/// A constant becomes a node here. Refuses a value that is unset or belongs to another trace.
+ir::NodeId id_of(Value value);
+const ir::Node& node_of(Value value);
+Value value_of(ir::NodeId id);
+
+/// The number, if the value is one that was written in the lambda.
+std::optional<Number> constant_of(Value value);
+bool is_constant(Value value, double expected);
+bool is_number(Value value);
+/// "f32[4,3]".
+std::string describe(Value value);
+
+/// Names the errors thrown while it lives, unless an enclosing operation already does.
+class Operation {
+ public:
+  explicit Operation(std::string_view name);
+  ~Operation();
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+
+  /// The outermost one, which is the one that the user called.
+  static std::string_view name();
+
+ private:
+  bool outermost_;
+};
+
+/// Throws an error that starts with the operation's name.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error("{}: {}", Operation::name(), fmt::format(message, std::forward<Args>(args)...));
+}
+
+/// The working part of `call`.
+class CallScope {
+ public:
+  CallScope(std::string_view name, const std::vector<Value>& arguments);
+  ~CallScope();
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+
+  Value mark(Value result, int position = 0) const;
+  std::vector<Value> mark(std::vector<Value> results) const;
+
+ private:
+  Operation operation_;
+  std::string_view name_;
+  std::vector<ir::NodeId> arguments_;
+  bool nested_;
+};
+
+/// Runs `body` as an operation that is one kernel in eager mode. It returns a `Value` or a vector of them.
+/// A call inside another leaves no mark, and neither does one whose result is a number.
+template <class Body>
+auto call(std::string_view name, const std::vector<Value>& arguments, const Body& body) {
+  CallScope scope(name, arguments);
+  return scope.mark(body());
+}
+
+/// Those of a call's arguments that were given.
+std::vector<Value> given(std::initializer_list<std::optional<Value>> arguments);
+
+}  // namespace fusewright::ops

@@ -1,0 +1,206 @@
+#include <fusewright/math.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/builder.h"
+#include "ops/promotion.h"
+
+namespace fusewright {
+
+using namespace ops;
+using ir::Fn;
+
+namespace {
+
+// Applies a primitive to operands promoted to `dtype`.
+Value apply_in(DType dtype, Fn fn, std::vector<Value> operands) {
+  if (!ir::accepts(ir::info(fn).domain, dtype)) {
+    std::vector<std::string> types(operands.size());
+    std::ranges::transform(operands, types.begin(), describe);
+    fail("is not defined on {}, got {}", dtype, fmt::join(types, " and "));
+  }
+  common_shape(operands);  // Fails with the types that the user gave.
+  for (Value& operand : operands) operand = promote(operand, dtype);
+  return ops::apply(fn, operands);
+}
+
+// Booleans add as "or" and multiply as "and"; as numbers they are 0 and 1.
+Value arithmetic(std::string_view name, Fn fn, const std::vector<Value>& operands) {
+  return call(name, operands, [&] {
+    DType dtype = common_type(operands);
+    if (dtype == boolean && std::ranges::all_of(operands, is_number)) dtype = i64;
+    if (dtype == boolean && fn == Fn::add) return apply_in(dtype, Fn::bit_or, operands);
+    if (dtype == boolean && fn == Fn::mul) return apply_in(dtype, Fn::bit_and, operands);
+    return apply_in(dtype, fn, operands);
+  });
+}
+
+// For primitives whose result would change if an operand were wrapped into the common type first.
+Value exact(std::string_view name, Fn fn, const std::vector<Value>& operands) {
+  return call(name, operands,
+              [&] { return promote(apply_in(exact_type(operands), fn, operands), common_type(operands)); });
+}
+
+Value bitwise(std::string_view name, Fn fn, const std::vector<Value>& operands) {
+  return call(name, operands, [&] { return apply_in(common_type(operands), fn, operands); });
+}
+
+Value logical(std::string_view name, Fn fn, const std::vector<Value>& operands) {
+  return call(name, operands, [&] { return apply_in(boolean, fn, operands); });
+}
+
+Value floating(std::string_view name, Fn fn, const std::vector<Value>& operands) {
+  return call(name, operands, [&] { return apply_in(floating_type(operands), fn, operands); });
+}
+
+Value rounding(std::string_view name, Fn fn, Value x) {
+  return call(name, {x}, [&] { return is_floating(x.dtype()) ? ops::apply(fn, {x}) : x; });
+}
+
+Value compare(std::string_view name, Fn fn, Value a, Value b, bool swapped = false) {
+  return call(name, {a, b}, [&] {
+    common_shape({a, b});
+    DType dtype = exact_type({a, b});
+    auto operand = [&](Value x) { return is_half(dtype) && is_number(x) ? convert(x, dtype) : x; };
+    return apply_in(dtype, fn, {operand(swapped ? b : a), operand(swapped ? a : b)});
+  });
+}
+
+// The exponents for which PyTorch avoids the general function.
+std::optional<Value> simple_power(Value x, double exponent) {
+  if (exponent == 0)
+    return broadcast(is_number(x) ? promote(1, x.dtype()) : convert(1, x.dtype()), x.shape());
+  if (exponent == 1) return x;
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (!is_floating(x.dtype())) return std::nullopt;
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  if (exponent == -1) return 1 / x;
+  if (exponent == -2) return 1 / (x * x);
+  return std::nullopt;
+}
+
+}  // namespace
+
+Value operator+(Value a, Value b) { return arithmetic("add", Fn::add, {a, b}); }
+Value operator-(Value a, Value b) { return arithmetic("sub", Fn::sub, {a, b}); }
+Value operator*(Value a, Value b) { return arithmetic("mul", Fn::mul, {a, b}); }
+Value operator/(Value a, Value b) { return floating("div", Fn::div, {a, b}); }
+Value operator%(Value a, Value b) { return remainder(a, b); }
+Value operator-(Value x) { return arithmetic("neg", Fn::neg, {x}); }
+Value abs(Value x) { return arithmetic("abs", Fn::abs, {x}); }
+
+Value floor_divide(Value a, Value b) { return exact("floor_divide", Fn::floor_divide, {a, b}); }
+Value remainder(Value a, Value b) { return exact("remainder", Fn::remainder, {a, b}); }
+Value minimum(Value a, Value b) { return exact("minimum", Fn::minimum, {a, b}); }
+Value maximum(Value a, Value b) { return exact("maximum", Fn::maximum, {a, b}); }
+
+Value pow(Value base, Value exponent) {
+  return call("pow", {base, exponent}, [&] {
+    if (std::optional<Number> number = constant_of(exponent)) {
+      auto power = number->as<double>();
+      if (is_number(base) && power < 0) base = as_floating(base);  // As in Python, 2 ** -1 is 0.5.
+      Value x = promote(base, common_type({base, exponent}));
+      if (std::optional<Value> result = simple_power(x, power)) return *result;
+    }
+    return exact("pow", Fn::pow, {base, exponent});
+  });
+}
+
+Value square(Value x) {
+  return call("square", {x}, [&] { return pow(x, 2); });
+}
+
+Value reciprocal(Value x) {
+  return call("reciprocal", {x}, [&] { return 1 / x; });
+}
+
+Value sign(Value x) {
+  return call("sign", {x}, [&] {
+    return x.dtype() == boolean ? x : promote(x > 0, x.dtype()) - promote(x < 0, x.dtype());
+  });
+}
+
+Value clamp(Value x, std::optional<Value> min, std::optional<Value> max) {
+  std::vector<Value> operands = given({x, min, max});
+  return call("clamp", operands, [&] {
+    if (!min && !max) fail("needs at least one of min and max");
+    common_shape(operands);
+    DType dtype = exact_type(operands);
+    Value y = promote(x, dtype);
+    if (min) y = apply_in(dtype, Fn::maximum, {y, *min});
+    if (max) y = apply_in(dtype, Fn::minimum, {y, *max});
+    return promote(y, common_type(operands));
+  });
+}
+
+Value clamp(Value x, const ClampOptions& bounds) { return clamp(x, bounds.min, bounds.max); }
+
+Value operator==(Value a, Value b) { return compare("eq", Fn::eq, a, b); }
+Value operator!=(Value a, Value b) { return compare("ne", Fn::ne, a, b); }
+Value operator<(Value a, Value b) { return compare("lt", Fn::lt, a, b); }
+Value operator<=(Value a, Value b) { return compare("le", Fn::le, a, b); }
+Value operator>(Value a, Value b) { return compare("gt", Fn::lt, a, b, /*swapped=*/true); }
+Value operator>=(Value a, Value b) { return compare("ge", Fn::le, a, b, /*swapped=*/true); }
+
+Value isnan(Value x) {
+  return call("isnan", {x}, [&] { return ops::apply(Fn::ne, {x, x}); });
+}
+
+Value isinf(Value x) {
+  return call("isinf", {x}, [&] { return abs(as_floating(x)) == std::numeric_limits<double>::infinity(); });
+}
+
+Value where(Value condition, Value a, Value b) {
+  return call("where", {condition, a, b}, [&] {
+    if (condition.dtype() != boolean) fail("the condition must be boolean, got {}", describe(condition));
+    common_shape({condition, a, b});
+    // Being boolean, the condition widens nothing; it only says whether the result is a tensor.
+    DType dtype = common_type({condition, a, b});
+    return ops::apply(Fn::select, {condition, promote(a, dtype), promote(b, dtype)});
+  });
+}
+
+Value logical_and(Value a, Value b) { return logical("logical_and", Fn::bit_and, {a, b}); }
+Value logical_or(Value a, Value b) { return logical("logical_or", Fn::bit_or, {a, b}); }
+Value logical_xor(Value a, Value b) { return logical("logical_xor", Fn::bit_xor, {a, b}); }
+Value logical_not(Value x) { return logical("logical_not", Fn::bit_not, {x}); }
+
+Value operator&(Value a, Value b) { return bitwise("bitwise_and", Fn::bit_and, {a, b}); }
+Value operator|(Value a, Value b) { return bitwise("bitwise_or", Fn::bit_or, {a, b}); }
+Value operator^(Value a, Value b) { return bitwise("bitwise_xor", Fn::bit_xor, {a, b}); }
+Value operator~(Value x) { return bitwise("bitwise_not", Fn::bit_not, {x}); }
+Value operator<<(Value x, Value count) { return exact("bitwise_left_shift", Fn::shift_left, {x, count}); }
+Value operator>>(Value x, Value count) { return exact("bitwise_right_shift", Fn::shift_right, {x, count}); }
+
+Value floor(Value x) { return rounding("floor", Fn::floor, x); }
+Value ceil(Value x) { return rounding("ceil", Fn::ceil, x); }
+Value round(Value x) { return rounding("round", Fn::round, x); }
+Value trunc(Value x) { return rounding("trunc", Fn::trunc, x); }
+
+Value sqrt(Value x) { return floating("sqrt", Fn::sqrt, {x}); }
+Value rsqrt(Value x) { return floating("rsqrt", Fn::rsqrt, {x}); }
+Value exp(Value x) { return floating("exp", Fn::exp, {x}); }
+Value exp2(Value x) { return floating("exp2", Fn::exp2, {x}); }
+Value expm1(Value x) { return floating("expm1", Fn::expm1, {x}); }
+Value log(Value x) { return floating("log", Fn::log, {x}); }
+Value log2(Value x) { return floating("log2", Fn::log2, {x}); }
+Value log1p(Value x) { return floating("log1p", Fn::log1p, {x}); }
+Value sin(Value x) { return floating("sin", Fn::sin, {x}); }
+Value cos(Value x) { return floating("cos", Fn::cos, {x}); }
+Value tanh(Value x) { return floating("tanh", Fn::tanh, {x}); }
+Value erf(Value x) { return floating("erf", Fn::erf, {x}); }
+
+Value cast(Value x, DType dtype) {
+  Operation operation("cast");
+  if (is_number(x)) return convert(x, dtype);
+  if (x.dtype() != dtype) return call("cast", {x}, [&] { return convert(x, dtype); });
+  // PyTorch runs no kernel here, but a computed 16-bit value still has to be rounded.
+  const ir::Node* source = &node_of(x);
+  while (source->is_view()) source = &graph()[source->operands[0]];
+  return source->is<ir::Input>() ? x : convert(x, dtype);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,127 @@
+#include "ops/promotion.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/ir/scalar.h"
+#include "compiler/ir/shape.h"
+#include "ops/builder.h"
+
+namespace fusewright::ops {
+namespace {
+
+int kind_of(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype); }
+
+// The type that a number takes as a tensor.
+DType default_type(DType dtype) { return dtype == f64 ? f32 : dtype; }
+
+// The narrowest type that holds both.
+DType join(DType a, DType b) {
+  auto [narrow, wide] = std::minmax(a, b);
+  if (narrow == u8 && wide == i8) return i32;
+  return narrow == f16 && wide == bf16 ? f32 : wide;
+}
+
+bool all_numbers(const std::vector<Value>& values) { return std::ranges::all_of(values, is_number); }
+
+Value change_type(Value x, DType dtype, bool rounds, bool stays_number) {
+  if (std::optional<Number> number = constant_of(x)) {
+    return value_of(graph().constant(rounds ? ir::convert(*number, dtype) : *number, dtype, stays_number));
+  }
+  const ir::Node& node = node_of(x);
+  if (node.dtype == dtype && node.is_number == stays_number && !rounds) return x;
+  return value_of(graph().add({{id_of(x)}, ir::Cast{rounds}, dtype, node.shape, stays_number}));
+}
+
+}  // namespace
+
+DType common_type(const std::vector<Value>& values) {
+  DType tensors = boolean, singles = boolean, numbers = boolean;
+  for (Value value : values) {
+    DType& rank = is_number(value) ? numbers : node_of(value).shape.empty() ? singles : tensors;
+    rank = join(rank, value.dtype());
+  }
+  if (all_numbers(values)) return numbers;
+  DType dtype = kind_of(singles) > kind_of(tensors) ? singles : tensors;
+  return kind_of(numbers) > kind_of(dtype) ? default_type(numbers) : dtype;
+}
+
+DType floating_type(const std::vector<Value>& values) {
+  DType dtype = common_type(values);
+  if (is_floating(dtype)) return dtype;
+  return all_numbers(values) ? f64 : f32;
+}
+
+DType exact_type(const std::vector<Value>& values) {
+  DType dtype = common_type(values);
+  auto fits = [&](Value value) {
+    std::optional<Number> number = constant_of(value);
+    if (number) return ir::convert(*number, dtype).as<int64_t>() == number->as<int64_t>();
+    return join(dtype, value.dtype()) == dtype;
+  };
+  return is_integer(dtype) && !std::ranges::all_of(values, fits) ? i64 : dtype;
+}
+
+Value promote(Value x, DType dtype) {
+  return change_type(x, dtype, false, is_number(x) && (dtype == boolean || dtype == i64 || dtype == f64));
+}
+
+Value convert(Value x, DType dtype) { return change_type(x, dtype, is_half(dtype), false); }
+
+Value as_tensor(Value x) { return is_number(x) ? convert(x, default_type(x.dtype())) : x; }
+
+Shape common_shape(const std::vector<Value>& values) {
+  Shape shape;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (constant_of(values[i])) continue;
+    const Shape& next = node_of(values[i]).shape;
+    if (next.size() > shape.size()) shape.insert(shape.begin(), next.size() - shape.size(), 1);
+    for (size_t back = 1; back <= next.size(); ++back) {
+      int64_t& have = shape[shape.size() - back];
+      int64_t wanted = next[next.size() - back];
+      if (have == 1) have = wanted;
+      if (wanted == have || wanted == 1) continue;
+      std::vector<std::string> earlier(i);
+      std::transform(values.begin(), values.begin() + i, earlier.begin(), describe);
+      fail("cannot broadcast {} with {}", fmt::join(earlier, " and "), describe(values[i]));
+    }
+  }
+  ir::check_shape(Operation::name(), shape);
+  return shape;
+}
+
+Value broadcast(Value x, const Shape& shape) {
+  return node_of(x).shape == shape ? x : value_of(graph().view(ir::Broadcast{}, id_of(x), shape));
+}
+
+Value apply(ir::Fn fn, const std::vector<Value>& operands) {
+  Shape shape = common_shape(operands);
+  std::vector<ir::NodeId> ids(operands.size());
+  std::ranges::transform(operands, ids.begin(), [&](Value x) { return id_of(broadcast(x, shape)); });
+  return value_of(graph().apply(fn, std::move(ids)));
+}
+
+Value extent(int64_t value) { return value_of(graph().add({{}, ir::Extent{value}, i64, {}, true})); }
+
+std::vector<int> resolve(Value x, const Axes& axes) {
+  const ir::Node& node = node_of(x);
+  const std::vector<int>& list = axes.list();
+  if (list.empty() || (node.shape.empty() && (list == std::vector{0} || list == std::vector{-1}))) {
+    std::vector<int> every(node.shape.size());
+    std::iota(every.begin(), every.end(), 0);
+    return every;
+  }
+  std::vector<int> resolved = ir::resolve_axes(Operation::name(), list, node.dtype, node.shape);
+  std::ranges::sort(resolved);
+  return resolved;
+}
+
+void require_floating(Value x) {
+  if (!is_floating(x.dtype())) fail("needs a float type, got {}", describe(x));
+}
+
+void require_single(std::string_view role, Value value) {
+  if (!value.shape().empty()) fail("{} must be a number or 0-d, got {}", role, describe(value));
+}
+
+}  // namespace fusewright::ops

@@ -1,0 +1,174 @@
+#include <fusewright/math.h>
+#include <fusewright/reductions.h>
+#include <fusewright/views.h>
+
+#include "compiler/ir/scalar.h"
+#include "ops/builder.h"
+#include "ops/promotion.h"
+#include "ops/statistics.h"
+
+namespace fusewright {
+
+using namespace ops;
+using ir::Combiner;
+using AxisList = std::vector<int>;
+
+namespace {
+
+int64_t count_over(Value x, const AxisList& axes) {
+  int64_t count = 1;
+  for (int axis : axes) count *= node_of(x).shape[axis];
+  return count;
+}
+
+// Keeps the axes. The primitive needs two elements or more, so fewer are settled here.
+Value reduce(Combiner combiner, Value x, const AxisList& axes) {
+  int64_t count = count_over(x, axes);
+  if (count > 1) return value_of(graph().reduce(combiner, id_of(x), axes));
+  Shape shape = x.shape();
+  for (int axis : axes) shape[axis] = 1;
+  if (ir::yields_position(combiner)) return full(shape, 0);
+  return count == 1 ? x : full(shape, ir::identity_of(combiner, x.dtype()), x.dtype());
+}
+
+// A call whose body is given x as a tensor and the resolved axes, and keeps those axes.
+template <class Body>
+Value reduction(std::string_view name, const std::vector<Value>& arguments, const Axes& axes, bool keepdim,
+                const Body& body) {
+  return call(name, arguments, [&] {
+    Value x = as_tensor(arguments.front());
+    AxisList list = resolve(x, axes);
+    Value y = body(x, list);
+    return keepdim ? y : squeeze(y, list);
+  });
+}
+
+Value accumulate(std::string_view name, Combiner combiner, Value x, const Axes& axes, bool keepdim) {
+  return reduction(name, {x}, axes, keepdim, [&](Value v, const AxisList& list) {
+    return reduce(combiner, is_floating(v.dtype()) ? v : promote(v, i64), list);
+  });
+}
+
+Value extreme(std::string_view name, Combiner combiner, Value x, const Axes& axes, bool keepdim) {
+  return reduction(name, {x}, axes, keepdim, [&](Value v, const AxisList& list) {
+    if (count_over(v, list) == 0) fail("axes [{}] of {} are empty", fmt::join(list, ","), describe(v));
+    return reduce(combiner, v, list);
+  });
+}
+
+Value truth(std::string_view name, Combiner combiner, Value x, const Axes& axes, bool keepdim) {
+  return reduction(name, {x}, axes, keepdim, [&](Value v, const AxisList& list) {
+    return reduce(combiner, promote(v, boolean), list);
+  });
+}
+
+struct Exponentials {
+  Value peak;     // The greatest element.
+  Value shifted;  // x less the peak.
+  Value terms;    // exp of that.
+  Value total;
+};
+
+// Back ends recognise this form too, and find the peak and the total of a long row in one pass.
+Exponentials exponentials(Value x, const AxisList& axes) {
+  require_floating(x);
+  Value peak = reduce(Combiner::max, x, axes);
+  Value shifted = x - peak;
+  Value terms = exp(shifted);
+  return {peak, shifted, terms, reduce(Combiner::sum, terms, axes)};
+}
+
+}  // namespace
+
+Value ops::widened(Value x) {
+  require_floating(x);
+  return promote(x, ir::compute_type(x.dtype()));
+}
+
+Value ops::mean_over(Value x, const AxisList& axes) {
+  return reduce(Combiner::sum, x, axes) / extent(count_over(x, axes));
+}
+
+Moments ops::moments(Value x, const AxisList& axes, Value correction) {
+  Value mean = mean_over(x, axes);
+  Value centred = x - mean;
+  Value count = extent(count_over(x, axes));
+  if (!is_constant(correction, 0)) count = maximum(count - correction, 0);
+  return {mean, centred, reduce(Combiner::sum, centred * centred, axes) / promote(count, x.dtype())};
+}
+
+Value sum(Value x, const Axes& axes, const ReduceOptions& options) {
+  return accumulate("sum", Combiner::sum, x, axes, options.keepdim);
+}
+
+Value prod(Value x, const Axes& axes, const ReduceOptions& options) {
+  return accumulate("prod", Combiner::prod, x, axes, options.keepdim);
+}
+
+Value amax(Value x, const Axes& axes, const ReduceOptions& options) {
+  return extreme("amax", Combiner::max, x, axes, options.keepdim);
+}
+
+Value amin(Value x, const Axes& axes, const ReduceOptions& options) {
+  return extreme("amin", Combiner::min, x, axes, options.keepdim);
+}
+
+Value argmax(Value x, const Axes& axes, const ReduceOptions& options) {
+  return extreme("argmax", Combiner::argmax, x, axes, options.keepdim);
+}
+
+Value argmin(Value x, const Axes& axes, const ReduceOptions& options) {
+  return extreme("argmin", Combiner::argmin, x, axes, options.keepdim);
+}
+
+Value any(Value x, const Axes& axes, const ReduceOptions& options) {
+  return truth("any", Combiner::max, x, axes, options.keepdim);
+}
+
+Value all(Value x, const Axes& axes, const ReduceOptions& options) {
+  return truth("all", Combiner::min, x, axes, options.keepdim);
+}
+
+Value mean(Value x, const Axes& axes, const ReduceOptions& options) {
+  return reduction("mean", {x}, axes, options.keepdim, [](Value v, const AxisList& list) {
+    return promote(mean_over(widened(v), list), v.dtype());
+  });
+}
+
+Value var(Value x, const Axes& axes, const VarOptions& options) {
+  return reduction("var", {x, options.correction}, axes, options.keepdim, [&](Value v, const AxisList& list) {
+    require_single("correction", options.correction);
+    return promote(moments(widened(v), list, options.correction).variance, v.dtype());
+  });
+}
+
+Value norm(Value x, const Axes& axes, const ReduceOptions& options) {
+  return reduction("norm", {x}, axes, options.keepdim, [](Value v, const AxisList& list) {
+    return promote(sqrt(reduce(Combiner::sum, square(widened(v)), list)), v.dtype());
+  });
+}
+
+Value logsumexp(Value x, const Axes& axes, const ReduceOptions& options) {
+  return reduction("logsumexp", {x}, axes, options.keepdim, [](Value v, const AxisList& list) {
+    Exponentials row = exponentials(as_floating(v), list);
+    // An infinite peak makes the total NaN, and is itself the answer.
+    return where(isinf(row.peak), row.peak, row.peak + log(row.total));
+  });
+}
+
+Value softmax(Value x, const Axes& axes) {
+  return reduction("softmax", {x}, axes, /*keepdim=*/true, [](Value v, const AxisList& list) {
+    // The total lies between 1 and the count, so one division a row is safe.
+    Exponentials row = exponentials(v, list);
+    return row.terms * reciprocal(row.total);
+  });
+}
+
+Value log_softmax(Value x, const Axes& axes) {
+  return reduction("log_softmax", {x}, axes, /*keepdim=*/true, [](Value v, const AxisList& list) {
+    Exponentials row = exponentials(v, list);
+    return row.shifted - log(row.total);
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,168 @@
+#include "ops/trace.h"
+
+#include <atomic>
+#include <utility>
+
+#include "compiler/ir/shape.h"
+#include "ops/builder.h"
+#include "ops/promotion.h"
+
+namespace fusewright {
+namespace {
+
+struct Context {
+  ir::Graph* graph = nullptr;
+  int64_t trace = 0;
+  std::string_view operation;
+  bool in_call = false;
+};
+
+thread_local Context context;
+
+// A lambda may run another function on tensors, so traces nest.
+class TraceScope {
+ public:
+  explicit TraceScope(ir::Graph& graph) : outer_(std::exchange(context, {&graph, ++last_trace, {}, false})) {}
+  ~TraceScope() { context = outer_; }
+  TraceScope(const TraceScope&) = delete;
+  TraceScope& operator=(const TraceScope&) = delete;
+
+ private:
+  static inline std::atomic<int64_t> last_trace = 0;
+  Context outer_;
+};
+
+std::string_view name_of(const detail::Definition& definition) {
+  if (!definition.name.empty()) return definition.name;
+  return definition.eager ? "eager" : "jit";
+}
+
+}  // namespace
+
+struct ValueAccess {
+  static Value make(ir::NodeId id) {
+    Value value;
+    value.trace_ = context.trace;
+    value.node_ = id;
+    return value;
+  }
+
+  static std::optional<Number> constant(Value value) {
+    return value.trace_ == Value::kConstant ? std::optional(value.number_) : std::nullopt;
+  }
+
+  static ir::NodeId id(Value value) {
+    if (value.trace_ == Value::kUnset) ops::fail("got a Value that was never set");
+    if (value.trace_ == Value::kConstant) {
+      return ops::graph().constant(value.number_, value.number_.dtype(), /*is_number=*/true);
+    }
+    if (value.trace_ != context.trace) {
+      ops::fail("got a Value from another trace; a Value is valid only inside the lambda that made it");
+    }
+    return value.node_;
+  }
+};
+
+Shape Value::shape() const {
+  ops::Operation operation("shape");
+  return trace_ == kConstant ? Shape{} : ops::node_of(*this).shape;
+}
+
+DType Value::dtype() const {
+  ops::Operation operation("dtype");
+  return trace_ == kConstant ? number_.dtype() : ops::node_of(*this).dtype;
+}
+
+namespace ops {
+
+ir::Graph& graph() {
+  if (!context.graph) fail("no trace is in progress; operations run inside a lambda given to jit or eager");
+  return *context.graph;
+}
+
+ir::NodeId id_of(Value value) { return ValueAccess::id(value); }
+
+const ir::Node& node_of(Value value) {
+  ir::NodeId id = id_of(value);  // First, since a stale value is the likelier cause of there being no trace.
+  return graph()[id];
+}
+
+Value value_of(ir::NodeId id) { return ValueAccess::make(id); }
+std::optional<Number> constant_of(Value value) { return ValueAccess::constant(value); }
+
+bool is_constant(Value value, double expected) {
+  std::optional<Number> number = constant_of(value);
+  return number && number->as<double>() == expected;
+}
+
+bool is_number(Value value) { return constant_of(value) || node_of(value).is_number; }
+std::string describe(Value value) { return ir::describe(value.dtype(), value.shape()); }
+
+Operation::Operation(std::string_view name) : outermost_(context.operation.empty()) {
+  if (outermost_) context.operation = name;
+}
+
+Operation::~Operation() {
+  if (outermost_) context.operation = {};
+}
+
+std::string_view Operation::name() { return context.operation; }
+
+CallScope::CallScope(std::string_view name, const std::vector<Value>& arguments)
+    : operation_(name), name_(name), nested_(context.in_call) {
+  if (nested_) return;
+  for (Value argument : arguments) arguments_.push_back(id_of(argument));
+  context.in_call = true;
+}
+
+CallScope::~CallScope() { context.in_call = nested_; }
+
+Value CallScope::mark(Value result, int position) const {
+  if (nested_ || is_number(result)) return result;
+  std::vector<ir::NodeId> operands = {id_of(result)};
+  operands.insert(operands.end(), arguments_.begin(), arguments_.end());
+  const ir::Node& node = node_of(result);
+  return value_of(
+      graph().add({std::move(operands), ir::Call{std::string(name_), position}, node.dtype, node.shape}));
+}
+
+std::vector<Value> CallScope::mark(std::vector<Value> results) const {
+  for (int i = 0; i < std::ssize(results); ++i) results[i] = mark(results[i], i);
+  return results;
+}
+
+std::vector<Value> given(std::initializer_list<std::optional<Value>> arguments) {
+  std::vector<Value> values;
+  for (const auto& argument : arguments) {
+    if (argument) values.push_back(*argument);
+  }
+  return values;
+}
+
+std::vector<Value> inline_call(const detail::Definition& definition, const std::vector<Value>& arguments) {
+  if (definition.arity != detail::Definition::kAnyArity && definition.arity != std::ssize(arguments)) {
+    throw Error("{}: the function takes {} argument{}, got {}", name_of(definition), definition.arity,
+                definition.arity == 1 ? "" : "s", arguments.size());
+  }
+  return definition.body(arguments);
+}
+
+ir::Graph trace(const detail::Definition& definition, const std::vector<ArgumentType>& arguments) {
+  ir::Graph traced;
+  TraceScope scope(traced);
+  std::vector<Value> values;
+  for (int i = 0; i < std::ssize(arguments); ++i) {
+    const auto& [dtype, shape, number] = arguments[i];
+    ir::check_shape(name_of(definition), shape);
+    values.push_back(
+        value_of(traced.add({{}, number ? ir::Op(ir::Scalar{i}) : ir::Input{i}, dtype, shape, number})));
+  }
+  std::vector<Value> results = inline_call(definition, values);
+
+  Operation operation("return");
+  for (Value result : results) traced.outputs.push_back(id_of(as_tensor(result)));
+  return traced;
+}
+
+}  // namespace ops
+}  // namespace fusewright

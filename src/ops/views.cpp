@@ -1,0 +1,202 @@
+#include <fusewright/views.h>
+
+#include <numeric>
+#include <span>
+
+#include "compiler/ir/shape.h"
+#include "ops/builder.h"
+#include "ops/promotion.h"
+
+namespace fusewright {
+
+using namespace ops;
+
+namespace {
+
+// Each piece is a node of the graph, so a mistaken count must not run away.
+constexpr int64_t kMaxChunks = 65536;
+
+int axis_of(Value x, int axis) { return ir::resolve_axis(Operation::name(), axis, x.dtype(), x.shape()); }
+
+Value view(ir::Op op, Value x, Shape shape) {
+  return value_of(graph().view(std::move(op), id_of(x), std::move(shape)));
+}
+
+Shape with_extent(Shape shape, int axis, int64_t extent) {
+  shape[axis] = extent;
+  return shape;
+}
+
+Value take(Value x, int axis, int64_t start, int64_t count, int64_t step = 1) {
+  if (count <= 1) step = 1;
+  if (count == x.shape()[axis] && step == 1) return x;
+  return view(ir::Slice{axis, start, step}, x, with_extent(x.shape(), axis, count));
+}
+
+// A balanced tree, so that an element is found by few comparisons.
+Value join_tree(std::span<const Value> pieces, int axis) {
+  if (pieces.size() == 1) return pieces.front();
+  Value first = join_tree(pieces.first(pieces.size() / 2), axis);
+  Value second = join_tree(pieces.subspan(pieces.size() / 2), axis);
+  Shape shape = with_extent(first.shape(), axis, first.shape()[axis] + second.shape()[axis]);
+  ir::check_shape(Operation::name(), shape);
+  return value_of(graph().add({{id_of(first), id_of(second)}, ir::Concat{axis}, first.dtype(), shape}));
+}
+
+Value join(std::vector<Value> pieces, int axis) {
+  Value first = pieces.front();
+  std::erase_if(pieces, [&](Value piece) { return piece.shape()[axis] == 0; });
+  return pieces.empty() ? first : join_tree(pieces, axis);
+}
+
+Value pad_axis(Value x, int axis, int64_t before, int64_t after, Value fill) {
+  if (std::max(before, after) > ir::kMaxElements) fail("a width is past the limit of 2^48 elements");
+  int64_t length = x.shape()[axis];
+  auto crop = [&](int64_t width) { return -std::clamp<int64_t>(width, -length - 1, 0); };
+  int64_t kept = length - crop(before) - crop(after);
+  if (kept < 0) fail("widths {} and {} crop more than axis {} of {} holds", before, after, axis, describe(x));
+  auto border = [&](int64_t width) {
+    return expand(fill, with_extent(x.shape(), axis, std::max<int64_t>(width, 0)));
+  };
+  return join({border(before), take(x, axis, crop(before), kept), border(after)}, axis);
+}
+
+}  // namespace
+
+Value size(Value x, int axis) {
+  Operation operation("size");
+  return extent(x.shape()[axis_of(x, axis)]);
+}
+
+Value expand(Value x, const Shape& shape) {
+  Operation operation("expand");
+  return broadcast(as_tensor(x), ir::resolve_expand(Operation::name(), x.dtype(), x.shape(), shape));
+}
+
+Value permute(Value x, const std::vector<int>& order) {
+  Operation operation("permute");
+  Shape shape = x.shape();
+  if (order.size() != shape.size()) {
+    fail("the order [{}] must name each axis of {}", fmt::join(order, ","), describe(x));
+  }
+  std::vector<int> resolved = ir::resolve_axes(Operation::name(), order, x.dtype(), shape);
+  if (std::ranges::is_sorted(resolved)) return x;
+  return view(ir::Permute{resolved}, x, ir::permuted(shape, resolved));
+}
+
+Value transpose(Value x, int first, int second) {
+  Operation operation("transpose");
+  std::vector<int> order(x.shape().size());
+  std::iota(order.begin(), order.end(), 0);
+  first = axis_of(x, first);
+  second = axis_of(x, second);
+  std::swap(order[first], order[second]);
+  return permute(x, order);
+}
+
+Value reshape(Value x, const Shape& shape) {
+  Operation operation("reshape");
+  int64_t count = ir::numel(x.shape());
+  Shape resolved = shape;
+  auto unknown = std::ranges::find(resolved, -1);
+  if (std::ranges::count(shape, -1) > 1)
+    fail("only one extent of [{}] can be inferred", fmt::join(shape, ","));
+  if (unknown != resolved.end()) *unknown = 1;
+  ir::check_shape(Operation::name(), resolved);
+  int64_t known = ir::numel(resolved);
+  if (unknown != resolved.end() ? known == 0 || count % known != 0 : known != count) {
+    fail("cannot reshape {} to [{}]", describe(x), fmt::join(shape, ","));
+  }
+  if (unknown != resolved.end()) *unknown = count / known;
+  return resolved == x.shape() ? as_tensor(x) : view(ir::Reshape{}, as_tensor(x), resolved);
+}
+
+Value squeeze(Value x, const Axes& axes) {
+  Operation operation("squeeze");
+  Shape shape = x.shape();
+  std::vector<int> resolved = resolve(x, axes);
+  std::ranges::reverse(resolved);
+  for (int axis : resolved) {
+    if (shape[axis] == 1) shape.erase(shape.begin() + axis);
+  }
+  return reshape(x, shape);
+}
+
+Value unsqueeze(Value x, int axis) {
+  Operation operation("unsqueeze");
+  Shape shape = x.shape();
+  int places = static_cast<int>(shape.size()) + 1;
+  if (axis < -places || axis >= places) fail("axis {} is out of range for {}", axis, describe(x));
+  shape.insert(shape.begin() + (axis < 0 ? axis + places : axis), 1);
+  return reshape(x, shape);
+}
+
+Value slice(Value x, int axis, int64_t start, int64_t stop, int64_t step) {
+  Operation operation("slice");
+  axis = axis_of(x, axis);
+  ir::Range range = ir::resolve_slice(Operation::name(), x.shape()[axis], start, stop, step);
+  return take(x, axis, range.start, range.count, step);
+}
+
+Value flip(Value x, const Axes& axes) {
+  return call("flip", {x}, [&] {
+    Value y = x;
+    Shape shape = x.shape();
+    for (int axis : resolve(x, axes)) y = take(y, axis, shape[axis] - 1, shape[axis], -1);
+    return y;
+  });
+}
+
+std::vector<Value> chunk(Value x, int64_t chunks, int axis) {
+  Operation operation("chunk");
+  if (chunks < 1 || chunks > kMaxChunks) fail("needs 1 to {} chunks, got {}", kMaxChunks, chunks);
+  axis = axis_of(x, axis);
+  int64_t length = x.shape()[axis];
+  int64_t width = ir::ceil_div(length, chunks);
+  std::vector<Value> pieces(length == 0 ? chunks : ir::ceil_div(length, width));
+  for (int64_t i = 0; i < std::ssize(pieces); ++i) {
+    pieces[i] = take(x, axis, i * width, std::min(width, length - i * width));
+  }
+  return pieces;
+}
+
+Value pad(Value x, const std::vector<int64_t>& widths, const PadOptions& options) {
+  return call("pad", {x, options.value}, [&] {
+    int rank = static_cast<int>(x.shape().size());
+    if (widths.size() % 2 != 0 || std::ssize(widths) > 2 * rank) {
+      fail("needs a pair of widths for each padded axis of {}, got [{}]", describe(x),
+           fmt::join(widths, ","));
+    }
+    require_single("the value", options.value);
+    Value fill = convert(options.value, x.dtype());
+    Value y = x;
+    for (int i = 0; i < std::ssize(widths) / 2; ++i) {
+      y = pad_axis(y, rank - 1 - i, widths[2 * i], widths[2 * i + 1], fill);
+    }
+    return y;
+  });
+}
+
+Value cat(const std::vector<Value>& pieces, int axis) {
+  return call("cat", pieces, [&] {
+    if (pieces.empty()) fail("needs at least one piece");
+    Value first = pieces.front();
+    int along = axis_of(first, axis);
+    DType dtype = common_type(pieces);
+    std::vector<Value> promoted;
+    for (Value piece : pieces) {
+      if (piece.shape().size() != first.shape().size() ||
+          with_extent(piece.shape(), along, 0) != with_extent(first.shape(), along, 0)) {
+        fail("cannot join {} with {} along axis {}", describe(first), describe(piece), axis);
+      }
+      promoted.push_back(promote(piece, dtype));
+    }
+    return join(std::move(promoted), along);
+  });
+}
+
+Value contiguous(Value x) {
+  return call("contiguous", {x}, [&] { return view(ir::Contiguous{}, as_tensor(x), x.shape()); });
+}
+
+}  // namespace fusewright
