@@ -31,7 +31,7 @@ struct CheckOptions {
   int64_t max_elements = 4096;  ///< Larger outputs are checked on sampled runs, the first and last included.
 };
 
-/// Describes the first element that is further from the reference than its type's tolerance, if any is.
+/// Describes the first element that lies outside the bounds that the reference carries for it, if any does.
 std::optional<std::string> find_mismatch(const ir::Graph& graph, std::span<const Argument> arguments,
                                          std::span<const Output> outputs, const CheckOptions& options);
 

@@ -1,0 +1,52 @@
+#include "compiler/reference/bounds.h"
+
+#include <algorithm>
+#include <cfloat>
+
+#include "compiler/ir/scalar.h"
+
+namespace fusewright::reference {
+
+const Tolerance& tolerance_of(DType dtype) {
+  // A cheap form may lose an eighth of the 16-bit type's greatest spacing.
+  static constexpr Tolerance kTable[] = {
+      /* f16  */ {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, 0x1p-10 / 8},
+      /* bf16 */ {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, 0x1p-7 / 8},
+      /* f32  */ {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, 0},
+      /* f64  */ {DBL_EPSILON, DBL_TRUE_MIN, DBL_MAX, 0},
+  };
+  return kTable[static_cast<int>(dtype) - static_cast<int>(f16)];
+}
+
+Integer Integer::unknown(int64_t value, DType dtype) {
+  if (dtype == boolean) return {value, 0, 1};
+  return {value, ir::convert(-kInfinity, dtype).as<int64_t>(), ir::convert(kInfinity, dtype).as<int64_t>()};
+}
+
+Cell cell_of(Number number, DType dtype) {
+  if (is_floating(dtype)) return {.real = Real::exactly(number.as<double>())};
+  return {.integer = Integer::exactly(number.as<int64_t>())};
+}
+
+Real rounded_to(DType dtype, Real x) {
+  auto round = [&](double real) { return ir::convert(real, dtype).as<double>(); };
+  return {round(x.value), round(x.low), round(x.high)};
+}
+
+Real widened(Real x, double ulps, DType dtype) {
+  const Tolerance& tolerance = tolerance_of(dtype);
+  auto moved = [&](double bound, double direction) {
+    if (bound == 0 || !std::isfinite(bound)) return bound;
+    double ulp = std::max(std::ldexp(tolerance.epsilon, std::ilogb(bound)), tolerance.tiniest);
+    double result = bound + direction * ulps * ulp;
+    return bound > 0 ? std::max(result, 0.0) : std::min(result, 0.0);
+  };
+  return {x.value, moved(x.low, -1), moved(x.high, 1)};
+}
+
+Real either(double value, const Real& a, const Real& b) {
+  if (a.is_nan() != b.is_nan()) return Real::unknown(value);
+  return {value, std::min(a.low, b.low), std::max(a.high, b.high)};
+}
+
+}  // namespace fusewright::reference

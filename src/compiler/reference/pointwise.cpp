@@ -1,0 +1,68 @@
+// Selects and casts, which mix floats and integers.
+
+#include "compiler/reference/pointwise.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/ir/scalar.h"
+
+namespace fusewright::reference {
+namespace {
+
+Integer to_integer(const Real& x, DType dtype) {
+  auto convert = [&](double real) { return ir::convert(real, dtype).as<int64_t>(); };
+  return {convert(x.value), convert(x.low), convert(x.high)};
+}
+
+Integer to_integer(const Integer& x, DType dtype) {
+  auto convert = [&](int64_t whole) { return ir::convert(whole, dtype).as<int64_t>(); };
+  Integer y = {convert(x.value), convert(x.low), convert(x.high)};
+  return x.is_exact() || (y.low == x.low && y.high == x.high) ? y : Integer::unknown(y.value, dtype);
+}
+
+Real to_real(const Integer& x, DType dtype) {
+  auto convert = [&](int64_t whole) { return ir::convert(whole, dtype).as<double>(); };
+  return {convert(x.value), convert(x.low), convert(x.high)};
+}
+
+}  // namespace
+
+Run select(DType dtype, const Run& condition, const Run& a, const Run& b) {
+  Run run(condition.size());
+  for (size_t i = 0; i < run.size(); ++i) {
+    const Integer& test = condition[i].integer;
+    const Cell& chosen = test.value ? a[i] : b[i];
+    const Cell& one = test.high ? a[i] : b[i];
+    const Cell& other = test.low ? a[i] : b[i];
+    if (is_floating(dtype)) {
+      run[i].real = either(chosen.real.value, one.real, other.real);
+    } else {
+      run[i].integer = {chosen.integer.value, std::min(one.integer.low, other.integer.low),
+                        std::max(one.integer.high, other.integer.high)};
+    }
+  }
+  return run;
+}
+
+Run cast(const Run& operand, DType from, DType to, bool rounds) {
+  size_t count = operand.size();
+  if (to == boolean) {
+    Run zeros(count, cell_of(0, from));
+    std::array operands = {&operand, static_cast<const Run*>(&zeros)};
+    return (is_floating(from) ? apply_to_reals : apply_to_integers)(ir::Fn::ne, from, operands);
+  }
+  if (!is_floating(to)) {
+    return generate(count, [&](size_t i) {
+      return is_floating(from) ? to_integer(operand[i].real, to) : to_integer(operand[i].integer, to);
+    });
+  }
+  DType precision = rounds ? to : ir::compute_type(to);
+  if (precision == ir::compute_type(from)) return operand;
+  return generate(count, [&](size_t i) {
+    return is_floating(from) ? rounded_to(precision, operand[i].real)
+                             : to_real(operand[i].integer, precision);
+  });
+}
+
+}  // namespace fusewright::reference
