@@ -1,6 +1,7 @@
 #include "compiler/fusion/body.h"
 
 #include <algorithm>
+#include <map>
 
 #include "compiler/ir/shape.h"
 
@@ -28,12 +29,18 @@ AxisSet axes_of(const Affine& index) {
 int64_t bytes_moved(const Body& body, const Access& access) {
   int64_t bytes = size_of(access.dtype);
   for (int axis = 0; axis < body.rank(); ++axis) bytes *= access.index.strides[axis] ? body.extents[axis] : 1;
-  return bytes;
+  return std::min(bytes, access.capacity);
 }
 
 int64_t bytes_moved(const Body& body) {
+  std::map<int, int64_t> by_buffer;
   int64_t bytes = 0;
-  for (const Access& access : body.accesses) bytes += bytes_moved(body, access);
+  for (const Access& access : body.accesses) {
+    int64_t& counted = by_buffer[access.buffer];
+    int64_t more = std::min(bytes_moved(body, access), access.capacity - counted);
+    counted += more;
+    bytes += more;
+  }
   return bytes;
 }
 

@@ -34,6 +34,7 @@ struct Access {
   Affine index;  ///< In elements. Under a guard it may point outside the buffer, even at its offset.
   int alignment = kMaxAlignment;  ///< Of the address at `index.offset`, in bytes.
   bool aliased = false;           ///< Another buffer may be the same memory, so no `restrict`.
+  int64_t capacity = 0;           ///< The bytes in the whole tensor: the most that can be moved.
 };
 
 /// Reads `accesses[access]`. If the step has an operand, that is a guard: where it is false, memory must

@@ -70,6 +70,12 @@ std::vector<bool> live_nodes(const Graph& graph) {
   return reached_from_outputs(graph, [](const Node&) { return true; });
 }
 
+bool is_exact_in_memory(const Graph& graph, NodeId id) {
+  while (graph[id].is_view() || graph[id].is<Stored>()) id = graph[id].operands[0];
+  const Node& node = graph[id];
+  return !is_half(node.dtype) || node.is<Input>() || (node.is<Cast>() && node.as<Cast>()->rounds);
+}
+
 std::vector<bool> returned_nodes(const Graph& graph) {
   return reached_from_outputs(graph,
                               [](const Node& node) { return node.is_view() || node.is<Concat, Call>(); });

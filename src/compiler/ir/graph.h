@@ -181,6 +181,9 @@ std::vector<bool> live_nodes(const Graph& graph);
 /// Those of a 16-bit type are rounded for all their users.
 std::vector<bool> returned_nodes(const Graph& graph);
 
+/// Whether the node's own type holds its value exactly, as it does but for unrounded 16-bit floats.
+bool is_exact_in_memory(const Graph& graph, NodeId id);
+
 /// One line for each live node.
 std::string to_string(const Graph& graph);
 

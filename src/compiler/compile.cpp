@@ -1,0 +1,140 @@
+#include "compiler/compile.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/cpu/emit.h"
+#include "compiler/cuda/emit.h"
+#include "compiler/fusion/in_place.h"
+#include "compiler/ir/shape.h"
+#include "compiler/passes/calls.h"
+#include "compiler/passes/numerics.h"
+
+namespace fusewright {
+namespace {
+
+using namespace fusion;
+
+constexpr size_t kMaxNameLength = 64;
+
+std::vector<passes::Layout> output_layouts(const ir::Graph& traced,
+                                           const std::vector<passes::Layout>& layouts,
+                                           const Request& request) {
+  std::vector<passes::Layout> outputs;
+  for (ir::NodeId id : traced.outputs) {
+    if (request.outputs) {
+      outputs.push_back({(*request.outputs)[outputs.size()].strides});
+    } else if (layouts[id].view_of) {
+      outputs.push_back(layouts[id]);
+    } else {
+      outputs.push_back({ir::dense_like(traced[id].shape, {&layouts[id].strides})});
+    }
+  }
+  return outputs;
+}
+
+Homes input_homes(const ir::Graph& graph, const Request& request) {
+  Homes homes(graph.size());
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const auto* input = graph[id].as<ir::Input>();
+    if (!input) continue;
+    auto overwrites = [&](const Memory& output) {
+      return std::ranges::count(output.same_as, input->argument) > 0;
+    };
+    const Memory& memory = request.arguments[input->argument];
+    homes[id] = {input->argument, graph[id].dtype, memory.strides, memory.misalignment,
+                 request.outputs && std::ranges::any_of(*request.outputs, overwrites)};
+  }
+  return homes;
+}
+
+std::vector<Write> output_writes(const Program& program, const Request& request) {
+  std::vector<Write> writes;
+  for (int i = 0; i < std::ssize(program.outputs); ++i) {
+    ir::NodeId id = program.graph.outputs[i];
+    if (program.outputs[i].view_of || ir::numel(program.graph[id].shape) == 0) continue;
+    Placement to{program.argument_count + i, program.graph[id].dtype, program.outputs[i].strides};
+    if (request.outputs) {
+      to.misalignment = (*request.outputs)[i].misalignment;
+      to.aliased = !(*request.outputs)[i].same_as.empty();
+    }
+    writes.push_back({id, std::move(to)});
+  }
+  return writes;
+}
+
+// An output that would overwrite an input too early goes to a temporary, which is copied at the end.
+Partition partition_in_place(const Program& program, const std::vector<passes::Layout>& layouts,
+                             const Request& request) {
+  const ir::Graph& graph = program.graph;
+  std::vector<Write> writes = output_writes(program, request);
+  std::vector<Temporary> detours;
+  std::vector<Group> copies;
+  while (true) {
+    int next_buffer = program.first_temporary() + static_cast<int>(detours.size());
+    Partition result = partition(graph, layouts, input_homes(graph, request), writes, next_buffer);
+    auto unsafe = std::ranges::find_if(writes, [&](const Write& write) {
+      auto clobbers = [&](int input) { return would_clobber(result.groups, write.to.buffer, input); };
+      return write.to.aliased &&
+             std::ranges::any_of((*request.outputs)[write.to.buffer - program.argument_count].same_as,
+                                 clobbers);
+    });
+    if (unsafe == writes.end()) {
+      result.temporaries.insert(result.temporaries.begin(), detours.begin(), detours.end());
+      result.groups.insert(result.groups.end(), copies.begin(), copies.end());
+      return result;
+    }
+    const ir::Node& node = graph[unsafe->node];
+    Placement detour{next_buffer, node.dtype, ir::dense_like(node.shape, {&unsafe->to.strides})};
+    detours.push_back({{unsafe->node, "its output is an input that is still being read"},
+                       ir::numel(node.shape) * size_of(node.dtype)});
+    copies.push_back(copy_group(node.shape, detour, unsafe->to));
+    unsafe->to = std::move(detour);
+  }
+}
+
+void assign_lifetimes(Program& program) {
+  std::map<int, Stage*> last_user;
+  for (Stage& stage : program.stages) {
+    for (const Access& access : stage.body.accesses) {
+      if (access.buffer < program.first_temporary()) continue;
+      if (last_user.insert_or_assign(access.buffer, &stage).second) stage.allocate.push_back(access.buffer);
+    }
+  }
+  for (auto [buffer, stage] : last_user) stage->release.push_back(buffer);
+}
+
+}  // namespace
+
+std::string identifier_for(std::string_view name) {
+  auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  std::string identifier(std::ranges::find_if(name, is_letter), name.end());
+  identifier.resize(std::min(identifier.size(), kMaxNameLength));
+  std::ranges::replace_if(identifier, [&](char c) { return !is_letter(c) && (c < '0' || c > '9'); }, '_');
+  return identifier.empty() ? "fused" : identifier;
+}
+
+Program compile(const ir::Graph& traced, const Request& request) {
+  std::vector<Strides> strides(request.arguments.size());
+  std::ranges::transform(request.arguments, strides.begin(), &Memory::strides);
+  std::vector<passes::Layout> traced_layouts = passes::infer_layouts(traced, strides);
+
+  Program program;
+  program.argument_count = static_cast<int>(request.arguments.size());
+  program.outputs = output_layouts(traced, traced_layouts, request);
+  program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
+                                                     : passes::erase_calls(traced));
+
+  Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
+  program.temporaries = std::move(parts.temporaries);
+  for (Group& group : parts.groups) {
+    std::string name = identifier_for(group.name.empty() ? request.name : group.name) + "_kernel";
+    Launches launches = request.target.is_cuda() ? cudagen::emit(group.body, request.target, name)
+                                                 : cpugen::emit(group.body, request.target, name);
+    program.stages.push_back({std::move(group.body), std::move(launches)});
+  }
+  assign_lifetimes(program);
+  return program;
+}
+
+}  // namespace fusewright

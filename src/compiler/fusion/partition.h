@@ -1,0 +1,30 @@
+#pragma once
+
+#include "compiler/fusion/lower.h"
+#include "compiler/passes/layouts.h"
+
+namespace fusewright::fusion {
+
+struct Group {
+  Body body;
+  std::string name;  ///< Of the eager operation that it runs, if any.
+};
+
+struct Temporary {
+  Cut cut;
+  int64_t bytes;
+};
+
+struct Partition {
+  std::vector<Group> groups;           ///< In an order in which they can run.
+  std::vector<Temporary> temporaries;  ///< Some may have been fused away again, and are in no group.
+};
+
+/// Splits the work of `outputs` into the groups that each become one kernel. Pointwise values are
+/// recomputed by each group that needs them; a value is stored only where `lower` asks for a cut, or where
+/// two groups would run the same reduction. `homes` places the inputs. Temporary i is buffer
+/// `first_temporary + i`.
+Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
+                    const std::vector<Write>& outputs, int first_temporary);
+
+}  // namespace fusewright::fusion

@@ -1,0 +1,78 @@
+// A body as arithmetic that people can read.
+
+#include "compiler/fusion/body.h"
+#include "compiler/ir/graph.h"
+
+namespace fusewright::fusion {
+namespace {
+
+// An expression longer than this gets a line of its own.
+constexpr size_t kMaxInlineLength = 60;
+
+struct Expression {
+  std::string text;
+  bool has_operator = false;
+
+  std::string as_operand() const { return has_operator ? "(" + text + ")" : text; }
+};
+
+Expression express(const Body& body, const Step& step, const std::vector<Expression>& known) {
+  auto called = [&](std::string_view name, size_t count) {
+    Expression call{std::string(name) + "("};
+    for (size_t i = 0; i < count; ++i)
+      call.text += known[step.operands[i]].text + (i + 1 < count ? ", " : ")");
+    return call;
+  };
+  return std::visit(
+      ir::Match{
+          [&](const Load& load) { return Expression{access_name(body, load.access)}; },
+          [&](const Literal& literal) {
+            bool is_single = step.dtype == f32;
+            return Expression{is_single ? fmt::to_string(literal.value.as<float>())
+                                        : to_string(literal.value)};
+          },
+          [](const Scalar& scalar) { return Expression{fmt::format("arg{}", scalar.argument)}; },
+          [](const Extent&) { return Expression{"extent"}; },
+          [](const Position&) { return Expression{"position"}; },
+          [](const Negative&) { return Expression{"inside"}; },
+          [&](const Apply& apply) {
+            ir::FnInfo fn = info(apply.fn);
+            if (fn.symbol.empty()) return called(fn.name, fn.arity);
+            std::string last = known[step.operands.back()].as_operand();
+            if (fn.arity == 1) return Expression{std::string(fn.symbol) + last, true};
+            std::string first = known[step.operands[0]].as_operand();
+            return Expression{fmt::format("{} {} {}", first, fn.symbol, last), true};
+          },
+          [&](const Convert&) { return called(to_string(step.dtype), 1); },
+          [&](const Round& round) { return called(to_string(round.to), 1); },
+          [&](const Reduce& reduce) { return called(name_of(reduce.combiner), 1); },
+      },
+      step.op);
+}
+
+}  // namespace
+
+std::vector<std::string> summarize(const Body& body) {
+  std::vector<int> uses(body.steps.size());
+  for (const Store& store : body.stores) ++uses[store.value];
+  for (const Step& step : body.steps) {
+    for (StepId operand : step.operands) ++uses[operand];
+  }
+  std::vector<std::string> lines;
+  std::vector<Expression> known;
+  for (const Step& step : body.steps) {
+    Expression expression = express(body, step, known);
+    bool is_leaf = step.operands.empty() || step.as<Load>();
+    if (!is_leaf && (uses[known.size()] > 1 || expression.text.size() > kMaxInlineLength)) {
+      lines.push_back(fmt::format("t{} = {}", known.size(), expression.text));
+      expression = {fmt::format("t{}", known.size())};
+    }
+    known.push_back(std::move(expression));
+  }
+  for (const Store& store : body.stores) {
+    lines.push_back(fmt::format("{} = {}", access_name(body, store.access), known[store.value].text));
+  }
+  return lines;
+}
+
+}  // namespace fusewright::fusion

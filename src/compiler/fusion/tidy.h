@@ -1,0 +1,16 @@
+#pragma once
+
+// What makes a freshly lowered body fit for the targets.
+
+#include "compiler/fusion/body.h"
+
+namespace fusewright::fusion {
+
+/// Puts the kept axes before the `reduced` ones, orders each kind by stride, merges neighbours where every
+/// affine function allows, and works out each step's `varies` and `phase`.
+void arrange_axes(Body& body, AxisSet reduced);
+
+/// Removes the steps and accesses that no store needs.
+void drop_dead_steps(Body& body);
+
+}  // namespace fusewright::fusion
