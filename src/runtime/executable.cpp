@@ -1,0 +1,100 @@
+#include "runtime/executable.h"
+
+#include <array>
+
+#include "compiler/ir/scalar.h"
+#include "compiler/ir/shape.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/memory.h"
+#include "runtime/stats.h"
+#include "runtime/tensor_impl.h"
+
+namespace fusewright::runtime {
+namespace {
+
+// Well above what the limit on a kernel's size allows.
+constexpr size_t kMaxParameters = 1024;
+
+}  // namespace
+
+Executable::Executable(Program program, const Target& target, Device device)
+    : device_(device), first_temporary_(program.first_temporary()) {
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const ir::Node& node = program.graph[program.graph.outputs[i]];
+    passes::Layout& layout = program.outputs[i];
+    outputs_.push_back(
+        {{node.shape, node.dtype, device, std::move(layout.strides)}, layout.view_of, layout.offset});
+  }
+
+  // Scratch memory is one more temporary.
+  int scratch = first_temporary_ + static_cast<int>(program.temporaries.size());
+  for (Stage& stage : program.stages) {
+    size_t first = steps_.size();
+    for (Launch& launch : stage.launches.list) {
+      if (launch.parameters.size() > kMaxParameters)
+        throw Error("internal error: too many kernel parameters");
+      for (Parameter& parameter : launch.parameters) {
+        if (parameter.kind == Parameter::Kind::scratch) parameter.index = scratch;
+      }
+      std::shared_ptr<const Kernel> kernel = kernel_for(launch, target, device);
+      std::string().swap(launch.source);
+      steps_.push_back({{}, std::move(launch), std::move(kernel), {}});
+    }
+    for (int buffer : stage.allocate)
+      steps_[first].allocate.push_back({buffer, program.temporary(buffer).bytes});
+    steps_.back().release = std::move(stage.release);
+    if (stage.launches.scratch_bytes > 0) {
+      steps_[first].allocate.push_back({scratch, stage.launches.scratch_bytes});
+      steps_.back().release.push_back(scratch);
+    }
+    if (!steps_[first].allocate.empty()) temporary_count_ = scratch + 1 - first_temporary_;
+  }
+}
+
+std::vector<Tensor> Executable::make_outputs(detail::Arguments arguments) const {
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs_.size());
+  for (const Output& output : outputs_) {
+    int size = size_of(output.spec.dtype);
+    if (output.view_of) {
+      const Tensor::Impl& base = arguments[*output.view_of].tensor->impl();
+      tensors.push_back(
+          make_tensor(output.spec, base.data + output.offset * size, base.owner, base.read_only));
+    } else {
+      std::shared_ptr<void> memory = allocate(ir::numel(output.spec.shape) * size, device_);
+      auto* data = static_cast<std::byte*>(memory.get());
+      tensors.push_back(make_tensor(output.spec, data, std::move(memory)));
+    }
+  }
+  return tensors;
+}
+
+void Executable::run(detail::Arguments arguments, std::span<const Tensor> outputs) const {
+  std::vector<std::shared_ptr<void>> temporaries(temporary_count_);
+  auto address_of = [&](int buffer) -> const void* {
+    if (buffer < std::ssize(arguments)) return arguments[buffer].tensor->impl().data;
+    if (buffer < first_temporary_) return outputs[buffer - arguments.size()].impl().data;
+    return temporaries[buffer - first_temporary_].get();
+  };
+  std::array<int64_t, kMaxParameters> slots;
+  for (const Step& step : steps_) {
+    for (auto [buffer, bytes] : step.allocate)
+      temporaries[buffer - first_temporary_] = allocate(bytes, device_);
+    int64_t* slot = slots.data();
+    for (const Parameter& parameter : step.launch.parameters) {
+      switch (parameter.kind) {
+        case Parameter::Kind::fixed: *slot++ = parameter.value; break;
+        case Parameter::Kind::number: *slot++ = ir::bits_of(arguments[parameter.index].number); break;
+        case Parameter::Kind::buffer:
+        case Parameter::Kind::scratch:
+          *slot++ = reinterpret_cast<int64_t>(address_of(parameter.index)) + parameter.value;
+          break;
+      }
+    }
+    step.kernel->run(step.launch, slots.data());
+    for (int buffer : step.release) temporaries[buffer - first_temporary_].reset();
+  }
+  count(Counter::launches, std::ssize(steps_));
+}
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <fusewright/argument.h>
+
+#include "compiler/compile.h"
+#include "runtime/backend.h"
+
+namespace fusewright::runtime {
+
+/// A program with its kernels loaded, less all that running does not need.
+class Executable {
+ public:
+  Executable(Program program, const Target& target, Device device);
+
+  /// New tensors for the outputs, or views of the arguments where the function returns those.
+  std::vector<Tensor> make_outputs(detail::Arguments arguments) const;
+  void run(detail::Arguments arguments, std::span<const Tensor> outputs) const;
+
+ private:
+  struct Output {
+    Spec spec;
+    std::optional<int> view_of;
+    int64_t offset;
+  };
+  struct Allocation {
+    int buffer;
+    int64_t bytes;
+  };
+  struct Step {
+    std::vector<Allocation> allocate;
+    Launch launch;
+    std::shared_ptr<const Kernel> kernel;
+    std::vector<int> release;
+  };
+
+  Device device_;
+  int first_temporary_;
+  int temporary_count_ = 0;
+  std::vector<Output> outputs_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace fusewright::runtime

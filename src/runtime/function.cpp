@@ -1,0 +1,103 @@
+#include <fusewright/function.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "runtime/call.h"
+#include "runtime/executable.h"
+#include "runtime/lru_cache.h"
+#include "runtime/plan_impl.h"
+#include "runtime/stats.h"
+
+namespace fusewright {
+
+using runtime::Call;
+using runtime::Executable;
+
+namespace {
+
+constexpr size_t kMaxPlansPerFunction = 1024;
+
+void dump_if_asked(const Program& program, const Call& call, const Target& target) {
+  const char* directory = std::getenv("FUSEWRIGHT_DUMP");
+  if (!directory || !*directory) return;
+  static std::atomic<int> serial;
+  runtime::make_plan(program, call.name(), target)
+      .dump(fmt::format("{}/{}_{}_{}", directory, identifier_for(call.name()), getpid(), serial++));
+}
+
+void require_memory(const Call& call) {
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    if (call.arguments[i].spec)
+      throw Error("{}: argument {} is a Spec, which has no memory to run on", call.name(), i);
+  }
+}
+
+Target target_of(Device device) { return runtime::backend_for(device.is_cuda()).target(device); }
+
+}  // namespace
+
+struct Function::Impl {
+  detail::Definition definition;
+  runtime::LruCache<const Executable> executables{kMaxPlansPerFunction};
+
+  explicit Impl(detail::Definition from) : definition(std::move(from)) {}
+
+  std::shared_ptr<const Executable> executable_for(const Call& call) {
+    runtime::Digest key = key_of(call);
+    if (auto ready = executables.find(key)) {
+      count(runtime::Counter::plan_cache_hits);
+      return ready;
+    }
+    Device device = device_of(call);
+    Target target = target_of(device);
+    Program program = compile(call, target);
+    dump_if_asked(program, call, target);
+    return executables.insert(key, std::make_shared<Executable>(std::move(program), target, device));
+  }
+};
+
+Function::Function(detail::Definition definition) : impl_(std::make_shared<Impl>(std::move(definition))) {}
+
+Function::Impl& Function::impl() const {
+  if (!impl_) throw Error("this Function is empty: assign it the result of jit or eager first");
+  return *impl_;
+}
+
+const detail::Definition& Function::definition() const { return impl().definition; }
+
+std::vector<Value> Function::inlined(const std::vector<Value>& arguments) const {
+  return ops::inline_call(definition(), arguments);
+}
+
+std::vector<Tensor> Function::run(detail::Arguments arguments) const {
+  Call call{definition(), arguments};
+  require_memory(call);
+  std::shared_ptr<const Executable> executable = impl_->executable_for(call);
+  std::vector<Tensor> outputs = executable->make_outputs(arguments);
+  executable->run(arguments, outputs);
+  return outputs;
+}
+
+void Function::run_into(std::span<const Tensor> outputs, detail::Arguments arguments) const {
+  Call call{definition(), arguments, outputs};
+  require_memory(call);
+  impl_->executable_for(call)->run(arguments, outputs);
+}
+
+void Function::load(detail::Arguments arguments) const { impl().executable_for({definition(), arguments}); }
+
+Plan Function::make_plan(detail::Arguments arguments) const {
+  Call call{definition(), arguments};
+  Target target = target_of(device_of(call));
+  return runtime::make_plan(compile(call, target), call.name(), target);
+}
+
+Plan Function::make_plan(std::string_view target_name, detail::Arguments arguments) const {
+  Call call{definition(), arguments};
+  Target target = runtime::parse_target(target_name);
+  return runtime::make_plan(compile(call, target), call.name(), target);
+}
+
+}  // namespace fusewright
