@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fusewright/activations.h>
+#include <fusewright/bench.h>
 #include <fusewright/device.h>
 #include <fusewright/jit.h>
 #include <fusewright/math.h>

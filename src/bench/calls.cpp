@@ -1,0 +1,86 @@
+#include "bench/calls.h"
+
+#include "bench/buffers.h"
+#include "compiler/ir/shape.h"
+#include "ops/trace.h"
+
+namespace fusewright::bench {
+namespace {
+
+template <class Values>
+auto& at(Values& values, int position) {
+  if (position < 0 || position >= std::ssize(values)) {
+    throw Error("bench: a call names position {}, but there are only {}", position, values.size());
+  }
+  return values[position];
+}
+
+/// Fresh memory laid out as `like`, which may itself be a view of an input.
+Tensor empty_like(const Tensor& like) {
+  const Strides strides = ir::dense_like(like.shape(), {&like.strides()});
+  return empty_strided({like.shape(), like.dtype(), like.device(), strides});
+}
+
+}  // namespace
+
+BoundCall::BoundCall(const Call& call, std::vector<Argument> arguments)
+    : call_(call),
+      arguments_(std::move(arguments)),
+      outputs_(call.function(arguments_)),
+      kernels_(std::ssize(call.function.plan(arguments_).kernels())) {
+  take_memory();
+  for (size_t i = call.overwrites.size(); kernels_ > 0 && i < outputs_.size(); ++i) poison(outputs_[i]);
+}
+
+BoundCall::BoundCall(const BoundCall& model, std::vector<Argument> arguments)
+    : call_(model.call_),
+      arguments_(std::move(arguments)),
+      outputs_(model.outputs_),
+      kernels_(model.kernels_) {
+  take_memory();
+}
+
+void BoundCall::take_memory() {
+  for (int i = 0; i < std::ssize(call_.overwrites); ++i) {
+    auto* overwritten = std::get_if<Tensor>(&at(arguments_, call_.overwrites[i]));
+    if (!overwritten) throw Error("bench: argument {} is overwritten, but is a number", call_.overwrites[i]);
+    at(outputs_, i) = *overwritten = clone(*overwritten, overwritten->device());
+  }
+  for (size_t i = call_.overwrites.size(); kernels_ > 0 && i < outputs_.size(); ++i) {
+    outputs_[i] = empty_like(outputs_[i]);
+  }
+  borrowed_ = detail::borrow(arguments_);
+}
+
+std::vector<Argument> arguments_of(const Call& call, const std::vector<Argument>& values) {
+  if (call.arguments.empty()) return values;
+  std::vector<Argument> arguments;
+  arguments.reserve(call.arguments.size());
+  for (int position : call.arguments) arguments.push_back(at(values, position));
+  return arguments;
+}
+
+std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& calls,
+                            std::vector<Argument> values) {
+  std::vector<Plan> plans;
+  for (const Call& call : calls) {
+    const std::vector<Argument> arguments = arguments_of(call, values);
+    plans.push_back(call.function.plan_for(target, arguments));
+
+    std::vector<ops::ArgumentType> types;
+    Device device = cpu;
+    for (const Argument& argument : arguments) {
+      if (const auto* spec = std::get_if<Spec>(&argument)) {
+        types.push_back({spec->dtype, spec->shape});
+        device = spec->device;
+      } else {
+        types.push_back({std::get<Number>(argument).dtype(), {}, true});
+      }
+    }
+    const ir::Graph graph = ops::trace(call.function.definition(), types);
+    for (ir::NodeId id : graph.outputs) values.emplace_back(Spec{graph[id].shape, graph[id].dtype, device});
+  }
+  return plans;
+}
+
+}  // namespace fusewright::bench

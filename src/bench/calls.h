@@ -1,0 +1,51 @@
+#pragma once
+
+// From a workload's calls, which name their arguments by position, to calls that can be run or planned.
+
+#include <fusewright/bench.h>
+
+#include <string_view>
+
+namespace fusewright::bench {
+
+/// A call with its arguments and ready outputs.
+class BoundCall {
+ public:
+  /// Runs the function once, to learn what its outputs are. Those that it then gets are poisoned.
+  BoundCall(const Call& call, std::vector<Argument> arguments);
+  /// The same call on other buffers of the same kind.
+  BoundCall(const BoundCall& model, std::vector<Argument> arguments);
+  BoundCall(BoundCall&&) = default;
+
+  void run() const {
+    if (kernels_ > 0) {
+      call_.function.into(outputs_, detail::Arguments(borrowed_));
+    } else {
+      call_.function(detail::Arguments(borrowed_));
+    }
+  }
+
+  const std::vector<Argument>& arguments() const { return arguments_; }
+  const std::vector<Tensor>& outputs() const { return outputs_; }
+  /// Zero for a function that only returns views, which `into` would have to copy.
+  int kernels() const { return kernels_; }
+
+ private:
+  /// Replaces the outputs, and the arguments that are overwritten, with memory of this call's own.
+  void take_memory();
+
+  Call call_;
+  std::vector<Argument> arguments_;
+  std::vector<detail::ArgumentRef> borrowed_;
+  std::vector<Tensor> outputs_;
+  int kernels_;
+};
+
+/// The call's arguments, out of the inputs and the earlier outputs.
+std::vector<Argument> arguments_of(const Call& call, const std::vector<Argument>& values);
+
+/// The calls' plans for a target such as "cpu" or "sm_90". The inputs are specs and numbers.
+std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& calls,
+                            std::vector<Argument> values);
+
+}  // namespace fusewright::bench

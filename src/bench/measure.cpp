@@ -1,0 +1,166 @@
+#include <fusewright/bench.h>
+
+#include <algorithm>
+
+#include "bench/buffers.h"
+#include "bench/calls.h"
+#include "bench/floor.h"
+#include "bench/gpu.h"
+#include "runtime/check.h"
+
+namespace fusewright::bench {
+namespace {
+
+// Of each output. The interpreter is slow, and this already spans many rows and both ends.
+constexpr int64_t kCheckedElements = 2048;
+
+/// A workload's calls on one set of buffers.
+using Pass = std::vector<BoundCall>;
+
+struct Contestant {
+  const std::vector<Call>& calls;
+  std::vector<Pass> sets = {};
+  Result result = {};
+
+  Work work() const {
+    return [this](int set) {
+      for (const BoundCall& call : sets[set]) call.run();
+    };
+  }
+};
+
+std::vector<Argument> on_host(std::vector<Argument> values) {
+  for (Argument& value : values) {
+    auto* tensor = std::get_if<Tensor>(&value);
+    if (tensor && tensor->device() != cpu) *tensor = clone(*tensor, cpu);
+  }
+  return values;
+}
+
+/// Compiles the calls, runs each once, and holds its outputs against the reference.
+Contestant checked(std::string_view name, const std::vector<Call>& calls, std::vector<Argument> values,
+                   std::vector<Argument> host_values) {
+  if (calls.empty()) throw Error("bench: the workload has no {} call", name);
+  Contestant contestant{calls};
+  Pass& pass = contestant.sets.emplace_back();
+  for (const Call& call : calls) {
+    const std::vector<Argument> arguments = arguments_of(call, values);
+    const int64_t compilations = stats().compilations;
+    contestant.result.compile_ms += microseconds_of([&] { call.function.prepare(arguments); }) / 1e3;
+    contestant.result.compilations += static_cast<int>(stats().compilations - compilations);
+
+    const BoundCall& bound = pass.emplace_back(call, arguments);
+    contestant.result.kernels += bound.kernels();
+    bound.run();
+    std::vector<Tensor> outputs = bound.outputs();
+    for (Tensor& output : outputs) {
+      values.emplace_back(output);
+      if (output.device() != cpu) output = clone(output, cpu);
+    }
+    const std::vector<Argument> host_arguments = arguments_of(call, host_values);
+    if (auto mismatch = runtime::find_mismatch(call.function, host_arguments, outputs, kCheckedElements)) {
+      throw Error("bench: {} differs from the reference: {}", name, *mismatch);
+    }
+    host_values.insert(host_values.end(), outputs.begin(), outputs.end());
+  }
+  return contestant;
+}
+
+std::vector<Argument> cloned(const std::vector<Argument>& inputs) {
+  std::vector<Argument> copies = inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto* tensor = std::get_if<Tensor>(&inputs[i]);
+    if (!tensor) continue;
+    const size_t first = first_occurrence(inputs, i);
+    copies[i] = first < i ? copies[first] : Argument(clone(*tensor, tensor->device()));
+  }
+  return copies;
+}
+
+void add_set(Contestant& contestant, std::vector<Argument> values) {
+  Pass& pass = contestant.sets.emplace_back();
+  for (size_t i = 0; i < contestant.calls.size(); ++i) {
+    const BoundCall& model = contestant.sets.front()[i];
+    const BoundCall& bound = pass.emplace_back(model, arguments_of(contestant.calls[i], values));
+    values.insert(values.end(), bound.outputs().begin(), bound.outputs().end());
+  }
+}
+
+int64_t footprint_of(const std::vector<Argument>& inputs) {
+  int64_t bytes = 0;
+  for (const Argument& input : inputs) {
+    if (const auto* tensor = std::get_if<Tensor>(&input)) bytes += footprint(*tensor);
+  }
+  return bytes;
+}
+
+/// The sum of the floors of the calls that launch anything.
+Work floor_of(const std::vector<Traffic>& traffic, const Rotation& rotation) {
+  std::vector<Work> floors;
+  floors.reserve(traffic.size());
+  for (Traffic part : traffic) floors.push_back(best_floor(part, rotation));
+  if (floors.size() == 1) return floors.front();
+  return [floors](int set) {
+    for (const Work& floor : floors) floor(set);
+  };
+}
+
+void record_times(const std::vector<Work>& works, const std::vector<Result*>& results,
+                  const Rotation& rotation, int repeat) {
+  const std::vector<Result> times = time_interleaved(works, rotation, repeat);
+  for (size_t i = 0; i < works.size(); ++i) {
+    results[i]->time = times[i].time;
+    results[i]->p20 = times[i].p20;
+    results[i]->p80 = times[i].p80;
+    results[i]->host_time = rotation.device.is_cuda() ? host_time(works[i], rotation) : times[i].time;
+  }
+}
+
+}  // namespace
+
+Comparison measure(const Workload& workload, const std::vector<Argument>& inputs, const Options& options) {
+  if (options.repeat < 1) throw Error("bench: repeat must be at least 1, not {}", options.repeat);
+  const auto first = std::ranges::find_if(inputs, [](auto& input) { return std::get_if<Tensor>(&input); });
+  if (first == inputs.end()) throw Error("bench: needs at least one tensor, to tell the device");
+  const Device device = std::get<Tensor>(*first).device();
+
+  // Declared first, so that the memory which is taken on this stream is also freed on it.
+  std::optional<PrivateStream> stream;
+  if (device.is_cuda()) stream.emplace(device);
+
+  const std::vector<Argument> host_inputs = on_host(inputs);
+  Contestant fused = checked("fused", workload.fused, inputs, host_inputs);
+  Contestant eager = checked("eager", workload.eager, inputs, host_inputs);
+  Comparison comparison{.device = device,
+                        .timed = !is_emulated(device),
+                        .eager = eager.result,
+                        .fused = fused.result,
+                        .floor = {}};
+  const int repeat = comparison.timed ? options.repeat : 1;
+
+  std::vector<Traffic> traffic;
+  for (const BoundCall& call : fused.sets.front()) {
+    if (call.kernels() == 0) continue;
+    comparison.bytes += traffic.emplace_back(traffic_of(call.arguments(), call.outputs())).total();
+  }
+  if (traffic.empty()) {
+    record_times({eager.work(), fused.work()}, {&comparison.eager, &comparison.fused}, {cpu, 0}, repeat);
+    return comparison;
+  }
+
+  // Besides its inputs, a set holds two contestants' outputs and the floor's buffers.
+  const Rotation rotation =
+      device.is_cuda() ? gpu_rotation(device, comparison.bytes, footprint_of(inputs) + 2 * comparison.bytes)
+                       : Rotation{device, comparison.bytes};
+  for (int set = 1; set < rotation.sets; ++set) {
+    const std::vector<Argument> copies = cloned(inputs);
+    add_set(fused, copies);
+    add_set(eager, copies);
+  }
+  comparison.floor = Result{.kernels = static_cast<int>(traffic.size())};
+  record_times({eager.work(), fused.work(), floor_of(traffic, rotation)},
+               {&comparison.eager, &comparison.fused, &*comparison.floor}, rotation, repeat);
+  return comparison;
+}
+
+}  // namespace fusewright::bench

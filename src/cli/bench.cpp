@@ -1,0 +1,150 @@
+#include <regex.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "bench/calls.h"
+#include "cli/cases.h"
+#include "cli/commands.h"
+#include "cli/devices.h"
+#include "cli/progress.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cli {
+namespace {
+
+/// Extended regular expressions, as `grep -E` takes them.
+class Patterns {
+ public:
+  explicit Patterns(const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      auto pattern = std::make_unique<regex_t>();
+      if (const int code = regcomp(pattern.get(), text.c_str(), REG_EXTENDED | REG_NOSUB)) {
+        char cause[256];
+        regerror(code, pattern.get(), cause, sizeof(cause));
+        throw Error("bench: '{}' is not a regular expression: {}", text, cause);
+      }
+      patterns_.emplace_back(pattern.release(), [](regex_t* compiled) {
+        regfree(compiled);
+        delete compiled;
+      });
+    }
+  }
+
+  bool any_found_in(const std::string& name) const {
+    return std::ranges::any_of(patterns_, [&](const auto& pattern) {
+      return regexec(pattern.get(), name.c_str(), 0, nullptr, 0) == 0;
+    });
+  }
+
+ private:
+  std::vector<std::shared_ptr<regex_t>> patterns_;
+};
+
+std::vector<Case> chosen_cases(const BenchOptions& options) {
+  const Patterns filters(options.filters), excludes(options.excludes);
+  std::vector<Case> cases = all_cases(options.variants);
+  std::erase_if(cases, [&](const Case& candidate) {
+    const bool wanted =
+        options.filters.empty() ? candidate.quick || !options.quick : filters.any_found_in(candidate.name());
+    return !wanted || excludes.any_found_in(candidate.name());
+  });
+  if (cases.empty()) {
+    throw Error(
+        "bench: no case matches; --list names them, and -s, --transpose and --broadcast change micro's");
+  }
+  return cases;
+}
+
+/// A device, with the memory that it and the host had before the pools grew.
+struct Venue {
+  Device device;
+  int64_t memory;
+  int64_t host_memory;
+};
+
+std::optional<bench::Skipped> too_big(const Case& chosen, const Venue& venue) {
+  const std::vector<Argument> specs = specs_of(chosen, venue.device);
+  const std::string target = target_name(venue.device);
+  int64_t traffic = 0, scratch = 0;
+  for (const Plan& plan : bench::plans_for(target, chosen.workload.fused, specs)) {
+    for (const Plan::Kernel& kernel : plan.kernels()) traffic += kernel.bytes();
+  }
+  for (const Plan& plan : bench::plans_for(target, chosen.workload.eager, specs))
+    scratch += plan.scratch_bytes();
+  int64_t inputs = 0;
+  for (const Argument& argument : specs) {
+    const auto* spec = std::get_if<Spec>(&argument);
+    if (spec) inputs += ir::numel(spec->shape) * size_of(spec->dtype);
+  }
+  // Each contestant has outputs of its own, and the floor has inputs too. The check copies one set to the
+  // host.
+  const int64_t one_set = std::max(traffic, inputs);
+  for (auto [needed, free] : {std::pair{3 * one_set + scratch, venue.memory}, {one_set, venue.host_memory}}) {
+    if (needed > free)
+      return {{fmt::format("needs {:.1f} GB, and {:.1f} GB are free", needed / 1e9, free / 1e9)}};
+  }
+  return std::nullopt;
+}
+
+/// Loads the device's compiler, so that the first case's compile time is like the others'.
+void start_compiler(Device device) {
+  jit([](Value x) { return ~x; }, {.name = "warm_up"}).prepare(Spec{{1}, i32, device});
+}
+
+bench::Row run_case(const Case& chosen, const Venue& venue, int repeat) {
+  bench::Row row{chosen.suite, chosen.op, chosen.shape, venue.device, {}};
+  try {
+    if (auto skipped = too_big(chosen, venue)) {
+      row.outcome = *skipped;
+    } else {
+      row.outcome = bench::measure(chosen.workload, arguments_of(chosen, venue.device), {.repeat = repeat});
+    }
+  } catch (const Error& error) {
+    row.outcome = bench::Failed{error.what()};
+  }
+  return row;
+}
+
+void print_now(const std::string& text) {
+  fmt::print("{}", text);
+  if (std::fflush(stdout) != 0) throw Error("bench: cannot write to standard output");
+}
+
+}  // namespace
+
+bool run_bench(const BenchOptions& options) {
+  const std::vector<Case> cases = chosen_cases(options);
+  if (options.list) {
+    for (const Case& chosen : cases) print_now(chosen.name() + "\n");
+    return true;
+  }
+  std::vector<Venue> venues;
+  for (Device device : usable_devices(options.devices)) {
+    start_compiler(device);
+    venues.push_back({device, available_memory(device), available_memory(cpu)});
+  }
+  const int repeat = options.repeat.value_or(options.quick ? kQuickRepeat : bench::Options{}.repeat);
+  const int default_threads = threads();
+
+  bench::ReportOptions layout = options.report;
+  for (const Case& chosen : cases) layout.name_width = std::max(layout.name_width, chosen.name().size());
+  bench::Report report(layout);
+  print_now(report.begin());
+  size_t done = 0;
+  for (const Venue& venue : venues) {
+    for (const Case& chosen : cases) {
+      set_threads(options.threads.value_or(chosen.single_threaded ? 1 : default_threads));
+      const bench::Row row = [&] {
+        const ProgressBar bar(done++, venues.size() * cases.size(), chosen.name());
+        return run_case(chosen, venue, repeat);
+      }();
+      print_now(report.add(row));
+    }
+  }
+  print_now(report.end());
+  if (layout.format != bench::Format::table) fmt::print(stderr, "{}", report.summary());
+  return report.failures() == 0;
+}
+
+}  // namespace fusewright::cli

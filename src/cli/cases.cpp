@@ -1,0 +1,84 @@
+#include "cli/cases.h"
+
+#include <charconv>
+#include <map>
+#include <random>
+
+#include "bench/buffers.h"
+
+namespace fusewright::cli {
+namespace {
+
+// Inputs repeat one block of draws, which is far quicker than drawing each element. Its length is a prime
+// above the longest row, so that rows differ and a wrong index still reads a wrong value.
+constexpr int64_t kPeriod = 200'003;
+
+/// Each position among a case's inputs has draws of its own.
+const Tensor& block_for(const Random& input, int position) {
+  static std::map<std::tuple<Distribution, DType, int>, Tensor> blocks;
+  Tensor& block = blocks[{input.values, input.dtype, position}];
+  if (block.defined()) return block;
+  std::mt19937 engine(position);
+  std::uniform_real_distribution<float> draw_uniform;
+  std::normal_distribution<float> draw_normal;
+  std::vector<double> values(kPeriod);
+  for (double& value : values) {
+    const bool is_normal = input.values.kind == Distribution::Kind::normal;
+    value =
+        input.values.offset + input.values.scale * (is_normal ? draw_normal(engine) : draw_uniform(engine));
+  }
+  return block = tensor(values, {kPeriod}, input.dtype);
+}
+
+Variants variants_in(std::string_view name) {
+  const std::string_view shape = name.substr(name.rfind('/') + 1);
+  Variants variants{.transpose = shape.find("_transpose") != shape.npos,
+                    .broadcast = shape.find("_broadcast") != shape.npos};
+  int64_t size = 0;
+  std::from_chars(shape.data(), shape.data() + shape.size(), size);
+  if (size >= 1 && size <= kMaxSize) variants.sizes = {size};
+  return variants;
+}
+
+}  // namespace
+
+std::vector<Case> all_cases(const Variants& variants) {
+  std::vector<Case> cases;
+  for (const auto& suite : {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite()}) {
+    cases.insert(cases.end(), suite.begin(), suite.end());
+  }
+  return cases;
+}
+
+Case case_named(const std::string& name) {
+  for (const Case& candidate : all_cases(variants_in(name))) {
+    if (candidate.name() == name) return candidate;
+  }
+  throw Error("unknown case '{}'; `fusewright bench --list` names them all", name);
+}
+
+std::vector<Argument> specs_of(const Case& chosen, Device device) {
+  std::vector<Argument> specs;
+  for (const Input& input : chosen.inputs) {
+    if (const auto* random = std::get_if<Random>(&input)) {
+      specs.emplace_back(Spec{random->shape, random->dtype, device, random->strides});
+    } else {
+      specs.emplace_back(std::get<Number>(input));
+    }
+  }
+  return specs;
+}
+
+std::vector<Argument> arguments_of(const Case& chosen, Device device) {
+  std::vector<Argument> arguments = specs_of(chosen, device);
+  for (int i = 0; i < std::ssize(arguments); ++i) {
+    const auto* random = std::get_if<Random>(&chosen.inputs[i]);
+    if (!random) continue;
+    const Tensor filled = empty_strided(std::get<Spec>(arguments[i]));
+    bench::tile(filled, block_for(*random, i));
+    arguments[i] = filled;
+  }
+  return arguments;
+}
+
+}  // namespace fusewright::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+// The program's commands. Only results go to standard output. Bad input throws.
+
+#include <optional>
+
+#include "bench/report.h"
+#include "cli/suites/case.h"
+
+namespace fusewright::cli {
+
+struct BenchOptions {
+  std::vector<std::string> filters, excludes;
+  std::vector<std::string> devices;  ///< Every usable one if left empty.
+  Variants variants;
+  std::optional<int> repeat, threads;
+  bool quick = false;
+  bool list = false;
+  bench::ReportOptions report;
+};
+
+inline constexpr int kQuickRepeat = 5;
+
+/// Returns whether every case that ran was right.
+bool run_bench(const BenchOptions& options);
+
+struct DumpOptions {
+  std::string name;
+  std::string target;     ///< The default device if left empty.
+  std::string directory;  ///< Standard output if left empty.
+};
+
+void run_dump(const DumpOptions& options);
+void run_info();
+
+}  // namespace fusewright::cli

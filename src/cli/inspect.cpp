@@ -1,0 +1,32 @@
+#include "bench/calls.h"
+#include "cli/cases.h"
+#include "cli/commands.h"
+#include "cli/devices.h"
+#include "runtime/backend.h"
+
+namespace fusewright::cli {
+
+void run_dump(const DumpOptions& options) {
+  const Case chosen = case_named(options.name);
+  const std::string target = options.target.empty() ? target_name(default_device()) : options.target;
+  const std::vector<Plan> plans = bench::plans_for(target, chosen.workload.fused, specs_of(chosen, cpu));
+  for (size_t i = 0; i < plans.size(); ++i) {
+    if (!options.directory.empty()) {
+      plans[i].dump(plans.size() == 1 ? options.directory : fmt::format("{}/{}", options.directory, i));
+      continue;
+    }
+    fmt::print("{}\n", plans[i]);
+    for (const Plan::Kernel& kernel : plans[i].kernels()) fmt::print("{}\n", kernel.source());
+  }
+}
+
+void run_info() {
+  fmt::print("fusewright {}\n", FUSEWRIGHT_VERSION);
+  for (const runtime::Backend* backend : {&runtime::cpu_backend(), &runtime::cuda_backend()}) {
+    for (const std::string& line : backend->describe()) fmt::print("{}\n", line);
+  }
+  fmt::print("Cache: kernels are kept in memory, for the life of the process\n");
+  fmt::print("Default device: {}\n", default_device());
+}
+
+}  // namespace fusewright::cli

@@ -1,0 +1,72 @@
+#pragma once
+
+// What a suite is made of. Suites use public headers alone.
+
+#include <fusewright/fusewright.h>
+
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace fusewright::cli {
+
+struct Distribution {
+  enum class Kind { uniform, normal };
+  Kind kind;
+  double offset, scale;
+
+  auto operator<=>(const Distribution&) const = default;
+};
+
+/// In [low, high). An integer type takes the whole part.
+constexpr Distribution uniform(double low, double high) {
+  return {Distribution::Kind::uniform, low, high - low};
+}
+constexpr Distribution normal(double deviation = 1) { return {Distribution::Kind::normal, 0, deviation}; }
+
+/// A tensor argument, which is allocated only while its case runs.
+struct Random {
+  Shape shape;
+  DType dtype = f32;
+  Distribution values = normal();
+  Strides strides = {};  ///< Row-major if left empty.
+};
+
+using Input = std::variant<Random, Number>;
+
+struct Case {
+  std::string suite, op, shape;
+  bench::Workload workload;
+  std::vector<Input> inputs;
+  bool quick = false;            ///< One of the few that `--quick` runs.
+  bool single_threaded = false;  ///< On the CPU, unless the command line says otherwise.
+
+  std::string name() const { return suite + "/" + op + "/" + shape; }
+};
+
+/// The command line's say in the `micro` suite.
+struct Variants {
+  std::vector<int64_t> sizes = {};  ///< The suite's own if left empty.
+  bool transpose = false;
+  bool broadcast = false;
+};
+
+std::vector<Case> pointwise_suite();
+std::vector<Case> micro_suite(const Variants& variants);
+std::vector<Case> norm_suite();
+std::vector<Case> models_suite();
+
+/// "1x4096x3072_bf16".
+inline std::string shape_name(const Shape& shape, DType dtype) {
+  std::string name;
+  for (int64_t extent : shape) name += fmt::format("{}x", extent);
+  name.back() = '_';
+  return name + to_string(dtype);
+}
+
+/// The strides of a dense [N,C,H,W] whose channels lie together.
+inline Strides channels_last(const Shape& shape) {
+  return {shape[1] * shape[2] * shape[3], 1, shape[3] * shape[1], shape[1]};
+}
+
+}  // namespace fusewright::cli

@@ -1,0 +1,50 @@
+# The program, as its users meet it: exit status, standard output and standard error.
+
+if(NOT FUSEWRIGHT_PROGRAM)
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/suites_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+  return()
+endif()
+target_link_libraries(fusewright_tests PRIVATE fusewright_cases)
+
+function(expect_program name arguments status out err)
+  add_test(NAME Program.${name}
+    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:fusewright_program> "-DARGUMENTS=${arguments}"
+            -DSTATUS=${status} "-DOUT=${out}" "-DERR=${err}" -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/scripts/expect.cmake)
+  # As on a machine without a GPU, whatever this one has.
+  set_tests_properties(Program.${name} PROPERTIES ENVIRONMENT FUSEWRIGHT_LIBCUDA=/absent/libcuda.so)
+endfunction()
+
+function(expect_refusal name arguments status cause)
+  expect_program(${name} "${arguments}" ${status} "^$" "${cause}")
+endfunction()
+
+expect_program(ListsANameALine "bench --list -k micro/sum -k micro/view -x view -s 5 -s 7 --transpose" 0
+               "^micro/sum/5_transpose\nmicro/sum/7_transpose\n$" "^$")
+expect_program(QuickCoversEverySuite "bench --list --quick" 0 "pointwise/.*micro/.*norm/.*models/" "^$")
+expect_program(DumpsForAnAbsentGpuWithoutAllocating "dump micro/add/1000000_transpose --target sm_90" 0
+               "__global__" "^$")
+expect_program(InfoSaysWhyThereIsNoGpu "info" 0 "/absent/libcuda.so" "^$")
+
+expect_refusal(RefusesNoCommand "" 2 "bench")
+expect_refusal(RefusesAnUnknownCommand "frobnicate" 2 "frobnicate")
+expect_refusal(RefusesAnUnknownFlag "bench --fast" 2 "--fast")
+expect_refusal(RefusesAnUnknownDevice "bench -d tpu" 2 "tpu")
+expect_refusal(RefusesAnUnknownFormat "bench --format xml" 2 "xml")
+expect_refusal(RefusesZeroRepeats "bench -n 0" 2 "--repeat")
+expect_refusal(RefusesASizeThatIsNoNumber "bench -s big" 2 "--size")
+expect_refusal(RefusesZeroThreads "bench -t 0" 2 "--threads")
+expect_refusal(RefusesABadRegex "bench -k (" 1 "not a regular expression")
+expect_refusal(RefusesAFilterThatMatchesNothing "bench -k nothing" 1 "no case matches")
+expect_refusal(RefusesCudaWithoutAGpu "bench -d cuda" 1 "-d cuda.*/absent/libcuda.so")
+expect_refusal(RefusesAnUnknownCase "dump micro/nothing/64" 1 "unknown case 'micro/nothing/64'")
+expect_refusal(RefusesAnUnknownTarget "dump micro/add/64 --target z80" 1 "z80")
+
+if(FUSEWRIGHT_LLVM)
+  expect_program(PrintsATableAndASummary "bench -k micro/scale -s 32 -n 2 -t 2 -v" 0
+                 "^case .*micro/scale/32 +cpu .*3 → 1.*first call.*1 checked, 0 skipped, 0 failed\n$" "^$")
+  expect_program(PrintsOnlyCsvOnStandardOutput "bench -k micro/add/ -s 32 -n 2 --format csv" 0
+                 "^fuser,[^\n]*\neager,[^\n]*\nfused,[^\n]*\nfloor,[^\n]*,micro\n$" "1 checked")
+  expect_program(PrintsJson "bench -k micro/view -s 32 -n 2 --format json" 0
+                 "\"fuser\": \"fused\".*\"kernels\": 0" "1 checked")
+  expect_program(SkipsACaseThatIsTooBig "bench -k micro/add/ -s 1000000" 0 "skipped: needs .*1 skipped" "^$")
+endif()

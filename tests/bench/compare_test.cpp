@@ -1,0 +1,72 @@
+#include "bench/gpu.h"
+#include "support/backends.h"
+
+namespace fusewright::test {
+namespace {
+
+class Compare : public OnBackend {};
+ON_EVERY_DEVICE(Compare);
+
+Value scaled_relu(Value x, Value bias, Value scale) { return relu(x + bias) * scale; }
+Value doubled(Value x) { return x + x; }
+Value product(Value a, Value b) { return a * b; }
+Value transposed(Value x) { return transpose(x, 0, 1); }
+
+TEST_P(Compare, CountsKernelsAndBytesAndPrints) {
+  const bench::Comparison result = bench::compare(&scaled_relu, sample({8, 32}), sample({32}), 0.5);
+  EXPECT_EQ(result.device, device());
+  EXPECT_EQ(result.timed, !bench::is_emulated(device()));
+  EXPECT_EQ(result.bytes, (256 + 32 + 256) * 4);
+  EXPECT_EQ(result.eager.kernels, 3);
+  EXPECT_EQ(result.fused.kernels, 1);
+  ASSERT_TRUE(result.floor);
+  for (const bench::Result& contestant : {result.eager, result.fused, *result.floor}) {
+    EXPECT_LE(contestant.p20, contestant.time);
+    EXPECT_LE(contestant.time, contestant.p80);
+  }
+  EXPECT_THAT(fmt::format("{}", result), testing::HasSubstr(result.timed ? "floor" : "emulator"));
+}
+
+TEST_P(Compare, AViewLaunchesNothingAndHasNoFloor) {
+  const Tensor x = sample({4, 8});
+  const std::vector<float> before = x.to_vector<float>();
+  const bench::Comparison result = bench::compare(&transposed, std::vector{x});
+  EXPECT_EQ(result.fused.kernels, 0);
+  EXPECT_FALSE(result.floor);
+  EXPECT_EQ(x.to_vector<float>(), before);
+}
+
+TEST_P(Compare, ACallInPlaceLeavesTheCallersInputsAlone) {
+  const Tensor x = sample({100});
+  const std::vector<float> before = x.to_vector<float>();
+  EXPECT_EQ(bench::measure(bench::workload(&doubled, {}, {0}), {x}, {.repeat = 2}).bytes, 800);
+  EXPECT_EQ(x.to_vector<float>(), before);
+}
+
+TEST_P(Compare, ASecondCallTakesTheFirstsOutputAndAddsItsFloor) {
+  const bench::Workload workload{.fused = {{jit(&doubled), {0}}, {jit(&product), {2, 1}}},
+                                 .eager = {{eager(&doubled), {0}}, {eager(&product), {2, 1}}}};
+  const bench::Comparison result = bench::measure(workload, {sample({100}), sample({100})}, {.repeat = 2});
+  EXPECT_EQ(result.bytes, 800 + 1200);
+  EXPECT_EQ(result.fused.kernels, 2);
+  EXPECT_EQ(result.floor->kernels, 2);
+}
+
+TEST_P(Compare, AMismatchIsAnError) {
+  // An impure lambda gives the reference another graph than the kernel.
+  int traces = 0;
+  const auto drifting = [&](Value x) { return x + ++traces; };
+  EXPECT_THAT([&] { bench::compare(drifting, sample({16})); }, FailsWith("fused differs from the reference"));
+}
+
+TEST_P(Compare, BadRequestsNameTheirCause) {
+  const bench::Workload once = bench::workload(&doubled);
+  const Tensor x = sample({4});
+  EXPECT_THAT([&] { bench::measure(once, {x}, {.repeat = 0}); }, FailsWith("repeat must be at least 1"));
+  EXPECT_THAT([&] { bench::measure(once, {Number(1)}); }, FailsWith("needs at least one tensor"));
+  EXPECT_THAT([&] { bench::measure({}, {x}); }, FailsWith("no fused call"));
+  EXPECT_THAT([&] { bench::measure(bench::workload(&doubled, {}, {3}), {x}); }, FailsWith("position 3"));
+}
+
+}  // namespace
+}  // namespace fusewright::test

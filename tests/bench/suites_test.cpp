@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "bench/calls.h"
+#include "cli/cases.h"
+#include "support/backends.h"
+
+namespace fusewright::test {
+namespace {
+
+size_t kernels(const cli::Case& chosen, const std::vector<bench::Call>& calls, const std::string& target) {
+  size_t count = 0;
+  for (const Plan& plan : bench::plans_for(target, calls, specs_of(chosen, cpu)))
+    count += plan.kernels().size();
+  return count;
+}
+
+Spec input(const std::string& name, int position) {
+  return std::get<Spec>(specs_of(cli::case_named(name), cpu)[position]);
+}
+
+class Suites : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, Suites, testing::Values("cpu", "sm_90"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Suites, EveryPointwiseCaseIsOneKernel) {
+  for (const cli::Case& chosen : cli::pointwise_suite()) {
+    EXPECT_EQ(kernels(chosen, chosen.workload.fused, GetParam()), 1) << chosen.name();
+  }
+}
+
+TEST_P(Suites, EveryMicroCaseIsOneKernelButAViewAndASplitSum) {
+  for (int variant = 0; variant < 4; ++variant) {
+    for (const cli::Case& chosen : cli::micro_suite({{}, (variant & 1) != 0, (variant & 2) != 0})) {
+      const size_t count = kernels(chosen, chosen.workload.fused, GetParam());
+      if (chosen.op == "sum") {
+        EXPECT_THAT(count, testing::AnyOf(1, 2)) << chosen.name();
+      } else {
+        EXPECT_EQ(count, chosen.op == "view" ? 0 : 1) << chosen.name();
+      }
+    }
+  }
+}
+
+TEST_P(Suites, EveryNormCaseIsOneKernelFusedAndSeveralEager) {
+  for (const cli::Case& chosen : cli::norm_suite()) {
+    EXPECT_EQ(kernels(chosen, chosen.workload.fused, GetParam()), 1) << chosen.name();
+    EXPECT_GE(kernels(chosen, chosen.workload.eager, GetParam()), 4) << chosen.name();
+  }
+}
+
+TEST_P(Suites, EveryModelIsOneKernelUnlessItsReductionIsSplit) {
+  // These reduce along a slow axis to too few results to fill a device, so statistics come first.
+  const std::set<std::string> split{"group_norm_silu_channels_last", "softmax_axis0"};
+  for (const cli::Case& chosen : cli::models_suite()) {
+    const size_t count = kernels(chosen, chosen.workload.fused, GetParam());
+    EXPECT_GE(count, 1) << chosen.name();
+    EXPECT_LE(count, split.contains(chosen.op) ? 3 : 1) << chosen.name();
+  }
+}
+
+TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
+  std::set<std::string> names, quick;
+  std::map<std::string, int> counts;
+  for (const cli::Case& chosen : cli::all_cases({})) {
+    EXPECT_TRUE(names.insert(chosen.name()).second) << chosen.name();
+    ++counts[chosen.suite];
+    if (chosen.quick) quick.insert(chosen.suite);
+  }
+  EXPECT_EQ(quick.size(), counts.size());
+  EXPECT_EQ(counts["pointwise"], 15 * 16);
+  EXPECT_EQ(counts["norm"], 8 * 9);
+}
+
+TEST(Cases, ANameSelectsItsSizeAndVariant) {
+  EXPECT_EQ(input("micro/add/100_transpose", 0).strides, Strides{});
+  EXPECT_EQ(input("micro/add/100_transpose", 1).strides, (Strides{1, 100}));
+  EXPECT_EQ(input("micro/add/100_broadcast", 1).shape, (Shape{1, 100}));
+  EXPECT_EQ(input("micro/add/100_transpose_broadcast", 1).shape, (Shape{100, 1}));
+  EXPECT_THAT([] { cli::case_named("micro/add/0"); }, FailsWith("unknown case 'micro/add/0'"));
+}
+
+TEST(Cases, InputsAreDistinctRepeatableAndInTheirRange) {
+  const cli::Case chosen = cli::case_named("pointwise/add/medium3d");
+  const auto values = [&](int i) {
+    return std::get<Tensor>(arguments_of(chosen, cpu)[i]).to_vector<float>();
+  };
+  const std::vector<float> first = values(0);
+  EXPECT_EQ(first, values(0));
+  EXPECT_NE(first, values(1));
+  EXPECT_THAT(std::ranges::min(first), testing::AllOf(testing::Ge(1), testing::Lt(1.1)));
+  EXPECT_THAT(std::ranges::max(first), testing::AllOf(testing::Gt(16.9), testing::Le(17)));
+}
+
+}  // namespace
+}  // namespace fusewright::test
