@@ -77,8 +77,15 @@ bool is_exact_in_memory(const Graph& graph, NodeId id) {
 }
 
 std::vector<bool> returned_nodes(const Graph& graph) {
-  return reached_from_outputs(graph,
-                              [](const Node& node) { return node.is_view() || node.is<Concat, Call>(); });
+  auto rearranges = [](const Node& node) { return node.is_view() || node.is<Concat>(); };
+  std::vector<bool> returned = reached_from_outputs(graph, rearranges);
+  std::vector<bool> through_calls =
+      reached_from_outputs(graph, [&](const Node& node) { return rearranges(node) || node.is<Call>(); });
+  // A call stands for the nodes inside it, which hash-consing may share with another operation's insides.
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<Call>()) returned[id] = through_calls[id];
+  }
+  return returned;
 }
 
 }  // namespace fusewright::ir

@@ -18,9 +18,8 @@ NodeId rounded(Graph& graph, NodeId id) {
 Graph erase_calls(const Graph& graph) {
   std::vector<bool> returned = returned_nodes(graph);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
-    if (node.is<Call>()) return node.operands[0];
     bool rounds = returned[id] && !node.is<Concat>();
-    NodeId copy = result.add(std::move(node));
+    NodeId copy = node.is<Call>() ? node.operands[0] : result.add(std::move(node));
     return rounds ? rounded(result, copy) : copy;
   });
 }
