@@ -16,13 +16,15 @@ using Wide = long double;
 
 double finite_or_zero(double x) { return std::isfinite(x) ? x : 0; }
 
+// `Partial` adds up one run, and must be much finer than the elements.
+template <class Partial>
 class RealSum : public Accumulator {
  public:
   RealSum(DType dtype, int64_t count)
       : dtype_(dtype), roundings_(std::min<double>(count - 1, kSumRoundings)) {}
 
   void add(std::span<const Cell> elements) override {
-    Wide value = 0, low = 0, high = 0;
+    Partial value = 0, low = 0, high = 0;
     double magnitude = 0;
     for (const Cell& element : elements) {
       const Real& x = element.real;
@@ -164,7 +166,8 @@ class Position : public Accumulator {
 std::unique_ptr<Accumulator> make_accumulator(Combiner combiner, DType dtype, int64_t count) {
   switch (combiner) {
     case Combiner::sum:
-      if (is_floating(dtype)) return std::make_unique<RealSum>(dtype, count);
+      if (dtype == f64) return std::make_unique<RealSum<Wide>>(dtype, count);
+      if (is_floating(dtype)) return std::make_unique<RealSum<double>>(dtype, count);
       return std::make_unique<Fold>(ir::Fn::add, dtype);
     case Combiner::prod:
       if (is_floating(dtype)) return std::make_unique<RealProduct>(dtype, count);

@@ -30,6 +30,7 @@ Cell cell_of(Number number, DType dtype) {
 
 Real rounded_to(DType dtype, Real x) {
   auto round = [&](double real) { return ir::convert(real, dtype).as<double>(); };
+  if (x.is_exact() && x.low == x.value) return Real::exactly(round(x.value));
   return {round(x.value), round(x.low), round(x.high)};
 }
 
@@ -42,11 +43,6 @@ Real widened(Real x, double ulps, DType dtype) {
     return bound > 0 ? std::max(result, 0.0) : std::min(result, 0.0);
   };
   return {x.value, moved(x.low, -1), moved(x.high, 1)};
-}
-
-Real either(double value, const Real& a, const Real& b) {
-  if (a.is_nan() != b.is_nan()) return Real::unknown(value);
-  return {value, std::min(a.low, b.low), std::max(a.high, b.high)};
 }
 
 }  // namespace fusewright::reference

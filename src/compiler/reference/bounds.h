@@ -6,6 +6,7 @@
 
 #include <fusewright/dtype.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -76,7 +77,11 @@ inline Real computed_in(DType dtype, Real x) {
 Real rounded_to(DType dtype, Real x);
 /// Moves finite bounds apart by `ulps`, but not across zero.
 Real widened(Real x, double ulps, DType dtype);
+
 /// Allows what either allows.
-Real either(double value, const Real& a, const Real& b);
+inline Real either(double value, const Real& a, const Real& b) {
+  if (a.is_nan() != b.is_nan()) return Real::unknown(value);
+  return {value, std::min(a.low, b.low), std::max(a.high, b.high)};
+}
 
 }  // namespace fusewright::reference

@@ -23,12 +23,17 @@ Real image(const F& f, const Real& x) {
 }
 
 template <class F>
-Real image(const F& f, const Real& a, const Real& b) {
-  double value = f(a.value, b.value);
-  if (a.is_exact() && b.is_exact() && a.low == a.value && b.low == b.value) return Real::exactly(value);
+Real image_of_corners(const F& f, double value, const Real& a, const Real& b) {
   if (a.is_unknown() || b.is_unknown()) return Real::unknown(value);
   return either(value, between(value, f(a.low, b.low), f(a.low, b.high)),
                 between(value, f(a.high, b.low), f(a.high, b.high)));
+}
+
+template <class F>
+inline Real image(const F& f, const Real& a, const Real& b) {
+  double value = f(a.value, b.value);
+  bool is_exact = a.is_exact() && b.is_exact() && a.low == a.value && b.low == b.value;
+  return is_exact ? Real::exactly(value) : image_of_corners(f, value, a, b);
 }
 
 Real including_zero(const Real& x) { return either(x.value, x, Real::exactly(0)); }
