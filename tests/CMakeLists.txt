@@ -1,10 +1,64 @@
 find_package(GTest REQUIRED)
+add_subdirectory(emulator)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
-if(test_sources)
 add_executable(fusewright_tests ${test_sources})
 target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 # The work is done in the library, so optimising the tests would only slow the build.
 target_compile_options(fusewright_tests PRIVATE -O0)
-target_link_libraries(fusewright_tests PRIVATE fusewright GTest::gmock_main)
+target_link_libraries(fusewright_tests PRIVATE fusewright GTest::gmock_main ${CMAKE_DL_LIBS})
+add_dependencies(fusewright_tests cuda_emulator)
+
+find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(fusewright_tests SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+
+set(emulator_environment FUSEWRIGHT_LIBCUDA=$<TARGET_FILE:cuda_emulator>
+    FUSEWRIGHT_LIBNVRTC=$<TARGET_FILE:cuda_emulator>)
+
+# A test's name ends in its back end, so a filter chooses among them. Shards let ctest use every core.
+function(add_run name)
+  cmake_parse_arguments(PARSE_ARGV 1 run "" "FILTER;SHARDS;SKIP_ON" ENVIRONMENT)
+  foreach(number RANGE 1 ${run_SHARDS})
+    math(EXPR shard "${number} - 1")
+    add_test(NAME ${name}.${number} COMMAND fusewright_tests --gtest_filter=${run_FILTER})
+    set_tests_properties(${name}.${number} PROPERTIES SKIP_REGULAR_EXPRESSION "${run_SKIP_ON}"
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=${run_SHARDS};GTEST_SHARD_INDEX=${shard};${run_ENVIRONMENT}")
+  endforeach()
+endfunction()
+
+set(on_cuda *cuda_fused*:*cuda_eager*)
+add_run(emulator FILTER ${on_cuda} SHARDS 4 ENVIRONMENT ${emulator_environment})
+add_run(host FILTER -${on_cuda} SHARDS 2)
+# It is a skip only if nothing passed and nothing failed.
+add_run(gpu FILTER ${on_cuda} SHARDS 1 SKIP_ON "PASSED  . 0 tests.\n(. *SKIPPED[^\n]*\n)+$")
+if(FUSEWRIGHT_LLVM)
+  # `host` has run these at this machine's own width.
+  file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512bw LIMIT_COUNT 1)
+  if(has_avx512)
+    set(other_width 32)
+  else()
+    set(other_width 64)
+  endif()
+  add_run(cpu_${other_width}_byte_vectors FILTER *cpu_fused* SHARDS 1
+          ENVIRONMENT FUSEWRIGHT_VECTOR_BYTES=${other_width})
+endif()
+
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+foreach(example IN LISTS examples)
+  cmake_path(GET example STEM name)
+  add_executable(example_${name} ${example})
+  target_link_libraries(example_${name} PRIVATE fusewright::fusewright)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+  add_test(NAME example.${name} COMMAND example_${name})
+  if(NOT FUSEWRIGHT_LLVM)
+    set_tests_properties(example.${name} PROPERTIES DISABLED ON)
+  endif()
+endforeach()
+
+file(GLOB scripts CONFIGURE_DEPENDS bench/*.cmake)
+foreach(script IN LISTS scripts)
+  include(${script})
+endforeach()

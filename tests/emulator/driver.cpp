@@ -1,0 +1,297 @@
+// The emulated driver's device, context, memory and modules.
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "emulator/state.h"
+
+struct CUfunc_st {
+  const emulator::Entry* entry;
+  std::weak_ptr<void> library;
+};
+
+struct CUmod_st {
+  std::shared_ptr<void> library;
+  std::map<std::string, CUfunc_st> functions = {};
+};
+
+namespace emulator {
+namespace {
+
+constexpr size_t kMemoryBytes = size_t{8} << 30;
+constexpr size_t kAlignment = 256;
+// Larger allocations are left untouched, so that a sparse view of one costs no memory.
+constexpr size_t kMaxPoisonedBytes = 16 << 20;
+constexpr int kMaxParameterBytes = 4096;
+constexpr int kMaxSharedBytes = 48 << 10;
+
+// There is one context, so a thread's stack of them is a count.
+thread_local int context_depth = 0;
+Context the_context() { return reinterpret_cast<Context>(&state()); }
+
+size_t free_bytes() {
+  size_t left = kMemoryBytes;
+  for (auto [address, bytes] : allocations()) left -= bytes;
+  return left;
+}
+
+Address allocate(size_t bytes) {
+  require(bytes > 0, Result::invalid_value, "an allocation of no bytes");
+  void* data = nullptr;
+  // The slack keeps an overrun from landing in the next allocation.
+  require(bytes <= free_bytes() && posix_memalign(&data, kAlignment, bytes + kAlignment) == 0,
+          Result::out_of_memory, "out of memory");
+  if (bytes <= kMaxPoisonedBytes) std::memset(data, 0xff, bytes);
+  allocations().emplace(address_of(data), bytes);
+  return address_of(data);
+}
+
+void release(Address address) {
+  require(allocations().erase(address), Result::invalid_value, "a free of memory that is not allocated");
+  std::free(reinterpret_cast<void*>(address));
+}
+
+void* checked(Address address, size_t bytes) {
+  require(is_allocated(address, bytes), Result::invalid_value, "a copy reaches outside device memory");
+  return reinterpret_cast<void*>(address);
+}
+
+/// Kernels are linked against nothing, and find this library's functions in the global scope.
+void export_to_kernels() {
+  Dl_info self;
+  dladdr(reinterpret_cast<void*>(&state), &self);
+  dlopen(self.dli_fname, RTLD_NOW | RTLD_GLOBAL);
+}
+
+std::vector<uint64_t> read_parameters(const Entry& entry, void** parameters) {
+  std::vector<uint64_t> slots;
+  int bytes = 0;
+  for (const int* size = entry.parameter_sizes; *size != 0; ++size) {
+    bytes = (bytes + *size - 1) / *size * *size + *size;
+    std::memcpy(&slots.emplace_back(), *parameters++, *size);
+  }
+  require(bytes <= kMaxParameterBytes, Result::invalid_value, "more than 4096 bytes of parameters");
+  return slots;
+}
+
+}  // namespace
+
+State& state() {
+  static State* const instance = new State;
+  return *instance;
+}
+
+Result entry_point(const char* symbol, const std::function<void()>& body) {
+  std::lock_guard lock(state().mutex);
+  auto injected = state().injected.find(symbol);
+  if (injected != state().injected.end() && injected->second.second-- > 0) {
+    state().last_failure = {injected->second.first, "an injected fault"};
+    return injected->second.first;
+  }
+  try {
+    body();
+    return Result::success;
+  } catch (const Failure& failure) {
+    ++state().counts.refusals;
+    state().last_failure = failure;
+    return failure.result;
+  }
+}
+
+Result in_context(const char* symbol, const std::function<void()>& body) {
+  return entry_point(symbol, [&] {
+    require(context_depth > 0, Result::invalid_context, "no context is current");
+    body();
+  });
+}
+
+void emulator_counts(Counts* counts) {
+  std::lock_guard lock(state().mutex);
+  *counts = state().counts;
+  counts->allocations = static_cast<int>(allocations().size());
+}
+
+void emulator_inject(const char* symbol, Result result, int times) {
+  std::lock_guard lock(state().mutex);
+  state().injected[symbol] = {result, times};
+}
+
+Result cuInit(unsigned) { return entry_point(__func__, export_to_kernels); }
+Result cuDriverGetVersion(int* version) {
+  return entry_point(__func__, [&] { *version = 13000; });
+}
+Result cuDeviceGetCount(int* count) {
+  return entry_point(__func__, [&] { *count = 1; });
+}
+Result cuDeviceGet(int* device, int index) {
+  return entry_point(__func__, [&] { *device = index; });
+}
+Result cuDeviceTotalMem_v2(size_t* bytes, int) {
+  return entry_point(__func__, [&] { *bytes = kMemoryBytes; });
+}
+
+Result cuGetErrorString(Result result, const char** text) {
+  thread_local char copy[256];
+  return entry_point(__func__, [&] {
+    const Failure& last = state().last_failure;
+    *fmt::format_to_n(copy, sizeof copy - 1, "{}", last.result == result ? last.cause : "an error").out =
+        '\0';
+    *text = copy;
+  });
+}
+
+Result cuDeviceGetName(char* name, int size, int) {
+  return entry_point(__func__, [&] { std::strncpy(name, "emulator", size); });
+}
+
+Result cuDeviceGetAttribute(int* value, Attribute attribute, int) {
+  return entry_point(__func__, [&] {
+    // An H100, so that the same schedules are chosen; but with a small L2, which benchmarks must overflow.
+    switch (attribute) {
+      case Attribute::multiprocessors: *value = 132; break;
+      case Attribute::l2_bytes: *value = 1 << 20; break;
+      case Attribute::major: *value = 9; break;
+      case Attribute::minor: *value = 0; break;
+      case Attribute::memory_pools: *value = 1; break;
+    }
+  });
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, int) {
+  return entry_point(__func__, [&] { *context = the_context(); });
+}
+
+Result cuCtxGetCurrent(Context* context) {
+  return entry_point(__func__, [&] { *context = context_depth > 0 ? the_context() : nullptr; });
+}
+
+Result cuCtxPushCurrent_v2(Context) {
+  return entry_point(__func__, [] { ++context_depth; });
+}
+
+Result cuCtxPopCurrent_v2(Context* context) {
+  return in_context(__func__, [&] {
+    --context_depth;
+    *context = the_context();
+  });
+}
+
+Result cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return in_context(__func__, [&] {
+    *free = free_bytes();
+    *total = kMemoryBytes;
+  });
+}
+
+Result cuMemAlloc_v2(Address* address, size_t bytes) {
+  return in_context(__func__, [&] {
+    check_safe_during_capture();
+    *address = allocate(bytes);
+  });
+}
+
+Result cuMemFree_v2(Address address) {
+  return in_context(__func__, [&] {
+    check_safe_during_capture();
+    ++state().counts.synchronizations;
+    release(address);
+  });
+}
+
+Result cuMemPoolCreate(Pool* pool, const PoolProperties*) {
+  return in_context(__func__, [&] {
+    check_safe_during_capture();
+    *pool = reinterpret_cast<Pool>(&allocations());
+  });
+}
+
+Result cuMemPoolSetAttribute(Pool, PoolAttribute, void*) {
+  return in_context(__func__, [] {});
+}
+Result cuMemPoolTrimTo(Pool, size_t) { return in_context(__func__, check_safe_during_capture); }
+
+// The real driver would make this an allocation of the graph's own, which the library must never ask for.
+Result cuMemAllocFromPoolAsync(Address* address, size_t bytes, Pool, Stream stream) {
+  return in_context(__func__, [&] {
+    check_uncaptured(stream);
+    *address = allocate(bytes);
+  });
+}
+
+Result cuMemFreeAsync(Address address, Stream stream) {
+  return in_context(__func__, [&] {
+    check_uncaptured(stream);
+    release(address);
+  });
+}
+
+Result cuMemcpyHtoDAsync_v2(Address to, const void* from, size_t bytes, Stream stream) {
+  return in_context(__func__, [&] { queue(stream, [=] { std::memcpy(checked(to, bytes), from, bytes); }); });
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, Address from, size_t bytes, Stream stream) {
+  return in_context(__func__, [&] { queue(stream, [=] { std::memcpy(to, checked(from, bytes), bytes); }); });
+}
+
+Result cuMemcpyDtoDAsync_v2(Address to, Address from, size_t bytes, Stream stream) {
+  return in_context(__func__, [&] {
+    require(std::max(to, from) - std::min(to, from) >= bytes, Result::invalid_value,
+            "a copy overlaps itself");
+    queue(stream, [=] { std::memcpy(checked(to, bytes), checked(from, bytes), bytes); });
+  });
+}
+
+Result cuMemsetD8Async(Address to, unsigned char value, size_t bytes, Stream stream) {
+  return in_context(__func__, [&] { queue(stream, [=] { std::memset(checked(to, bytes), value, bytes); }); });
+}
+
+// The emulated NVRTC's code is the path of a shared library.
+Result cuModuleLoadData(Module* module, const void* code) {
+  return in_context(__func__, [&] {
+    check_safe_during_capture();
+    void* library = dlopen(static_cast<const char*>(code), RTLD_NOW);
+    if (!library) throw Failure{Result::invalid_image, dlerror()};
+    *module = new CUmod_st{{library, dlclose}};
+    ++state().counts.modules;
+  });
+}
+
+Result cuModuleUnload(Module module) {
+  return in_context(__func__, [&] {
+    check_safe_during_capture();
+    delete module;
+    --state().counts.modules;
+  });
+}
+
+Result cuModuleGetFunction(Func* function, Module module, const char* name) {
+  return in_context(__func__, [&] {
+    std::string symbol = fmt::format("emulator_entry_{}", name);
+    const auto* entry = static_cast<const Entry*>(dlsym(module->library.get(), symbol.c_str()));
+    require(entry, Result::not_found, "the module has no such kernel");
+    require(entry->end - entry->shared <= kMaxSharedBytes + static_cast<int>(kAlignment),
+            Result::invalid_image, "more than 48 KiB of shared memory");
+    *function = &(module->functions[name] = {entry, module->library});
+  });
+}
+
+Result cuLaunchKernel(Func function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
+                      unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream stream,
+                      void** parameters, void**) {
+  return in_context(__func__, [&] {
+    require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0,
+            Result::invalid_value, "only 1-d launches with static shared memory are emulated");
+    require(blocks > 0 && blocks < 1U << 31, Result::invalid_value, "the number of blocks is out of range");
+    require(threads > 0 && threads <= std::min<unsigned>(1024, function->entry->max_threads),
+            Result::invalid_value, "the number of threads is outside the launch bounds");
+    queue(stream, [=, kernel = *function, slots = read_parameters(*function->entry, parameters)] {
+      require(!kernel.library.expired(), Result::invalid_handle, "a graph's kernel has been unloaded");
+      run_kernel(*kernel.entry, blocks, threads, slots);
+    });
+  });
+}
+
+}  // namespace emulator
