@@ -36,11 +36,10 @@ target_link_options(fusewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbol
 target_link_libraries(fusewright PUBLIC fmt::fmt PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/cpu.cmake)
-include(cmake/install.cmake)
-
 if(FUSEWRIGHT_PROGRAM)
   include(cmake/program.cmake)
 endif()
+include(cmake/install.cmake)
 if(FUSEWRIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -62,3 +62,11 @@ file(GLOB scripts CONFIGURE_DEPENDS bench/*.cmake)
 foreach(script IN LISTS scripts)
   include(${script})
 endforeach()
+
+foreach(mode install fetch)
+  add_test(NAME package.${mode}
+    COMMAND ${CMAKE_COMMAND} -DMODE=${mode} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DBINARY_DIR=${PROJECT_BINARY_DIR}
+            -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS}
+            -DLLVM=${FUSEWRIGHT_LLVM} -DPROGRAM=${FUSEWRIGHT_PROGRAM}
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+endforeach()

@@ -1,0 +1,12 @@
+// Needs no back end, so that it runs against any build of the library.
+
+#include <fusewright/fusewright.h>
+
+namespace fw = fusewright;
+
+int main() {
+  auto twice = fw::jit([](fw::Value x) { return x + x; });
+  fw::Tensor x = fw::tensor({1, 2, 3}, {3});
+  fmt::print("{}\n", x);
+  return twice.plan_for("sm_90", x).kernels().size() == 1 ? 0 : 1;
+}
