@@ -62,6 +62,28 @@ TEST(Timing, ContestantsWarmUpAndThenTakeTurnsInAChangingOrder) {
   EXPECT_EQ(turns, "ababbaab");
 }
 
+class GpuTiming : public OnBackend {};
+INSTANTIATE_TEST_SUITE_P(, GpuTiming, testing::Values(Backend{cuda(), false}), backend_name);
+
+TEST_P(GpuTiming, CallsAreCapturedOnceAndRotateThroughTheSets) {
+  const bench::PrivateStream stream(device());
+  const bench::Rotation rotation{device(), 8192, 3, 6};
+  const bench::Work floor = bench::best_floor({4096, 4096}, rotation);
+  std::vector<int> sets;
+  const bench::Work noted = [&](int set) { sets.push_back(set), floor(set); };
+  EXPECT_EQ(bench::time_interleaved({noted, floor}, rotation, 4).size(), 2);
+  EXPECT_THAT(sets, ElementsAre(0, 0, 1, 2, 0, 1, 2));
+}
+
+TEST_P(GpuTiming, AnErrorDuringCaptureLeavesTheStreamUsable) {
+  const bench::PrivateStream stream(device());
+  const bench::Work failing = [](int set) {
+    if (set == 1) throw Error("the second set fails");
+  };
+  EXPECT_THAT([&] { bench::gpu_batch(failing, {device(), 1, 2, 2}); }, FailsWith("the second set"));
+  EXPECT_THAT(zeros({2}, i32, device()).to_vector<int>(), ElementsAre(0, 0));
+}
+
 class Buffers : public OnBackend {};
 ON_EVERY_DEVICE(Buffers);
 
