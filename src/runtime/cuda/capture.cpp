@@ -103,9 +103,7 @@ void release_retired() noexcept {
   }
 }
 
-void check_allocation(const char* symbol, Result result, size_t bytes, Device device) {
-  if (result == Result::success) return;
-  if (result != Result::out_of_memory) throw_driver_error(symbol, result);
+void throw_out_of_memory(size_t bytes, Device device) {
   throw Error("allocate: out of memory for {} bytes on {}, which has {} in all", bytes, device,
               properties(device).memory_bytes);
 }
@@ -113,7 +111,9 @@ void check_allocation(const char* symbol, Result result, size_t bytes, Device de
 std::shared_ptr<void> allocate_ordinary(size_t bytes, Device device) {
   RelaxedCapture relaxed;
   Address address = 0;
-  check_allocation(driver().mem_alloc.symbol, driver().mem_alloc.unchecked(&address, bytes), bytes, device);
+  Result result = driver().mem_alloc.unchecked(&address, bytes);
+  if (result == Result::out_of_memory) throw_out_of_memory(bytes, device);
+  if (result != Result::success) throw_driver_error(driver().mem_alloc.symbol, result);
   return {reinterpret_cast<void*>(address),
           [=](void*) { retire(device, [address] { driver().mem_free(address); }); }};
 }

@@ -42,7 +42,6 @@ std::shared_ptr<void> allocate_ordinary(size_t bytes, Device device);
 /// the pointer are gone; once only the graph has it, later work in the same capture may reuse it.
 std::shared_ptr<void> allocate_for_graph(size_t bytes, Device device);
 
-/// Turns a failed allocation into an error that says how much memory there is.
-void check_allocation(const char* symbol, Result result, size_t bytes, Device device);
+[[noreturn]] void throw_out_of_memory(size_t bytes, Device device);
 
 }  // namespace fusewright::runtime::gpu

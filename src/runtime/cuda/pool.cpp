@@ -44,6 +44,8 @@ struct Free {
 }  // namespace
 
 std::shared_ptr<void> allocate(size_t bytes, Device device) {
+  // The pool would take all the memory there is before it gave up.
+  if (bytes > properties(device).memory_bytes) throw_out_of_memory(bytes, device);
   ContextGuard context(device);
   Stream stream = current_stream();
   if (is_capturing(stream)) return allocate_for_graph(bytes, device);
@@ -61,7 +63,8 @@ std::shared_ptr<void> allocate(size_t bytes, Device device) {
     driver().pool_trim(pool, 0);
     result = take.unchecked(&address, bytes, pool, stream);
   }
-  check_allocation(take.symbol, result, bytes, device);
+  if (result == Result::out_of_memory) throw_out_of_memory(bytes, device);
+  if (result != Result::success) throw_driver_error(take.symbol, result);
   add_block(device);
   return {reinterpret_cast<void*>(address), Free{device, stream}};
 }
