@@ -98,7 +98,7 @@ void resume(Thread& thread, unsigned index) {
     auto** top = reinterpret_cast<void**>(thread.stack + kStackBytes);
     top[-1] = nullptr;
     top[-2] = reinterpret_cast<void*>(thread_main);
-    thread.resume = top - 2 - kSavedRegisters;
+    thread.resume = static_cast<void*>(top - 2 - kSavedRegisters);
   }
   threadIdx = {index, 0, 0};
   run->thread = &thread;
