@@ -30,6 +30,7 @@ struct Comparison {
 };
 
 std::string to_string(const Comparison& comparison);
+using fusewright::operator<<;  // Lookup by argument searches only the innermost namespace.
 
 /// One call of a workload. Positions count through the workload's inputs, then the earlier calls' outputs.
 struct Call {
