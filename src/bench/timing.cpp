@@ -11,8 +11,11 @@ namespace {
 
 // Long enough that reading the clock does not show, and short enough that most batches miss an interrupt.
 constexpr double kMinBatchMicroseconds = 200;
-// No processor keeps this much in its caches from one call to the next.
-constexpr int64_t kUncachedBytes = int64_t{256} << 20;
+// A last-level cache takes several calls to hand itself over from the contestant that ran last. After only
+// one, eager and fused, which share their inputs, were a tenth faster than the floor.
+constexpr int64_t kMaxWarmUpCalls = 4;
+// Calls that move more than this find little of it cached, however often they run.
+constexpr int64_t kMaxWarmUpBytes = int64_t{128} << 20;
 // Few enough that the launches never wait for room in the GPU's queue.
 constexpr int kMaxQueuedCalls = 32;
 constexpr int kHostBatches = 7;
@@ -25,13 +28,12 @@ double microseconds_per_call(const Work& work, int calls) {
 }
 
 Batch cpu_batch(const Work& work, const Rotation& rotation) {
-  const bool cached = rotation.bytes < kUncachedBytes;
+  const int64_t warm_ups = std::min(kMaxWarmUpCalls, kMaxWarmUpBytes / std::max<int64_t>(rotation.bytes, 1));
   work(0);
   int calls = 1;
-  while (cached && microseconds_per_call(work, calls) * calls < kMinBatchMicroseconds) calls *= 2;
-  return [&work, cached, calls]() -> Reading {
-    // Takes the caches back from the contestant that ran last.
-    if (cached) work(0);
+  while (warm_ups > 0 && microseconds_per_call(work, calls) * calls < kMinBatchMicroseconds) calls *= 2;
+  return [&work, warm_ups, calls]() -> Reading {
+    for (int64_t call = 0; call < warm_ups; ++call) work(0);
     return [time = microseconds_per_call(work, calls)] { return time; };
   };
 }
