@@ -36,7 +36,10 @@ class Buffers {
 }  // namespace
 
 Work best_floor(Traffic traffic, const Rotation& rotation) {
-  const Buffers sources(traffic.read, rotation), targets(traffic.written, rotation);
+  const Buffers sources(traffic.read, rotation);
+  // A CPU fetches a line before writing to it, which work in place has already done. A GPU does not.
+  const bool in_place = traffic.in_place && !rotation.device.is_cuda();
+  const Buffers targets = in_place ? sources : Buffers(traffic.written, rotation);
   std::vector<Work> shapes;
   for (Mover& mover :
        rotation.device.is_cuda() ? gpu_movers(traffic, rotation.device) : cpu_movers(traffic)) {

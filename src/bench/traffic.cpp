@@ -48,7 +48,13 @@ Traffic traffic_of(const std::vector<Argument>& arguments, const std::vector<Ten
     const auto* tensor = std::get_if<Tensor>(&arguments[i]);
     if (tensor && first_occurrence(arguments, i) == i) traffic.read += touched_bytes(tensor->spec());
   }
-  for (const Tensor& output : outputs) traffic.written += touched_bytes(output.spec());
+  traffic.in_place = true;
+  std::vector<Argument> all = arguments;
+  for (const Tensor& output : outputs) {
+    traffic.written += touched_bytes(output.spec());
+    all.emplace_back(output);
+    traffic.in_place &= first_occurrence(all, all.size() - 1) < arguments.size();
+  }
   return traffic;
 }
 

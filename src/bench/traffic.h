@@ -9,6 +9,7 @@ namespace fusewright::bench {
 struct Traffic {
   int64_t read = 0;
   int64_t written = 0;
+  bool in_place = false;  ///< Every output is also an input.
 
   int64_t total() const { return read + written; }
 };

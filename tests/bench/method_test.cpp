@@ -47,6 +47,12 @@ TEST(Traffic, AnInputCountsOnceHoweverOftenItIsPassed) {
   EXPECT_EQ(traffic.written, 400);
 }
 
+TEST(Traffic, IsInPlaceOnlyIfEveryOutputIsAnInput) {
+  const Tensor a = empty({100}), b = empty({100});
+  EXPECT_TRUE(bench::traffic_of({a, b}, {b, a}).in_place);
+  EXPECT_FALSE(bench::traffic_of({a}, {a, b}).in_place);
+}
+
 TEST(Timing, QuantilesInterpolateBetweenSortedValues) {
   EXPECT_DOUBLE_EQ(bench::quantile({4, 1, 3, 2}, 0.5), 2.5);
   EXPECT_DOUBLE_EQ(bench::quantile({60, 10, 50, 20, 40, 30}, 0.2), 20);
