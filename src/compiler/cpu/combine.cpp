@@ -1,0 +1,95 @@
+#include "compiler/cpu/combine.h"
+
+#include <limits>
+
+#include "compiler/cpu/arithmetic.h"
+
+namespace fusewright::cpugen {
+namespace {
+
+using Kind = ir::Combiner;
+using ir::Fn;
+
+DType held_type(Kind kind, DType dtype, bool is_long) {
+  if (dtype == boolean) return u8;
+  return dtype == f32 && is_long && (kind == Kind::sum || kind == Kind::prod) ? f64 : dtype;
+}
+
+State compensated_sum(const State& a, const State& b) {
+  Value sum = a[0] + b[0];
+  Value from_b = sum - a[0];
+  Value lost_of_a = a[0] - (sum - from_b), lost_of_b = b[0] - from_b;
+  Value lost = lost_of_a + lost_of_b;
+  if (!b[1].is_constant()) lost = lost + b[1];
+  return {sum, a[1] + lost};
+}
+
+State first_extreme(bool greatest, const State& a, const State& b, DType dtype) {
+  Value beats = apply_fn(Fn::lt, dtype, {{greatest ? a[0] : b[0], greatest ? b[0] : a[0]}});
+  Value ties = a[0] == b[0];
+  if (is_floating(dtype)) {
+    Value a_nan = is_nan(a[0]), b_nan = is_nan(b[0]);
+    beats = beats | (b_nan & ~a_nan);
+    ties = ties | (b_nan & a_nan);
+  }
+  Value wins = beats | (ties & (b[1] < a[1]));
+  return {select(wins, b[0], a[0]), select(wins, b[1], a[1])};
+}
+
+}  // namespace
+
+Combiner::Combiner(Kind kind, DType dtype, bool is_long)
+    : kind_(kind),
+      dtype_(dtype),
+      held_(held_type(kind, dtype, is_long)),
+      compensated_(is_long && dtype == f64 && kind == Kind::sum) {}
+
+State Combiner::identity(Code& code, int lanes) const {
+  State state = {code.constant({register_element(held_), lanes}, ir::identity_of(kind_, dtype_))};
+  if (compensated_) state.push_back(state[0]);
+  if (ir::yields_position(kind_))
+    state.push_back(code.constant({Element::i64, lanes}, std::numeric_limits<int64_t>::max()));
+  return state;
+}
+
+State Combiner::lift(Operands operands) const {
+  State state(operands.begin(), operands.end());
+  if (held_ != dtype_) state[0] = convert(state[0], dtype_, held_);
+  if (compensated_) state.push_back(state[0].code->constant(state[0].type, 0));
+  return state;
+}
+
+State Combiner::merge(const State& a, const State& b) const {
+  auto by = [&](Fn fn) { return State{apply_fn(fn, held_, {{a[0], b[0]}})}; };
+  switch (kind_) {
+    case Kind::sum: return compensated_ ? compensated_sum(a, b) : by(Fn::add);
+    case Kind::prod: return by(Fn::mul);
+    case Kind::max: return by(Fn::maximum);
+    case Kind::min: return by(Fn::minimum);
+    case Kind::argmax: return first_extreme(true, a, b, held_);
+    case Kind::argmin: return first_extreme(false, a, b, held_);
+  }
+  __builtin_unreachable();
+}
+
+State Combiner::fold(State state, int lanes) const {
+  for (int half = state[0].type.lanes / 2; half >= lanes; half /= 2) {
+    State low, high;
+    for (const Value& field : state) {
+      low.push_back(shuffle(field, field, half, [](int lane) { return lane; }));
+      high.push_back(shuffle(field, field, half, [&](int lane) { return half + lane; }));
+    }
+    state = merge(low, high);
+  }
+  return state;
+}
+
+Value Combiner::result(const State& state) const {
+  if (ir::yields_position(kind_)) return state[1];
+  if (!compensated_) return held_ == dtype_ ? state[0] : convert(state[0], held_, dtype_);
+  // Once the sum is infinite, the compensation is NaN.
+  Value total = state[0] + state[1];
+  return select(is_nan(state[1]), state[0], total);
+}
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,33 @@
+#pragma once
+
+// Reductions as the skeletons see them: a state, its identity, a merge and a result.
+
+#include "compiler/cpu/code.h"
+#include "compiler/ir/op_table.h"
+
+namespace fusewright::cpugen {
+
+/// One or two fields, with as many lanes as there are partial results. None is a mask, so each can be stored.
+using State = std::vector<Value>;
+
+class Combiner {
+ public:
+  /// `dtype` is that of the elements. With `is_long`, floats carry about twice their precision, so that
+  /// the error does not grow with the number of terms.
+  Combiner(ir::Combiner kind, DType dtype, bool is_long);
+
+  State identity(Code& code, int lanes) const;
+  /// The state of one element, from the operands of its `Reduce` step.
+  State lift(Operands operands) const;
+  State merge(const State& a, const State& b) const;
+  /// Merges halves of the lanes until `lanes` are left.
+  State fold(State state, int lanes) const;
+  Value result(const State& state) const;
+
+ private:
+  ir::Combiner kind_;
+  DType dtype_, held_;
+  bool compensated_;  ///< The second field of an f64 sum holds what the first has lost to rounding.
+};
+
+}  // namespace fusewright::cpugen

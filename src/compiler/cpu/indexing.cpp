@@ -1,0 +1,142 @@
+#include "compiler/cpu/indexing.h"
+
+#include "compiler/cpu/arithmetic.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cpugen {
+namespace {
+
+Value reversed(const Value& vector) {
+  int lanes = vector.type.lanes;
+  return shuffle(vector, vector, lanes, [&](int lane) { return lanes - 1 - lane; });
+}
+
+}  // namespace
+
+Folding::Folding(Parameters& parameters, int64_t length)
+    : length_(parameters.fixed("short_run", length)),
+      reciprocal_(parameters.fixed("reciprocal", ir::ceil_div(int64_t{1} << 32, length))) {}
+
+// Exact while the distance times the length is below 2^32, and a block is far shorter.
+Value Folding::runs_before(const Value& distance) const { return (distance * reciprocal_) >> 32; }
+
+Value Folding::runs_before_lanes(const Vector& vector) const {
+  // Within one vector, 16 bits of the reciprocal are enough.
+  Value phase = resize(phase_of(vector.first), Element::i32);
+  Value reciprocal = resize((reciprocal_ >> 16) + 1, Element::i32);
+  Value further = ((phase + phase.code->lane_numbers({Element::i32, vector.lanes})) * reciprocal) >> 16;
+  return resize(further, Element::i64, false);
+}
+
+Context::Context(const fusion::Body& body, const Schedule& schedule) : body(body), schedule(schedule) {
+  if (schedule.folded) folding.emplace(parameters, body.extents.back());
+}
+
+Index::Index(Context& context, int access)
+    : context_(context),
+      name_(access_name(context.body, access)),
+      pattern_(context.schedule.patterns[access]) {
+  const fusion::Access& where = context.body.accesses[access];
+  element_ = memory_element(where.dtype);
+  origin_ = context.parameters.add(
+      name_, Element::ptr,
+      {Parameter::Kind::buffer, where.buffer, where.index.offset * size_of(where.dtype)});
+  add_strides(where.index);
+}
+
+Index::Index(Context& context, const fusion::Affine& affine, std::string name)
+    : context_(context),
+      name_(std::move(name)),
+      pattern_(context.schedule.pattern_of(context.body, affine)),
+      origin_(context.parameters.fixed(name_, affine.offset)) {
+  add_strides(affine);
+}
+
+void Index::add_strides(const fusion::Affine& affine) {
+  bool in_source =
+      pattern_ == Pattern::contiguous || pattern_ == Pattern::reversed || pattern_ == Pattern::alternate;
+  for (int axis = 0; axis < std::ssize(affine.strides); ++axis) {
+    int64_t stride = affine.strides[axis];
+    if (stride == 0 || (in_source && axis == context_.schedule.lane_axis)) {
+      strides_.push_back(context_.code.constant({Element::i64}, stride));
+    } else {
+      strides_.push_back(context_.parameters.fixed(fmt::format("{}_stride{}", name_, axis), stride));
+    }
+  }
+}
+
+Value Index::shifted(const Value& start, const Value& distance) const {
+  return start.type.element == Element::ptr ? advance(start, element_, distance) : start + distance;
+}
+
+Value Index::at(const std::vector<Value>& position) const {
+  context_.code.named(name_);
+  Value distance = 0;
+  for (size_t axis = 0; axis < strides_.size(); ++axis) {
+    if (!strides_[axis].is_integer(0) && !position[axis].is_integer(0))
+      distance = distance + position[axis] * strides_[axis];
+  }
+  return shifted(origin_, distance);
+}
+
+Value Index::to_first_lane(const Vector& vector) const {
+  if (pattern_ == Pattern::transposed) return vector.first;
+  if (pattern_ == Pattern::periodic) return context_.folding->phase_of(vector.first);
+  int axis = context_.schedule.lane_axis;
+  if (pattern_ != Pattern::irregular) return vector.first * strides_[axis];
+  Value runs = context_.folding->runs_before(vector.first) * strides_[axis - 1];
+  return runs + context_.folding->phase_of(vector.first) * strides_[axis];
+}
+
+Value Index::from_first_lane(const Vector& vector) const {
+  int axis = context_.schedule.lane_axis;
+  Value offsets = context_.code.lane_numbers({Element::i64, vector.lanes}) * strides_[axis];
+  if (pattern_ != Pattern::irregular) return offsets;
+  Value jump = strides_[axis - 1] - context_.folding->length() * strides_[axis];
+  return offsets + context_.folding->runs_before_lanes(vector) * jump;
+}
+
+Value Index::in_lanes(const Value& start, const Vector& vector) const {
+  if (pattern_ == Pattern::uniform) return start;
+  Value first = start + to_first_lane(vector);
+  return first + from_first_lane(vector);
+}
+
+Value Index::load_one(const Value& address, const std::optional<Value>& guard) const {
+  if (!guard) return cpugen::load({element_}, address);
+  Value wanted = mask_bits(*guard) != 0;
+  return cpugen::load({element_}, select(wanted, address, context_.code.variable("unused", {element_})));
+}
+
+Value Index::load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const {
+  int lanes = vector.lanes, vector_bytes = context_.schedule.vector_bytes;
+  Type type{element_, lanes};
+  std::optional<Value> mask = vector.mask;
+  if (guard) mask = mask ? *mask & *guard : splat(*guard, lanes);
+  if (pattern_ == Pattern::uniform) return load_one(start, guard ? mask : std::nullopt);
+
+  Value first = shifted(start, to_first_lane(vector));
+  // Copies are padded, so they need no mask.
+  if (pattern_ == Pattern::transposed || pattern_ == Pattern::periodic) return cpugen::load(type, first);
+  if (pattern_ == Pattern::contiguous)
+    return load_lanes(type, {.pointer = first, .mask = mask}, vector_bytes);
+  if (pattern_ == Pattern::reversed) {
+    if (mask) mask = reversed(*mask);
+    return reversed(load_lanes(type, {.pointer = shifted(first, 1 - lanes), .mask = mask}, vector_bytes));
+  }
+  if (pattern_ == Pattern::alternate && !mask) {
+    // The second load overlaps the first, so that nothing past the last element is read.
+    Value low = cpugen::load(type, first), high = cpugen::load(type, shifted(first, lanes - 1));
+    return shuffle(low, high, lanes, [&](int lane) { return 2 * lane + (2 * lane >= lanes); });
+  }
+  return load_lanes(type, {first, from_first_lane(vector), mask}, vector_bytes);
+}
+
+void Index::store(const Value& value, const Value& start, const Vector& vector) const {
+  if (vector.lanes == 1) return cpugen::store(value, start);
+  Footprint footprint{.pointer = shifted(start, to_first_lane(vector)), .mask = vector.mask};
+  if (pattern_ != Pattern::contiguous) footprint.offsets = from_first_lane(vector);
+  store_lanes(splat(value, vector.lanes), footprint, context_.schedule.vector_bytes);
+}
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,80 @@
+#pragma once
+
+// Affine functions of the position, and the loads and stores that they address.
+
+#include <optional>
+
+#include "compiler/cpu/memory.h"
+#include "compiler/cpu/parameters.h"
+#include "compiler/cpu/schedule.h"
+
+namespace fusewright::cpugen {
+
+/// One step along a run, which is a stretch of the lane axes.
+struct Vector {
+  int lanes = 1;
+  Value first = 0;                 ///< Counted from the run's start.
+  std::optional<Value> mask = {};  ///< In a tail, the lanes that lie within the run.
+};
+
+/// Divides distances along a folded run by the length of its short runs.
+class Folding {
+ public:
+  Folding(Parameters& parameters, int64_t length);
+
+  const Value& length() const { return length_; }
+  /// How many short runs lie wholly before `distance`, and how far into the next one it is.
+  Value runs_before(const Value& distance) const;
+  Value phase_of(const Value& distance) const { return distance - runs_before(distance) * length_; }
+  Value runs_before_lanes(const Vector& vector) const;
+
+ private:
+  Value length_, reciprocal_;
+};
+
+/// What all of a kernel's writers share.
+struct Context {
+  Context(const fusion::Body& body, const Schedule& schedule);
+
+  const fusion::Body& body;
+  const Schedule& schedule;
+  Code code;
+  Parameters parameters{code};
+  std::optional<Folding> folding;
+};
+
+/// An affine function whose strides and offset are parameters.
+class Index {
+ public:
+  /// One that yields addresses, and one that yields integers.
+  Index(Context& context, int access);
+  Index(Context& context, const fusion::Affine& affine, std::string name);
+
+  const std::string& name() const { return name_; }
+  Pattern pattern() const { return pattern_; }
+  const Value& stride(int axis) const { return strides_[axis]; }
+  /// Its value at a position.
+  Value at(const std::vector<Value>& position) const;
+
+  /// The rest take its value at the start of the run. Those of copied operands take the copy's address.
+  Value in_lanes(const Value& start, const Vector& vector) const;
+  /// In the type that memory holds.
+  Value load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const;
+  void store(const Value& value, const Value& start, const Vector& vector) const;
+
+ private:
+  void add_strides(const fusion::Affine& affine);
+  Value shifted(const Value& start, const Value& distance) const;
+  Value to_first_lane(const Vector& vector) const;
+  Value from_first_lane(const Vector& vector) const;
+  Value load_one(const Value& address, const std::optional<Value>& guard) const;
+
+  Context& context_;
+  std::string name_;
+  Pattern pattern_;
+  Element element_ = Element::i64;
+  Value origin_;
+  std::vector<Value> strides_;
+};
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,167 @@
+#include "compiler/cpu/loops.h"
+
+#include <bit>
+#include <utility>
+
+#include "compiler/cpu/arithmetic.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cpugen {
+namespace {
+
+using fusion::AxisSet;
+
+/// A row of a tile has room for an unmasked tail, and a pitch that spreads the rows over the cache's sets.
+int64_t tile_pitch(int64_t columns) {
+  constexpr int64_t kLine = 16;
+  return ((ir::ceil_div(columns, kLine) + 1) | 1) * kLine;
+}
+
+}  // namespace
+
+Loops::Loops(Context& context, Printer& printer) : context_(context), printer_(printer) {
+  for (int axis = 0; axis < context.body.rank(); ++axis)
+    ranges_.push_back(
+        {0, context.parameters.fixed(fmt::format("extent{}", axis), context.body.extents[axis])});
+}
+
+void Loops::locate_block(const Value& block) {
+  const Schedule& schedule = context_.schedule;
+  int divided = schedule.split ? context_.body.rank() : context_.body.kept - schedule.folded;
+  Value rest = block;
+  for (int axis = divided - 1; axis >= 0; --axis) {
+    Value size = context_.parameters.fixed(fmt::format("block{}", axis), schedule.block[axis]), number = rest;
+    context_.code.named(fmt::format("range{}", axis));
+    if (axis > 0) {
+      Value count = context_.parameters.fixed(fmt::format("blocks{}", axis),
+                                              schedule.blocks_along(context_.body, AxisSet{1} << axis));
+      number = binary("urem", rest, count);
+      rest = binary("udiv", rest, count);
+    }
+    Value begin = number * size;
+    ranges_[axis] = {begin, intrinsic("smin", {begin + size, ranges_[axis].end})};
+  }
+}
+
+void Loops::along_axis(int axis, const Range& range, const Action& body) {
+  context_.code.loop(fmt::format("i{}", axis), range.begin, range.end, 1, [&](const Value& i) {
+    printer_.position[axis] = i;
+    printer_.in_scope(body);
+  });
+}
+
+void Loops::for_each(AxisSet axes, const Work& work, const Action& body) {
+  const Schedule& schedule = context_.schedule;
+  AxisSet tiled = schedule.tile_axis < 0 ? 0 : axes & AxisSet{1} << schedule.tile_axis;
+  AxisSet plain = axes & ~tiled & ~schedule.lane_axes();
+  if (!plain) return tiled ? for_each_tile(work, body) : body();
+  int axis = std::countr_zero(plain);
+  along_axis(axis, ranges_[axis], [&] { for_each(axes & ~(AxisSet{1} << axis), work, body); });
+}
+
+void Loops::for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body) {
+  Range whole = ranges_[axis];
+  context_.code.loop(fmt::format("tile{}", axis), whole.begin, whole.end, size, [&](const Value& begin) {
+    context_.code.named("tile");
+    ranges_[axis] = {begin, intrinsic("smin", {begin + size, whole.end})};
+    // A piece too short to transpose is copied with some of the one before it.
+    body({intrinsic("smin", {begin, ranges_[axis].end - kTransposeSide}), ranges_[axis].end});
+  });
+  ranges_[axis] = whole;
+}
+
+void Loops::for_each_tile(const Work& work, const Action& body) {
+  const Schedule& schedule = context_.schedule;
+  Parameters& parameters = context_.parameters;
+  int down = schedule.tile_axis, across = schedule.lane_axis;
+  Value pitch = parameters.fixed("tile_pitch", tile_pitch(schedule.tile_columns));
+  Value tile_rows = parameters.fixed("tile_rows", schedule.tile_rows);
+  Value tile_columns = parameters.fixed("tile_columns", schedule.tile_columns);
+
+  struct Tile {
+    int access;
+    Element element;
+    Value copy;
+  };
+  std::vector<Tile> tiles;
+  std::vector<bool> needed = needed_for(context_.body, work.roots());
+  for (size_t id = 0; id < needed.size(); ++id) {
+    const auto* load = context_.body.steps[id].as<fusion::Load>();
+    if (!needed[id] || !load || schedule.patterns[load->access] != Pattern::transposed) continue;
+    Element element = memory_element(context_.body.accesses[load->access].dtype);
+    tiles.push_back({load->access, element,
+                     parameters.buffer(printer_.index(load->access).name() + "_tile", element,
+                                       schedule.tile_rows * tile_pitch(schedule.tile_columns))});
+  }
+
+  for_each_piece(down, tile_rows, [&](const Range& rows) {
+    for_each_piece(across, tile_columns, [&](const Range& columns) {
+      std::vector<Value> corner = printer_.position;
+      corner[down] = rows.begin;
+      corner[across] = columns.begin;
+      Value height = rows.end - rows.begin, width = columns.end - columns.begin;
+      for (const Tile& tile : tiles) {
+        const Index& index = printer_.index(tile.access);
+        transpose(tile.element, {tile.copy, pitch}, {index.at(corner), index.stride(across)}, height, width);
+      }
+      along_axis(down, ranges_[down], [&] {
+        context_.code.named("tile_row");
+        Value row = (printer_.position[down] - rows.begin) * pitch;
+        Value offset = row + (ranges_[across].begin - columns.begin);
+        for (const Tile& tile : tiles)
+          printer_.redirect(tile.access, advance(tile.copy, tile.element, offset));
+        body();
+      });
+    });
+  });
+}
+
+/// Copies the short run over and over, until a vector can be read from any place in its first copy.
+void Loops::repeat_short_run(int access) {
+  const Schedule& schedule = context_.schedule;
+  const Index& index = printer_.index(access);
+  Element element = memory_element(context_.body.accesses[access].dtype);
+  int lanes = schedule.lanes * schedule.unroll;
+  Value source = index.at(printer_.position);
+  Value copy = context_.code.buffer(index.name() + "_repeated", element, kMaxFoldedRun + lanes);
+  context_.code.loop("repeat", 0, context_.folding->length() + lanes, 1, [&](const Value& k) {
+    Value offset = context_.folding->phase_of(k) * index.stride(schedule.lane_axis);
+    Value repeated = load({element}, advance(source, element, offset));
+    store(repeated, advance(copy, element, k));
+  });
+  printer_.redirect(access, copy);
+}
+
+void Loops::run(const Work& work, const Action& body, bool whole_vectors) {
+  const Schedule& schedule = context_.schedule;
+  Code& code = context_.code;
+  int axis = schedule.lane_axis - schedule.folded;
+  printer_.position[axis] = ranges_[axis].begin;
+  code.named("run");
+  Value count = ranges_[axis].end - ranges_[axis].begin;
+  if (schedule.folded) count = count * context_.folding->length();
+
+  auto step = [&](Vector vector) {
+    printer_.vector = std::move(vector);
+    printer_.in_scope(body);
+    printer_.vector = {};
+  };
+  printer_.in_scope([&] {
+    for (int access = 0; access < std::ssize(schedule.patterns); ++access)
+      if (schedule.patterns[access] == Pattern::periodic) repeat_short_run(access);
+    printer_.hoist(work, schedule.lane_axes());
+    Value done = 0;
+    if (int lanes = schedule.lanes * schedule.unroll; whole_vectors) {
+      code.named("whole");
+      done = count & -lanes;
+      code.loop("vector", 0, done, lanes, [&](const Value& first) { step({lanes, first}); });
+    }
+    code.loop("tail", done, count, schedule.lanes, [&](const Value& first) {
+      code.named("mask");
+      Value left = resize(count - first, Element::i32);
+      step({schedule.lanes, first, code.lane_numbers({Element::i32, schedule.lanes}) < left});
+    });
+  });
+}
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,39 @@
+#pragma once
+
+// The loops that skeletons are made of: over blocks, over a block's axes and tiles, and along a run.
+
+#include "compiler/cpu/printer.h"
+
+namespace fusewright::cpugen {
+
+class Loops {
+ public:
+  Loops(Context& context, Printer& printer);
+
+  /// Makes the block with this number the current one. Blocks are numbered in row-major order.
+  void locate_block(const Value& block);
+  /// Loops over the block's part of `axes`, other than the lane axes. If the tile axis is among them, its
+  /// loop is innermost, and the transposed operands of `work` are copied a tile at a time.
+  void for_each(fusion::AxisSet axes, const Work& work, const Action& body);
+  /// Loops over the run, with whole vectors first and masked ones in the tail.
+  void along_run(const Work& work, const Action& body) { run(work, body, true); }
+  /// The same in half the code, for loops that are not hot: every vector is masked.
+  void along_run_masked(const Work& work, const Action& body) { run(work, body, false); }
+
+ private:
+  struct Range {
+    Value begin, end;
+  };
+
+  void run(const Work& work, const Action& body, bool whole_vectors);
+  void along_axis(int axis, const Range& range, const Action& body);
+  void for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body);
+  void for_each_tile(const Work& work, const Action& body);
+  void repeat_short_run(int access);
+
+  Context& context_;
+  Printer& printer_;
+  std::vector<Range> ranges_;
+};
+
+}  // namespace fusewright::cpugen

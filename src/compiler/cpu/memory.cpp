@@ -1,0 +1,134 @@
+#include "compiler/cpu/memory.h"
+
+#include <array>
+
+namespace fusewright::cpugen {
+namespace {
+
+/// Without an instruction, LLVM writes a branch for each lane of a masked access, which is slow to compile.
+bool needs_loop(Type type, const Footprint& footprint, int vector_bytes) {
+  if (!footprint.mask) return false;
+  bool whole_words = bits_of(type.element) >= 32;
+  if (footprint.offsets) return vector_bytes < 64 || !whole_words;
+  return vector_bytes < (whole_words ? 32 : 64);
+}
+
+/// Copies the lanes that the mask keeps between memory and `lanes`, a vector on the stack.
+void copy_kept_lanes(Type type, const Footprint& footprint, const Value& lanes, bool to_memory) {
+  Code& code = *lanes.code;
+  Type index{Element::i64}, scalar{type.element};
+  Value pending = code.variable("pending", index);
+  store(resize(mask_bits(*footprint.mask), Element::i64, false), pending);
+  code.loop_while(
+      "lane", [&] { return load(index, pending) != 0; },
+      [&] {
+        Value bits = load(index, pending);
+        Value lane = code.define(index, "call i64 @llvm.cttz({:t}, i1 true)", bits);
+        Value offset = footprint.offsets ? lane_of(*footprint.offsets, lane) : lane;
+        Value memory = advance(footprint.pointer, type.element, offset);
+        Value stack = advance(lanes, type.element, lane);
+        store(load(scalar, to_memory ? stack : memory), to_memory ? memory : stack);
+        store(bits & (bits - 1), pending);
+      });
+}
+
+/// The operands that LLVM's masked accesses share: the addresses, their alignment and the mask.
+std::string masked_operands(Type type, const Footprint& footprint) {
+  const Value& pointer = footprint.pointer;
+  return fmt::format("{:t}, i32 1, {:t}",
+                     footprint.offsets ? advance(pointer, type.element, *footprint.offsets) : pointer,
+                     footprint.mask.value_or(pointer.code->constant(type.of(Element::i1), 1)));
+}
+
+using Square = std::array<Value, kTransposeSide>;
+
+/// Three rounds of the shuffles that x86 does in one instruction each.
+Square transposed(Square rows) {
+  auto round = [&](int distance, const std::function<int(int half, int lane)>& pick) {
+    for (int row = 0; row < kTransposeSide; ++row) {
+      if (row & distance) continue;
+      Value a = rows[row], b = rows[row + distance];
+      for (int half : {0, 1})
+        rows[row + half * distance] =
+            shuffle(a, b, kTransposeSide, [&](int lane) { return pick(half, lane); });
+    }
+  };
+  round(1, [](int half, int lane) { return (lane & 4) + 2 * half + (lane >> 1 & 1) + 8 * (lane & 1); });
+  round(2, [](int half, int lane) { return (lane & 4) + 2 * half + (lane & 1) + 4 * (lane & 2); });
+  round(4, [](int half, int lane) { return 4 * half + (lane & 3) + 2 * (lane & 4); });
+  std::swap(rows[1], rows[2]);
+  std::swap(rows[5], rows[6]);
+  return rows;
+}
+
+void write_transpose(Element element, const Matrix& to, const Matrix& from, const Value& rows,
+                     const Value& columns) {
+  Code& code = *rows.code;
+  // The last square in each direction overlaps the one before it, so there are no partial ones.
+  auto for_each_square = [&](std::string_view name, const Value& count, const auto& body) {
+    Value last = count - kTransposeSide;
+    code.loop(name, 0, count, kTransposeSide,
+              [&](const Value& next) { body(intrinsic("smin", {next, last})); });
+  };
+  for_each_square("column", columns, [&](const Value& column) {
+    for_each_square("row", rows, [&](const Value& row) {
+      Square square;
+      Value source = advance(from.pointer, element, column * from.pitch + row);
+      for (Value& vector : square) {
+        vector = load({element, kTransposeSide}, source);
+        source = advance(source, element, from.pitch);
+      }
+      Value target = advance(to.pointer, element, row * to.pitch + column);
+      for (const Value& vector : transposed(square)) {
+        store(vector, target);
+        target = advance(target, element, to.pitch);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+Value load_lanes(Type type, const Footprint& from, int vector_bytes) {
+  Code& code = *from.pointer.code;
+  if (!from.mask && !from.offsets) return load(type, from.pointer);
+  if (!needs_loop(type, from, vector_bytes)) {
+    return code.define(type, "call {0} @llvm.masked.{1}({2}, {0} zeroinitializer)", type.name(),
+                       from.offsets ? "gather" : "load", masked_operands(type, from));
+  }
+  Value result = code.variable("loaded", type), lanes = code.variable("lanes", type);
+  Action load_some = [&] {
+    store(code.constant(type, 0), lanes);
+    copy_kept_lanes(type, from, lanes, false);
+    store(load(type, lanes), result);
+  };
+  // A guard mostly keeps all lanes or none.
+  Action load_all = [&] { store(load(type, from.pointer), result); };
+  from.offsets ? load_some() : code.branch("all_lanes", mask_bits(*from.mask) == -1, load_all, load_some);
+  return load(type, result);
+}
+
+void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
+  Code& code = *to.pointer.code;
+  if (!to.mask && !to.offsets) return store(value, to.pointer);
+  if (!needs_loop(value.type, to, vector_bytes)) {
+    return code.line("call void @llvm.masked.{}({:t}, {})", to.offsets ? "scatter" : "store", value,
+                     masked_operands(value.type, to));
+  }
+  Value lanes = code.variable("lanes", value.type);
+  store(value, lanes);
+  copy_kept_lanes(value.type, to, lanes, true);
+}
+
+void transpose(Element element, const Matrix& to, const Matrix& from, const Value& rows,
+               const Value& columns) {
+  to.pointer.code->call_helper(fmt::format("transpose.{}", Type{element}.name()),
+                               {"to", "to_pitch", "from", "from_pitch", "rows", "columns"},
+                               {{to.pointer, to.pitch, from.pointer, from.pitch, rows, columns}},
+                               [&](Operands in) {
+                                 write_transpose(element, {in[0], in[1]}, {in[2], in[3]}, in[4], in[5]);
+                                 return Value();
+                               });
+}
+
+}  // namespace fusewright::cpugen

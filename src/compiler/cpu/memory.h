@@ -1,0 +1,33 @@
+#pragma once
+
+// Moving vectors to and from memory. Lanes that a mask leaves out touch nothing.
+
+#include <optional>
+
+#include "compiler/cpu/code.h"
+
+namespace fusewright::cpugen {
+
+/// Where a vector's lanes lie.
+struct Footprint {
+  Value pointer;
+  std::optional<Value> offsets = {};  ///< Of each lane, in elements; without them the lanes are adjacent.
+  std::optional<Value> mask = {};
+};
+
+Value load_lanes(Type type, const Footprint& from, int vector_bytes);
+void store_lanes(const Value& value, const Footprint& to, int vector_bytes);
+
+/// The side of the squares that are transposed in registers.
+inline constexpr int kTransposeSide = 8;
+
+/// A matrix whose rows are `pitch` elements apart.
+struct Matrix {
+  Value pointer, pitch;
+};
+
+/// Fills `rows` by `columns` elements of `to`, at least `kTransposeSide` each, with the transpose of `from`.
+void transpose(Element element, const Matrix& to, const Matrix& from, const Value& rows,
+               const Value& columns);
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,143 @@
+#include "compiler/cpu/printer.h"
+
+#include "compiler/cpu/arithmetic.h"
+#include "compiler/ir/graph.h"
+#include "compiler/ir/scalar.h"
+
+namespace fusewright::cpugen {
+
+using namespace fusion;
+
+std::vector<StepId> Work::roots() const {
+  std::vector<StepId> all = values;
+  for (const Store& store : stores) all.push_back(store.value);
+  return all;
+}
+
+Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(context) {
+  const Body& body = context.body;
+  for (int access = 0; access < std::ssize(body.accesses); ++access) indices_.emplace_back(context, access);
+  for (const Step& step : body.steps) {
+    int index = step.as<Load>() ? step.as<Load>()->access : -1;
+    if (step.as<Position>() || step.as<Negative>()) {
+      index = static_cast<int>(indices_.size());
+      indices_.emplace_back(context,
+                            step.as<Position>() ? step.as<Position>()->index : step.as<Negative>()->index,
+                            fmt::format("index{}", indices_.size() - body.accesses.size()));
+    }
+    index_of_.push_back(index);
+    // Skeletons give every row its own result, whether or not they differ.
+    varies_.push_back(step.varies | (step.phase > 0 ? (AxisSet{1} << body.kept) - 1 : 0));
+  }
+  sources_.resize(body.steps.size());
+  known_.resize(body.steps.size() + indices_.size());
+}
+
+const Value& Printer::remember(int key, Value value) {
+  history_.push_back(key);
+  return known_[key].emplace(std::move(value));
+}
+
+void Printer::in_scope(const Action& body) {
+  size_t depth = history_.size();
+  body();
+  for (; history_.size() > depth; history_.pop_back()) known_[history_.back()].reset();
+}
+
+Value Printer::start_of(int index) {
+  int key = start_key(index);
+  return known_[key] ? *known_[key] : remember(key, indices_[index].at(position));
+}
+
+Value Printer::value(StepId id) {
+  return known_[id] ? *known_[id] : remember(id, sources_[id] ? sources_[id]() : evaluate(id));
+}
+
+Value Printer::evaluate(StepId id) {
+  const Body& body = context_.body;
+  const Step& step = body.steps[id];
+  Code& code = context_.code;
+  std::vector<Value> operands;
+  operands.reserve(step.operands.size());
+  for (StepId operand : step.operands) operands.push_back(value(operand));
+  auto operand_type = [&] { return body.steps[step.operands.back()].dtype; };
+  Vector lanes = varies_[id] & context_.schedule.lane_axes() ? vector : Vector{};
+  const Index* index = index_of_[id] < 0 ? nullptr : &indices_[index_of_[id]];
+  Value start = index ? start_of(index_of_[id]) : Value();
+  if (index) code.named(index->name());
+
+  return std::visit(
+      ir::Match{
+          [&](const Load& load) {
+            std::optional<Value> guard = operands.empty() ? std::nullopt : std::optional(operands[0]);
+            return from_memory(index->load(start, lanes, guard), body.accesses[load.access].dtype);
+          },
+          [&](const Literal& literal) {
+            return code.constant({register_element(step.dtype)}, ir::convert(literal.value, step.dtype));
+          },
+          [&](const Scalar& scalar) {
+            DType held = step.dtype == f64 ? f64 : i64;
+            Value number =
+                context_.parameters.add(fmt::format("arg{}", scalar.argument), register_element(held),
+                                        {Parameter::Kind::number, scalar.argument, 0});
+            return step.dtype == held ? number : convert(number, held, step.dtype);
+          },
+          [&](const Extent& extent) { return context_.parameters.fixed("size", extent.value); },
+          [&](const Position&) { return index->in_lanes(start, lanes); },
+          [&](const Negative&) { return index->in_lanes(start, lanes) < 0; },
+          [&](const Apply& apply) {
+            code.named(ir::info(apply.fn).name);
+            return apply_fn(apply.fn, operand_type(), operands);
+          },
+          [&](const Convert&) {
+            code.named("convert");
+            return convert(operands[0], operand_type(), step.dtype);
+          },
+          [&](const Round& round) {
+            code.named("rounded");
+            return round_to(operands[0], round.to);
+          },
+          [&](const Reduce&) -> Value { throw Error("internal: a reduction is used before it has ended"); },
+      },
+      step.op);
+}
+
+void Printer::write(const std::vector<Store>& stores) {
+  const Body& body = context_.body;
+  for (const Store& store : stores) value(store.value);
+  for (const Store& store : stores) {
+    DType dtype = body.accesses[store.access].dtype;
+    const Round* round = body.steps[store.value].as<Round>();
+    Value start = start_of(store.access);
+    context_.code.named(indices_[store.access].name());
+    indices_[store.access].store(to_memory(value(store.value), dtype, round && round->to == dtype), start,
+                                 vector);
+  }
+}
+
+void Printer::hoist_constants() {
+  for (StepId id = 0; id < std::ssize(varies_); ++id)
+    if (!varies_[id] && context_.body.steps[id].phase == 0) value(id);
+}
+
+void Printer::hoist(const Work& work, AxisSet open) {
+  bool run_is_next = open == context_.schedule.lane_axes();
+  std::vector<bool> needed(varies_.size());
+  for (StepId root : work.roots()) needed[root] = true;
+  for (auto id = static_cast<StepId>(needed.size()); id-- > 0;) {
+    if (!needed[id] || known_[id] || sources_[id]) continue;
+    for (StepId operand : context_.body.steps[id].operands) needed[operand] = true;
+  }
+  for (StepId id = 0; id < std::ssize(needed); ++id) {
+    if (!needed[id]) continue;
+    if (!(varies_[id] & open)) {
+      value(id);
+    } else if (run_is_next && index_of_[id] >= 0 && !sources_[id]) {
+      start_of(index_of_[id]);
+    }
+  }
+  if (run_is_next)
+    for (const Store& store : work.stores) start_of(store.access);
+}
+
+}  // namespace fusewright::cpugen

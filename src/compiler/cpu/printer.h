@@ -1,0 +1,63 @@
+#pragma once
+
+// Writes a body's steps wherever a skeleton's loops stand. A step is written once in each scope, and as a
+// scalar unless it differs between lanes.
+
+#include <optional>
+
+#include "compiler/cpu/indexing.h"
+
+namespace fusewright::cpugen {
+
+/// What some loops exist to evaluate.
+struct Work {
+  std::vector<fusion::StepId> values = {};
+  std::vector<fusion::Store> stores = {};
+
+  /// The values, and those of the stores.
+  std::vector<fusion::StepId> roots() const;
+};
+
+class Printer {
+ public:
+  explicit Printer(Context& context);
+
+  std::vector<Value> position;  ///< On each axis that a loop has opened; in lanes, that of the run's start.
+  Vector vector;
+
+  Value value(fusion::StepId id);
+  /// Evaluates them all before it stores any.
+  void write(const std::vector<fusion::Store>& stores);
+
+  /// Forgets afterwards what `body` has evaluated.
+  void in_scope(const Action& body);
+  /// Evaluates all that depends on neither the position nor a reduction.
+  void hoist_constants();
+  /// Evaluates as much of the work as does not vary along `open`, the axes whose loops are yet to start.
+  void hoist(const Work& work, fusion::AxisSet open);
+  fusion::AxisSet varies(fusion::StepId id) const { return varies_[id]; }
+
+  /// From now on the step comes from `source`. Every reduction needs one.
+  void supply(fusion::StepId id, std::function<Value()> source) { sources_[id] = std::move(source); }
+  bool is_supplied(fusion::StepId id) const { return bool(sources_[id]); }
+
+  const Index& index(int access) const { return indices_[access]; }
+  /// In this scope, the run of the access starts at `address`.
+  void redirect(int access, const Value& address) { remember(start_key(access), address); }
+
+ private:
+  Value evaluate(fusion::StepId id);
+  Value start_of(int index);
+  int start_key(int index) const { return static_cast<int>(varies_.size()) + index; }
+  const Value& remember(int key, Value value);
+
+  Context& context_;
+  std::vector<Index> indices_;  ///< Of the accesses, and then of the steps that have their own.
+  std::vector<int> index_of_;   ///< For each step, or -1.
+  std::vector<fusion::AxisSet> varies_;
+  std::vector<std::function<Value()>> sources_;
+  std::vector<std::optional<Value>> known_;  ///< Steps, and then the start of each index's run.
+  std::vector<int> history_;
+};
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,330 @@
+#include "compiler/cpu/reduce.h"
+
+#include <algorithm>
+
+#include "compiler/cpu/arithmetic.h"
+#include "compiler/cpu/combine.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cpugen {
+namespace {
+
+using fusion::AxisSet, fusion::Body, fusion::Reduce, fusion::StepId;
+
+// A value that takes fewer instructions than this is computed again rather than stored and loaded.
+constexpr int kMinKeptCost = 4;
+
+/// Memory for a reduction's states, with an array for each field.
+struct States {
+  std::vector<Element> elements;
+  std::vector<Value> arrays;
+
+  State get(const Value& index, int lanes) const {
+    State state;
+    for (size_t field = 0; field < arrays.size(); ++field)
+      state.push_back(load({elements[field], lanes}, advance(arrays[field], elements[field], index)));
+    return state;
+  }
+  void set(const Value& index, const State& state) const {
+    for (size_t field = 0; field < arrays.size(); ++field)
+      store(state[field], advance(arrays[field], elements[field], index));
+  }
+};
+
+struct Reduction {
+  StepId id;
+  std::string_view name;
+  Combiner combiner;
+  States totals = {};            ///< One for the row, or for each row of the strip.
+  States partials = {};          ///< If split, the totals of every block.
+  States whole = {}, tail = {};  ///< Along a row, the lanes' own states in each of the run's two loops.
+};
+
+class Reducer {
+ public:
+  Reducer(Context& context, Printer& printer, Loops& loops, const Value& block, const Value& stage)
+      : body_(context.body),
+        schedule_(context.schedule),
+        code_(context.code),
+        parameters_(context.parameters),
+        printer_(printer),
+        loops_(loops),
+        block_(block),
+        stage_(stage),
+        in_columns_(schedule_.skeleton == Skeleton::columns),
+        padded_run_(ir::ceil_div(schedule_.block[schedule_.lane_axis], schedule_.lanes) * schedule_.lanes) {}
+
+  void write() {
+    Work all;
+    for (int stage = 0; stage <= row_store_stage(body_); ++stage) {
+      work_.push_back(work_of_stage(body_, stage));
+      for (StepId root : work_.back().roots()) all.values.push_back(root);
+    }
+    loops_.for_each((AxisSet{1} << body_.kept) - 1, all, [&] {
+      for (int pass = 0; pass < body_.phases(); ++pass) write_pass(pass);
+      write_stores();
+    });
+  }
+
+ private:
+  /// Runs `body` on the row's totals, or on each vector of the strip's.
+  void on_totals(const Work& work, const Action& body) {
+    in_columns_ ? loops_.along_run_masked(work, body) : body();
+  }
+  const Vector& here() const { return printer_.vector; }
+
+  void in_stage(int stage, const Action& body) {
+    if (!schedule_.split) return body();
+    code_.named("stage");
+    code_.branch("stage", stage_ == stage, [&] { printer_.in_scope(body); });
+  }
+
+  States allocate(const Reduction& reduction, const std::function<Value(Element)>& array) {
+    States states;
+    for (const Value& field : reduction.combiner.identity(code_, 1)) {
+      states.elements.push_back(field.type.element);
+      states.arrays.push_back(array(field.type.element));
+    }
+    return states;
+  }
+
+  States variables(const Reduction& reduction, int lanes) {
+    States states =
+        allocate(reduction, [&](Element e) { return code_.variable(reduction.name, {e, lanes}); });
+    states.set(0, reduction.combiner.identity(code_, lanes));
+    return states;
+  }
+
+  std::vector<Reduction> reductions_of(int pass) {
+    std::vector<Reduction> reductions;
+    for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
+      const fusion::Step& step = body_.steps[id];
+      if (!step.as<Reduce>() || step.phase != pass + 1) continue;
+      ir::Combiner kind = step.as<Reduce>()->combiner;
+      Reduction reduction{
+          id, name_of(kind), {kind, body_.steps[step.operands[0]].dtype, schedule_.long_sums}};
+      std::string name(reduction.name);
+      reduction.totals = allocate(reduction, [&](Element element) {
+        return in_columns_ ? parameters_.buffer(name, element, padded_run_) : code_.variable(name, {element});
+      });
+      if (schedule_.split) {
+        int64_t count = schedule_.blocks_along(body_, ~AxisSet{0}) * (in_columns_ ? padded_run_ : 1);
+        reduction.partials =
+            allocate(reduction, [&](Element) { return parameters_.scratch(name + "_parts", count * 8); });
+      }
+      reductions.push_back(std::move(reduction));
+    }
+    return reductions;
+  }
+
+  void write_pass(int pass) {
+    code_.line("; pass {}", pass);
+    std::vector<Reduction> reductions = reductions_of(pass);
+    on_totals({}, [&] {
+      for (const Reduction& r : reductions)
+        r.totals.set(here().first, r.combiner.identity(code_, here().lanes));
+    });
+    if (in_columns_) keep_for_strip(work_[pass]);
+    in_stage(pass, [&] {
+      in_columns_ ? accumulate_strip(pass, reductions) : accumulate_row(pass, reductions);
+      if (schedule_.split) save_part(reductions);
+    });
+    if (schedule_.split) merge_parts(pass, reductions);
+    for (const Reduction& r : reductions) {
+      printer_.supply(r.id, [this, r] {
+        code_.named(r.name);
+        return r.combiner.result(in_columns_ ? r.totals.get(here().first, here().lanes) : r.totals.get(0, 1));
+      });
+    }
+  }
+
+  void write_stores() {
+    const Work &at_points = work_[body_.phases()], &for_rows = work_[row_store_stage(body_)];
+    code_.line("; stores");
+    if (!at_points.stores.empty()) {
+      if (in_columns_) keep_for_strip(at_points);
+      in_stage(body_.phases(), [&] { at_each_point(at_points, [&] { printer_.write(at_points.stores); }); });
+    }
+    if (!for_rows.stores.empty())
+      in_stage(row_store_stage(body_),
+               [&] { on_totals(for_rows, [&] { printer_.write(for_rows.stores); }); });
+  }
+
+  void at_each_point(const Work& work, const Action& body) {
+    printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
+    loops_.for_each(body_.reduced_axes(), work, [&] { loops_.along_run(work, body); });
+  }
+
+  /// Merges the elements of the current vector into `states`.
+  void accumulate(const Reduction& reduction, const States& states, const Value& index) {
+    std::vector<Value> operands;
+    for (StepId id : body_.steps[reduction.id].operands)
+      operands.push_back(splat(printer_.value(id), here().lanes));
+    code_.named(reduction.name);
+    State before = states.get(index, here().lanes);
+    State after = reduction.combiner.merge(before, reduction.combiner.lift(operands));
+    // Idle lanes of a strip are never stored, but those of a row would be merged with the others.
+    if (here().mask && !in_columns_)
+      for (size_t k = 0; k < after.size(); ++k) after[k] = select(*here().mask, after[k], before[k]);
+    states.set(index, after);
+  }
+
+  void accumulate_strip(int pass, const std::vector<Reduction>& reductions) {
+    at_each_point(work_[pass], [&] {
+      for (const Reduction& r : reductions) accumulate(r, r.totals, here().first);
+    });
+  }
+
+  void accumulate_row(int pass, std::vector<Reduction>& reductions) {
+    int lanes = schedule_.lanes, unrolled = lanes * schedule_.unroll;
+    for (Reduction& r : reductions) {
+      r.whole = variables(r, unrolled);
+      r.tail = unrolled == lanes ? r.whole : variables(r, lanes);
+    }
+    std::vector<Kept> kept = keep_for_later_passes(pass);
+    at_each_point(work_[pass], [&] {
+      for (const Reduction& r : reductions) accumulate(r, here().mask ? r.tail : r.whole, 0);
+      save(kept);
+    });
+    recall(kept);
+    for (const Reduction& r : reductions) {
+      code_.named(r.name);
+      State state = r.combiner.fold(r.whole.get(0, unrolled), lanes);
+      if (unrolled != lanes) state = r.combiner.merge(state, r.tail.get(0, lanes));
+      r.totals.set(0, r.combiner.fold(state, 1));
+    }
+  }
+
+  Value partial_index(const Value& block) {
+    return in_columns_ ? block * parameters_.fixed("strip", padded_run_) + here().first : block;
+  }
+
+  void save_part(const std::vector<Reduction>& reductions) {
+    on_totals({}, [&] {
+      Value index = partial_index(block_);
+      for (const Reduction& r : reductions) r.partials.set(index, r.totals.get(here().first, here().lanes));
+    });
+  }
+
+  /// In later stages, every block merges its row's parts, in their order.
+  void merge_parts(int pass, const std::vector<Reduction>& reductions) {
+    Value parts = parameters_.fixed("parts", schedule_.blocks_along(body_, body_.reduced_axes()));
+    code_.named("part");
+    Value first = block_ - binary("urem", block_, parts);
+    Value end = first + select(stage_ > pass, parts, 0);
+    code_.loop("part", first, end, 1, [&](const Value& part) {
+      on_totals({}, [&] {
+        Value index = partial_index(part);
+        for (const Reduction& r : reductions) {
+          State so_far = r.totals.get(here().first, here().lanes);
+          r.totals.set(here().first, r.combiner.merge(so_far, r.partials.get(index, here().lanes)));
+        }
+      });
+    });
+  }
+
+  /// A value that is stored for each place along the run.
+  struct Kept {
+    StepId id;
+    Value array;
+  };
+
+  /// The costly steps at which the way down from `roots` first meets one that `is_available`.
+  std::vector<Kept> choose_kept(const std::vector<StepId>& roots,
+                                const std::function<bool(StepId)>& is_available, size_t limit) {
+    std::vector<int> cost(body_.steps.size());
+    for (StepId id = 0; id < std::ssize(cost); ++id) {
+      const fusion::Step& step = body_.steps[id];
+      if (!(printer_.varies(id) & schedule_.lane_axes())) continue;
+      cost[id] = printer_.is_supplied(id) ? 1 : cost_of(step, body_, schedule_);
+      if (!printer_.is_supplied(id))
+        for (StepId operand : step.operands) cost[id] = std::min(cost[id] + cost[operand], kMinKeptCost);
+    }
+    std::vector<Kept> kept;
+    std::vector<bool> needed(cost.size());
+    for (StepId root : roots) needed[root] = true;
+    for (auto id = static_cast<StepId>(cost.size()); id-- > 0 && kept.size() < limit;) {
+      const fusion::Step& step = body_.steps[id];
+      if (!needed[id] || printer_.is_supplied(id) || step.as<Reduce>()) continue;
+      if (!is_available(id)) {
+        for (StepId operand : step.operands) needed[operand] = true;
+      } else if (cost[id] >= kMinKeptCost) {
+        kept.push_back({id, parameters_.buffer("kept", memory_element(step.dtype), padded_run_)});
+      }
+    }
+    kept_count_ += kept.size();
+    return kept;
+  }
+
+  std::vector<Kept> keep_for_later_passes(int pass) {
+    if (!schedule_.keeps_values) return {};
+    std::vector<bool> computed = needed_for(body_, work_[pass].values);
+    std::vector<StepId> later;
+    for (int stage = pass + 1; stage <= body_.phases(); ++stage)
+      for (StepId root : work_[stage].roots()) later.push_back(root);
+    return choose_kept(later, [&](StepId id) { return computed[id]; }, kMaxKeptValues - kept_count_);
+  }
+
+  /// Computes ahead of a pass what is the same all along each of the strip's rows.
+  void keep_for_strip(const Work& work) {
+    auto is_per_row = [&](StepId id) { return !(printer_.varies(id) & body_.reduced_axes()); };
+    std::vector<Kept> kept = choose_kept(work.roots(), is_per_row, body_.steps.size());
+    if (kept.empty()) return;
+    Work ahead;
+    for (const Kept& value : kept) ahead.values.push_back(value.id);
+    on_totals(ahead, [&] { save(kept); });
+    recall(kept);
+  }
+
+  void save(const std::vector<Kept>& kept) {
+    for (const auto& [id, array] : kept) {
+      Value value = splat(printer_.value(id), here().lanes);
+      code_.named("kept");
+      value = to_memory(value, body_.steps[id].dtype);
+      store(value, advance(array, value.type.element, here().first));
+    }
+  }
+
+  void recall(const std::vector<Kept>& kept) {
+    for (const Kept& value : kept) {
+      printer_.supply(value.id, [this, value] {
+        DType dtype = body_.steps[value.id].dtype;
+        Type type{memory_element(dtype), here().lanes};
+        code_.named("kept");
+        return from_memory(load(type, advance(value.array, type.element, here().first)), dtype);
+      });
+    }
+  }
+
+  const Body& body_;
+  const Schedule& schedule_;
+  Code& code_;
+  Parameters& parameters_;
+  Printer& printer_;
+  Loops& loops_;
+  const Value &block_, &stage_;
+  bool in_columns_;
+  int64_t padded_run_;
+  std::vector<Work> work_;  ///< Of each stage.
+  size_t kept_count_ = 0;
+};
+
+}  // namespace
+
+Work work_of_stage(const Body& body, int stage) {
+  Work work;
+  for (const fusion::Step& step : body.steps) {
+    if (step.as<Reduce>() && step.phase == stage + 1)
+      work.values.insert(work.values.end(), step.operands.begin(), step.operands.end());
+  }
+  for (const fusion::Store& store : body.stores)
+    if (stage == body.phases() + body.once_per_row(store)) work.stores.push_back(store);
+  return work;
+}
+
+void write_reduction(Context& context, Printer& printer, Loops& loops, const Value& block,
+                     const Value& stage) {
+  Reducer(context, printer, loops, block, stage).write();
+}
+
+}  // namespace fusewright::cpugen

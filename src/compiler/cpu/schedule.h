@@ -1,0 +1,70 @@
+#pragma once
+
+// How a body is run on the CPU, chosen by rules from its shape alone.
+
+#include <string>
+#include <vector>
+
+#include "compiler/fusion/body.h"
+#include "compiler/target.h"
+
+namespace fusewright::cpugen {
+
+enum class Skeleton : uint8_t {
+  map,
+  rows,     ///< One row at a time, with lanes along a reduced axis.
+  columns,  ///< A strip of rows side by side, with lanes along a kept axis.
+};
+
+/// How an index moves from one lane to the next.
+enum class Pattern : uint8_t {
+  uniform,
+  contiguous,
+  reversed,
+  alternate,   ///< Every second element.
+  strided,     ///< By a stride that is a parameter.
+  transposed,  ///< Contiguous along the tile axis, so read from a transposed copy of the tile.
+  periodic,    ///< Folded, and the same in every short run, so read from a copy of the run repeated.
+  irregular,   ///< Folded, with a jump between short runs.
+};
+
+/// Only shorter runs are folded.
+inline constexpr int kMaxFoldedRun = 64;
+/// The most values that the rows skeleton keeps from one pass for the next.
+inline constexpr int kMaxKeptValues = 4;
+
+struct Schedule {
+  Skeleton skeleton = Skeleton::map;
+  int vector_bytes = 0;
+  int lanes = 0;   ///< The f32s in a vector. Other types have as many lanes.
+  int unroll = 1;  ///< Vectors in flight, except in a run's tail.
+  int lane_axis = -1;
+  bool folded = false;  ///< The lanes run on across the ends of the last axis, along the one before it.
+  int tile_axis = -1;   ///< Where there are transposed operands, the axis on which they are contiguous.
+  std::vector<Pattern> patterns;  ///< Of each access.
+  bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.
+  bool keeps_values = false;      ///< Rows are short enough to keep costly values between passes.
+  bool split = false;             ///< Blocks share a row, and pass partial results through scratch memory.
+
+  // The source does not depend on the rest.
+  Shape block;  ///< The extents of a block of work.
+  int64_t tile_rows = 0, tile_columns = 0;
+  int threads = 1;
+
+  /// The axes along which lanes lie.
+  fusion::AxisSet lane_axes() const;
+  /// Of an index that is computed rather than read from memory.
+  Pattern pattern_of(const fusion::Body& body, const fusion::Affine& index) const;
+  /// How many blocks lie along `axes`.
+  int64_t blocks_along(const fusion::Body& body, fusion::AxisSet axes) const;
+};
+
+Schedule choose_schedule(const fusion::Body& body, const Target& target);
+
+/// One line, without extents.
+std::string describe(const Schedule& schedule, const fusion::Body& body);
+
+/// About how many instructions a step takes for each vector.
+int cost_of(const fusion::Step& step, const fusion::Body& body, const Schedule& schedule);
+
+}  // namespace fusewright::cpugen

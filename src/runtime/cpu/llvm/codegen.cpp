@@ -1,0 +1,102 @@
+#include "runtime/cpu/llvm/codegen.h"
+
+#include <fusewright/error.h>
+#include <llvm/AsmParser/Parser.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/SourceMgr.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/Transforms/IPO/AlwaysInliner.h>
+#include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils.h>
+
+#include <algorithm>
+
+namespace fusewright::runtime {
+namespace {
+
+Host detect_host() {
+  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  auto has = [&](std::initializer_list<const char*> names) {
+    return std::ranges::all_of(names, [&](const char* name) { return features.lookup(name); });
+  };
+  bool avx2 = has({"avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"});
+  bool avx512 = avx2 && has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
+  return {llvm::sys::getHostCPUName().str(), avx512 ? 64 : avx2 ? 32 : 16};
+}
+
+// A named level rather than the host's model, so that code is the same on every machine that can run it.
+const char* instruction_set(const llvm::Triple& triple, int vector_bytes) {
+  if (!triple.isX86()) return "generic";
+  return vector_bytes == 64 ? "x86-64-v4" : vector_bytes == 32 ? "x86-64-v3" : "x86-64";
+}
+
+const llvm::Target& start_llvm(const llvm::Triple& triple) {
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
+  // Kernels index every operand by one counter already, and strength reduction is slow on deep nests.
+  llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "disable-lsr", "true");
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple.str(), problem);
+  if (!target) throw Error("compile: {}", problem);
+  return *target;
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(int vector_bytes) {
+  llvm::Triple triple(llvm::sys::getProcessTriple());
+  static const llvm::Target& target = start_llvm(triple);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.MCOptions.AsmVerbose = true;
+  return std::unique_ptr<llvm::TargetMachine>(
+      target.createTargetMachine(triple.str(), instruction_set(triple, vector_bytes), "", options,
+                                 llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+}
+
+std::unique_ptr<llvm::Module> parse(const std::string& source, llvm::LLVMContext& context) {
+  std::string problem;
+  llvm::raw_string_ostream report(problem);
+  llvm::SMDiagnostic diagnostic;
+  std::unique_ptr<llvm::Module> module = llvm::parseAssemblyString(source, diagnostic, context);
+  if (!module) diagnostic.print(nullptr, report, /*ShowColors=*/false);
+  if (!module || llvm::verifyModule(*module, &report)) throw Error("compile: invalid LLVM IR: {}", problem);
+  return module;
+}
+
+}  // namespace
+
+const Host& host() {
+  static const auto* detected = new Host(detect_host());
+  return *detected;
+}
+
+std::string generate_code(const std::string& source, int vector_bytes, CodeForm form) {
+  std::unique_ptr<llvm::TargetMachine> machine = make_machine(vector_bytes);
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module = parse(source, context);
+  module->setTargetTriple(machine->getTargetTriple().str());
+  module->setDataLayout(machine->createDataLayout());
+
+  llvm::SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  // The emitter has vectorised and hoisted, so little is left to do.
+  llvm::legacy::PassManager passes;
+  passes.add(llvm::createAlwaysInlinerLegacyPass(/*InsertLifetime=*/false));
+  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createDeadCodeEliminationPass());
+  auto type =
+      form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr, type))
+    throw Error("compile: LLVM cannot generate code for {}", machine->getTargetTriple().str());
+  passes.run(*module);
+  return std::string(code);
+}
+
+}  // namespace fusewright::runtime

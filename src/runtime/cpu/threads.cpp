@@ -1,0 +1,58 @@
+#include "runtime/cpu/threads.h"
+
+#include <fusewright/device.h>
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <string_view>
+
+namespace fusewright {
+namespace {
+
+// OpenMP ends the process if it cannot start a thread, so absurd counts are refused.
+constexpr int kMaxThreads = 1024;
+
+std::atomic<int> chosen_threads = 0;
+
+// OpenMP's workers do not survive a fork, and a child that waited for them would hang.
+bool is_forked_child = false;
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+int default_threads() {
+  const char* setting = std::getenv("FUSEWRIGHT_THREADS");
+  if (!setting || !*setting) return std::min(omp_get_num_procs(), kMaxThreads);
+  std::string_view text = setting;
+  int count = 0;
+  if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 || count > kMaxThreads)
+    throw Error("FUSEWRIGHT_THREADS: needs a count from 1 to {}, not '{}'", kMaxThreads, text);
+  return count;
+}
+
+}  // namespace
+
+void set_threads(int count) {
+  if (count < 1 || count > kMaxThreads)
+    throw Error("set_threads: needs a count from 1 to {}, not {}", kMaxThreads, count);
+  chosen_threads = count;
+}
+
+int threads() {
+  if (is_forked_child) return 1;
+  if (int unset = 0; chosen_threads == unset)
+    chosen_threads.compare_exchange_strong(unset, default_threads());
+  return chosen_threads;
+}
+
+void runtime::run_on_threads(CpuEntry entry, const Launch& launch, const int64_t* slots) {
+  int count = std::min(launch.threads, threads());
+  if (count == 1) return entry(slots, 0, launch.blocks);
+#pragma omp parallel for num_threads(count) schedule(static)
+  for (int share = 0; share < count; ++share)
+    entry(slots, launch.blocks * share / count, launch.blocks * (share + 1) / count);
+}
+
+}  // namespace fusewright
