@@ -8,6 +8,7 @@
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
 #define __shared__ static
+#define memcpy __builtin_memcpy
 
 typedef decltype(sizeof 0) size_t;
 struct uint3 { unsigned x, y, z; };

@@ -73,7 +73,11 @@ struct Round {
 };
 /// Merges operand 0 over all reduced axes. `argmax` and `argmin` take the position as operand 1.
 struct Reduce {
+  /// What a sum adds up. Lowering yields only `element`; a target may fold a dependent pass into the others.
+  enum class Term : uint8_t { element, exp_below_max, rough_exp_below_max, squared_deviation };
+
   ir::Combiner combiner;
+  Term term = Term::element;
 };
 
 struct Step {

@@ -45,7 +45,12 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
           },
           [&](const Convert&) { return called(to_string(step.dtype), 1); },
           [&](const Round& round) { return called(to_string(round.to), 1); },
-          [&](const Reduce& reduce) { return called(name_of(reduce.combiner), 1); },
+          [&](const Reduce& reduce) {
+            constexpr std::string_view kTerms[] = {"", "_exp_below_max", "_exp_below_max",
+                                                   "_squared_deviation"};
+            return called(
+                fmt::format("{}{}", name_of(reduce.combiner), kTerms[static_cast<int>(reduce.term)]), 1);
+          },
       },
       step.op);
 }

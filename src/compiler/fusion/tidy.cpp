@@ -34,10 +34,13 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
   return order;
 }
 
+}  // namespace
+
 void annotate(Body& body) {
   for (Step& step : body.steps) {
     const Affine* index = index_of(body, step);
     step.varies = index ? axes_of(*index) : 0;
+    step.phase = 0;
     for (StepId operand : step.operands) {
       step.varies |= body.steps[operand].varies;
       step.phase = std::max(step.phase, body.steps[operand].phase);
@@ -48,8 +51,6 @@ void annotate(Body& body) {
     }
   }
 }
-
-}  // namespace
 
 void arrange_axes(Body& body, AxisSet reduced) {
   std::vector<Affine*> indices;

@@ -7,8 +7,11 @@
 namespace fusewright::fusion {
 
 /// Puts the kept axes before the `reduced` ones, orders each kind by stride, merges neighbours where every
-/// affine function allows, and works out each step's `varies` and `phase`.
+/// affine function allows, and annotates the steps.
 void arrange_axes(Body& body, AxisSet reduced);
+
+/// Works out each step's `varies` and `phase`.
+void annotate(Body& body);
 
 /// Removes the steps and accesses that no store needs.
 void drop_dead_steps(Body& body);

@@ -1,0 +1,133 @@
+#include "compiler/cuda/helpers.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+constexpr Helper kHelpers[] = {
+    {"maximum", R"cuda(
+template <class T> DEVICE T maximum(T a, T b) { return a > b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+}
+#endif)cuda"},
+
+    {"minimum", R"cuda(
+template <class T> DEVICE T minimum(T a, T b) { return a < b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+}
+#endif)cuda"},
+
+    {"floor_divide", R"cuda(
+template <class T> DEVICE T floor_divide(T a, T b) {
+  if (b == 0) return 0;
+  if (b + 1 == 0) return T(0 - u64(a));
+  return a / b - (a % b != 0 && (a ^ b) < 0);
+})cuda"},
+
+    {"floor_remainder", R"cuda(
+template <class T> DEVICE T floor_remainder(T a, T b) {
+  if (b == 0 || b + 1 == 0) return 0;
+  T rest = a % b;
+  return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
+})cuda"},
+
+    {"real_remainder", R"cuda(
+template <class T> DEVICE T real_remainder(T a, T b) {
+  T rest = sizeof(T) == 4 ? fmodf(a, b) : fmod(double(a), double(b));
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+})cuda"},
+
+    {"real_floor_divide", R"cuda(
+// floor(a / b) would be one too high where the quotient rounds up to a whole number.
+template <class T> DEVICE T real_floor_divide(T a, T b) {
+  if (b == 0) return a / b;
+  T rest = sizeof(T) == 4 ? fmodf(a, b) : fmod(double(a), double(b));
+  T quotient = (a - rest) / b - T(rest != 0 && (rest < 0) != (b < 0));
+  if (quotient == 0) return copysign(0.0, double(a / b));
+  T whole = floor(double(quotient));
+  return quotient - whole > T(0.5) ? whole + 1 : whole;
+})cuda"},
+
+    {"integer_pow", R"cuda(
+template <class T> DEVICE T integer_pow(T base, T exponent) {
+  if (i64(exponent) < 0) return base == 1 || i64(base) == -1 ? (exponent & 1 ? base : 1) : 0;
+  u64 result = 1;
+  for (u64 square = base; exponent; exponent >>= 1, square *= square) result *= exponent & 1 ? square : 1;
+  return T(result);
+})cuda"},
+
+    {"shift_left", R"cuda(
+template <class T> DEVICE T shift_left(T a, T count) { return u64(count) < 8 * sizeof(T) ? T(u64(a) << count) : 0; })cuda"},
+    {"shift_right", R"cuda(
+template <class T> DEVICE T shift_right(T a, T count) { return u64(count) < 8 * sizeof(T) ? a >> count : -(i64(a) < 0); })cuda"},
+
+    {"saturate_to", R"cuda(
+template <class T, class F> DEVICE T saturate_to(F x) {
+  constexpr T high = T(-1) > 0 ? T(-1) : T(~0ull >> (65 - 8 * sizeof(T))), low = ~high;
+  return x >= F(high) ? high : x <= F(low) ? low : x == x ? T(x) : 0;
+})cuda"},
+
+    {"rough_exp2", R"cuda(
+DEVICE float rough_exp2(float x) {
+  asm("ex2.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+})cuda"},
+    {"flushed_exp2", R"cuda(
+DEVICE float flushed_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+})cuda"},
+    {"flushed_reciprocal", R"cuda(
+DEVICE float flushed_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+})cuda"},
+    {"rough_log2", R"cuda(
+DEVICE float rough_log2(float x) {
+  asm("lg2.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+})cuda"},
+    {"rough_sqrt", R"cuda(
+DEVICE float rough_sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+})cuda"},
+    {"rough_div", R"cuda(
+DEVICE float rough_div(float a, float b) {
+  asm("div.full.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+})cuda"},
+    {"rough_exp", R"cuda(
+// The square of half the power reaches the subnormals, which the fast instruction flushes.
+DEVICE float rough_exp(float x) {
+  float root = flushed_exp2(x * 0.72134752f);
+  return root * root;
+})cuda"},
+    {"rough_log", "DEVICE float rough_log(float x) { return rough_log2(x) * 0.69314718f; }"},
+
+    {"rough_tanh", R"cuda(
+DEVICE float rough_tanh(float x) {
+  float y = fmaf(-2, flushed_reciprocal(1 + flushed_exp2(x * 2.88539008f)), 1);
+  return fabsf(x) < 0.01f ? x : y;
+})cuda"},
+
+    {"rough_erf", R"cuda(
+// 1 - 2^(-x p(x)), with p fitted for the least absolute error.
+DEVICE float rough_erf(float x) {
+  float a = minimum(fabsf(x), 4.5f);
+  float p = fmaf(fmaf(-0.00014203107f, a, 0.0036642286f), a, -0.030896112f);
+  p = fmaf(fmaf(fmaf(p, a, 0.14969939f), a, 0.9181655f), a, 1.627925f);
+  return copysignf(1 - flushed_exp2(-a * p), x);
+})cuda"},
+};
+
+}  // namespace
+
+std::span<const Helper> math_helpers() { return kHelpers; }
+
+}  // namespace fusewright::cudagen

@@ -1,0 +1,153 @@
+#include "compiler/cuda/helpers.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+constexpr Helper kHelpers[] = {
+    {"DEVICE", "#define DEVICE __device__ __forceinline__"},
+    {"UNROLL", R"(#define UNROLL _Pragma("unroll"))"},
+    {"u8", "using u8 = unsigned char;"},
+    {"i8", "using i8 = signed char;"},
+    {"u16", "using u16 = unsigned short;"},
+    {"u32", "using u32 = unsigned;"},
+    {"i64", "using i64 = long long;"},
+    {"u64", "using u64 = unsigned long long;"},
+
+    {"bit_cast", R"cuda(
+template <class To, class From> DEVICE To bit_cast(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+})cuda"},
+
+    {"f16", R"cuda(
+struct f16 {
+  u16 bits;
+  static DEVICE float widen(u32 pair, int half) {
+    u16 bits = half ? pair >> 16 : pair;
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+  static DEVICE f16 narrow(float x) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return {bits};
+  }
+  static DEVICE u32 narrow(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return narrow(low).bits | u32(narrow(high).bits) << 16;
+#endif
+  }
+  static DEVICE float round(float x) { return narrow(x); }
+  DEVICE operator float() const { return widen(bits, 0); }
+};)cuda"},
+
+    {"bf16", R"cuda(
+struct bf16 {
+  u16 bits;
+  static DEVICE float widen(u32 pair, int half) { return __uint_as_float(half ? pair & 0xffff0000 : pair << 16); }
+  static DEVICE u32 narrow(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    auto bits_of = [](float x) {
+      u32 bits = __float_as_uint(x);
+      return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return bits_of(low) | bits_of(high) << 16;
+#endif
+  }
+  static DEVICE bf16 narrow(float x) { return {u16(narrow(x, 0))}; }
+  static DEVICE float round(float x) { return __uint_as_float(narrow(0, x)); }
+  DEVICE operator float() const { return widen(bits, 0); }
+};)cuda"},
+
+    {"Pack", R"cuda(
+// Neighbouring elements, moved in accesses as wide as their alignment.
+template <class T, int N, int Alignment> struct alignas(Alignment) Pack {
+  using Element = T;
+  T elements[N];
+  DEVICE T operator[](int i) const { return elements[i]; }
+  template <class V> static DEVICE Pack of(const V (&values)[N]) {
+    Pack pack;
+    UNROLL for (int i = 0; i < N; ++i) pack.elements[i] = values[i];
+    return pack;
+  }
+};)cuda"},
+
+    {"HalfPack", R"cuda(
+// Neighbouring 16-bit floats, held and converted two to a register.
+template <class T, int N, int Alignment> struct alignas(Alignment) HalfPack {
+  using Element = T;
+  u32 pairs[N / 2];
+  DEVICE float operator[](int i) const { return T::widen(pairs[i / 2], i % 2); }
+  static DEVICE HalfPack of(const float (&values)[N]) {
+    HalfPack pack;
+    UNROLL for (int i = 0; i < N; i += 2) pack.pairs[i / 2] = T::narrow(values[i], values[i + 1]);
+    return pack;
+  }
+};)cuda"},
+
+    {"load", R"cuda(
+template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *reinterpret_cast<const P*>(from); })cuda"},
+    {"store", R"cuda(
+template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; })cuda"},
+
+    {"load_up_to", R"cuda(
+template <class P, class T> DEVICE void load_up_to(P& pack, const T* from, int count) {
+  constexpr int n = sizeof(P) / sizeof(T);
+  if (count >= n) return load(pack, from);
+  Pack<T, n, alignof(P)> part = {};
+  UNROLL for (int i = 0; i < n - 1; ++i) if (i < count) part.elements[i] = from[i];
+  pack = bit_cast<P>(part);
+})cuda"},
+    {"store_up_to", R"cuda(
+template <class P, class T> DEVICE void store_up_to(T* to, const P& pack, int count) {
+  constexpr int n = sizeof(P) / sizeof(T);
+  if (count >= n) return store(to, pack);
+  auto part = bit_cast<Pack<T, n, alignof(P)>>(pack);
+  UNROLL for (int i = 0; i < n - 1; ++i) if (i < count) to[i] = part.elements[i];
+})cuda"},
+
+    {"load_last", R"cuda(
+// Marked for early eviction, to leave L2 to the rows that are still to be read again.
+template <class P, class T> DEVICE void load_last(P& pack, const T* from) {
+  pack = bit_cast<P>(__ldcs(reinterpret_cast<const uint4*>(from)));
+})cuda"},
+    {"store_last", R"cuda(
+template <class P, class T> DEVICE void store_last(T* to, const P& pack) {
+  __stcs(reinterpret_cast<uint4*>(to), bit_cast<uint4>(pack));
+})cuda"},
+
+    {"load_shared_line", R"cuda(
+// A miss brings 256 bytes into L2, for the blocks that take the neighbouring rows.
+template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
+#if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
+  u32 x, y, z, w;
+  asm("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+  pack = bit_cast<P>(uint4{x, y, z, w});
+#else
+  load(pack, from);
+#endif
+})cuda"},
+
+    {"divide", R"cuda(
+// n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
+DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; })cuda"},
+    {"divide_wide", R"cuda(
+// n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
+DEVICE u64 divide_wide(i64 n, i64 multiplier, int shift) { return (__umul64hi(n, multiplier) + n) >> shift; })cuda"},
+};
+
+}  // namespace
+
+std::span<const Helper> memory_helpers() { return kHelpers; }
+
+}  // namespace fusewright::cudagen

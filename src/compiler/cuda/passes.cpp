@@ -1,0 +1,142 @@
+#include "compiler/cuda/passes.h"
+
+#include <algorithm>
+
+namespace fusewright::cudagen {
+namespace {
+
+using namespace fusion;
+
+// In instructions. Recomputing more than this costs more than the register that would hold the value.
+constexpr int kWorthHolding = 6;
+constexpr int kRegisterBytes = 4;
+
+int own_cost(const Step& step) {
+  const auto* apply = step.as<Apply>();
+  if (!apply) return step.as<Round>() || step.as<Convert>() ? 1 : 0;
+  bool is_function = apply->fn == ir::Fn::div || apply->fn == ir::Fn::pow || apply->fn >= ir::Fn::sqrt;
+  return is_function ? kWorthHolding : 1;
+}
+
+class Planner {
+ public:
+  Planner(const Body& body, const Schedule& schedule)
+      : body_(body),
+        schedule_(schedule),
+        cols_(col_axes(body, schedule)),
+        computed_in_(body.steps.size(), -1),
+        last_use_(body.steps.size(), -1) {}
+
+  Passes run() {
+    Passes passes{std::vector<Pass>(body_.phases() + 1), std::vector<bool>(body_.steps.size())};
+    for (int phase = 0; phase < std::ssize(passes.list); ++phase) plan(passes.list[phase], phase);
+    if (!schedule_.loops) load_early(passes.list);
+    for (size_t id = 0; id < body_.steps.size(); ++id) passes.held[id] = last_use_[id] > computed_in_[id];
+    for (int phase = 0; phase < std::ssize(passes.list); ++phase) {
+      passes.registers = std::max(passes.registers, registers_in(passes, phase));
+    }
+    return passes;
+  }
+
+ private:
+  bool is_tiled() const { return schedule_.row_width > 1 && schedule_.col_width > 1; }
+  // Other loads, such as a norm's weight, are shared by all rows and so are in cache.
+  bool streams(const Step& step) const { return step.varies & ~cols_ || schedule_.row_axes == 0; }
+
+  int registers_of(const Step& step) const {
+    int size = size_of(step.as<Load>() ? body_.accesses[step.as<Load>()->access].dtype : step.dtype);
+    int along = std::max(schedule_.row_width, schedule_.col_width);
+    int across = std::min(schedule_.row_width, schedule_.col_width);
+    return across * std::max(1, along * size / kRegisterBytes);
+  }
+
+  // Whether holding the value beats recomputing it: in time, or in registers.
+  bool is_worth_holding(StepId root) const {
+    if (body_.steps[root].as<Load>()) return streams(body_.steps[root]);
+    std::vector<bool> needed(root + 1);
+    needed[root] = true;
+    int cost = 0, registers = 0;
+    for (StepId id = root; id >= 0; --id) {
+      const Step& step = body_.steps[id];
+      if (!needed[id] || !(step.varies & cols_)) continue;
+      cost += own_cost(step);
+      if (step.as<Load>() && streams(step)) registers += registers_of(step);
+      for (StepId operand : step.operands) needed[operand] = !step.as<Load>() || needed[operand];
+    }
+    return cost >= kWorthHolding || registers > registers_of(body_.steps[root]);
+  }
+
+  void plan(Pass& pass, int phase) {
+    std::vector<bool> needed(body_.steps.size());
+    for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
+      const Step& step = body_.steps[id];
+      if (!step.as<Reduce>() || step.phase != phase + 1) continue;
+      pass.reductions.push_back(id);
+      for (StepId operand : step.operands) needed[operand] = true;
+    }
+    for (const Store& store : body_.stores) {
+      if (phase < body_.phases()) break;
+      needed[store.value] = true;
+      if (!body_.once_per_row(store)) pass.stores.push_back(&store);
+    }
+    for (auto id = static_cast<StepId>(body_.steps.size()); id-- > 0;) {
+      const Step& step = body_.steps[id];
+      if (!needed[id]) continue;
+      if (!(step.varies & cols_)) {
+        pass.row_steps.push_back(id);
+      } else if (!schedule_.loops && computed_in_[id] >= 0 && (is_held(id) || is_worth_holding(id))) {
+        last_use_[id] = phase;
+        continue;
+      } else {
+        (step.as<Load>() ? pass.loads : pass.steps).push_back(id);
+        computed_in_[id] = last_use_[id] = phase;
+      }
+      // A load's guard is written in place, and a reduction's operand was an earlier pass's work.
+      if (step.as<Load>() || step.as<Reduce>()) continue;
+      for (StepId operand : step.operands) needed[operand] = true;
+    }
+    for (auto* ids : {&pass.row_steps, &pass.loads, &pass.steps}) std::ranges::reverse(*ids);
+  }
+
+  bool is_held(StepId id) const { return last_use_[id] > computed_in_[id]; }
+
+  // More bytes in flight before the first barrier hide its latency.
+  void load_early(std::vector<Pass>& list) {
+    for (size_t phase = 1; phase < list.size() && !is_tiled(); ++phase) {
+      std::erase_if(list[phase].loads, [&](StepId id) {
+        if (!streams(body_.steps[id])) return false;
+        list[0].loads.push_back(id);
+        computed_in_[id] = 0;
+        return true;
+      });
+    }
+  }
+
+  int registers_in(const Passes& passes, int phase) const {
+    int held = 0, loaded = 0;
+    for (size_t id = 0; id < body_.steps.size(); ++id) {
+      if (computed_in_[id] <= phase && last_use_[id] > phase) held += registers_of(body_.steps[id]);
+    }
+    for (StepId id : passes.list[phase].loads) {
+      if (streams(body_.steps[id]) && !(is_tiled() && body_.phases() > 0))
+        loaded += registers_of(body_.steps[id]);
+    }
+    return std::max({held, loaded, 1});
+  }
+
+  const Body& body_;
+  const Schedule& schedule_;
+  AxisSet cols_;
+  std::vector<int> computed_in_;  // The latest pass to compute each step.
+  std::vector<int> last_use_;
+};
+
+}  // namespace
+
+AxisSet col_axes(const Body& body, const Schedule& schedule) {
+  return (AxisSet{1} << body.rank()) - (AxisSet{1} << schedule.row_axes);
+}
+
+Passes plan_passes(const Body& body, const Schedule& schedule) { return Planner(body, schedule).run(); }
+
+}  // namespace fusewright::cudagen

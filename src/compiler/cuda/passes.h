@@ -1,0 +1,29 @@
+#pragma once
+
+// A body with reductions takes a pass along the columns for each phase, and a last one for its stores.
+
+#include "compiler/cuda/schedule.h"
+
+namespace fusewright::cudagen {
+
+struct Pass {
+  std::vector<fusion::StepId> reductions;    ///< Those that it accumulates.
+  std::vector<const fusion::Store*> stores;  ///< Those made at every point.
+  std::vector<fusion::StepId> row_steps;     ///< What it needs that is the same along a row, in order.
+  std::vector<fusion::StepId> loads;         ///< The loads to issue, which a later pass may be first to use.
+  std::vector<fusion::StepId> steps;         ///< What it computes at every point, in order.
+};
+
+struct Passes {
+  std::vector<Pass> list;
+  std::vector<bool> held;  ///< The steps that stay in registers from one pass to a later one.
+  int registers = 0;       ///< The most that one chunk takes, in held values or in loads.
+};
+
+/// If the schedule loops, each pass starts from memory. Otherwise loads are held, still packed, and cheap
+/// values are recomputed from them, while costly ones are held themselves.
+Passes plan_passes(const fusion::Body& body, const Schedule& schedule);
+
+fusion::AxisSet col_axes(const fusion::Body& body, const Schedule& schedule);
+
+}  // namespace fusewright::cudagen

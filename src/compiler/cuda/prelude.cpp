@@ -1,0 +1,57 @@
+#include "compiler/cuda/prelude.h"
+
+#include <algorithm>
+#include <cctype>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/cuda/helpers.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+// Each helper may use only earlier ones.
+struct Library {
+  std::vector<Helper> helpers;
+  std::unordered_map<std::string_view, size_t> by_name;
+  std::vector<std::vector<bool>> uses;
+
+  Library() {
+    for (auto group : {memory_helpers(), math_helpers(), reduction_helpers()}) {
+      helpers.insert(helpers.end(), group.begin(), group.end());
+    }
+    for (const Helper& helper : helpers) {
+      uses.push_back(mentioned_in(helper.code));
+      by_name.emplace(helper.name, by_name.size());
+    }
+  }
+
+  std::vector<bool> mentioned_in(std::string_view code) const {
+    auto is_word = [](char c) { return c == '_' || std::isalnum(static_cast<unsigned char>(c)); };
+    std::vector<bool> mentioned(helpers.size());
+    for (auto at = code.begin(); at != code.end();) {
+      auto end = std::find_if_not(at, code.end(), is_word);
+      if (auto found = by_name.find({at, end}); found != by_name.end()) mentioned[found->second] = true;
+      if (std::string_view(end, code.end()).starts_with("//")) end = std::find(end, code.end(), '\n');
+      at = end == code.end() ? end : end + 1;
+    }
+    return mentioned;
+  }
+};
+
+}  // namespace
+
+std::string prelude_for(std::string_view code) {
+  static const auto& library = *new Library;
+  std::vector<bool> used = library.mentioned_in(code);
+  for (size_t user = used.size(); user-- > 0;) {
+    for (size_t i = 0; used[user] && i < user; ++i) used[i] = used[i] || library.uses[user][i];
+  }
+  std::string text;
+  for (size_t i = 0; i < used.size(); ++i) {
+    if (used[i]) text.append(library.helpers[i].code).append("\n");
+  }
+  return text;
+}
+
+}  // namespace fusewright::cudagen

@@ -1,0 +1,130 @@
+// A reduction's state starts from its identity, and has `add`, `merge` and `result`.
+
+#include "compiler/cuda/helpers.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+constexpr Helper kHelpers[] = {
+    {"Sum", R"cuda(
+template <class T> struct Sum {
+  T total;
+  DEVICE void add(T x) { total += x; }
+  DEVICE void merge(Sum other) { add(other.total); }
+  DEVICE T result() const { return total; }
+};)cuda"},
+
+    {"Product", R"cuda(
+template <class T> struct Product {
+  T total;
+  DEVICE void add(T x) { total *= x; }
+  DEVICE void merge(Product other) { add(other.total); }
+  DEVICE T result() const { return total; }
+};)cuda"},
+
+    {"Max", R"cuda(
+template <class T> struct Max {
+  T best;
+  DEVICE void add(T x) { best = maximum(best, x); }
+  DEVICE void merge(Max other) { add(other.best); }
+  DEVICE T result() const { return best; }
+};)cuda"},
+
+    {"Min", R"cuda(
+template <class T> struct Min {
+  T best;
+  DEVICE void add(T x) { best = minimum(best, x); }
+  DEVICE void merge(Min other) { add(other.best); }
+  DEVICE T result() const { return best; }
+};)cuda"},
+
+    {"Arg", R"cuda(
+// The first position of the extreme, NaN counting as beyond every number.
+template <class T, class Position, bool Greatest> struct Arg {
+  T best;
+  Position at = Position(~0ull >> (65 - 8 * sizeof(Position)));
+  DEVICE void add(T x, Position position) {
+    bool beats = (Greatest ? x > best : x < best) || (x != x && best == best);
+    bool ties = x == best || (x != x && best != best);
+    if (beats || (ties && position < at)) *this = {x, position};
+  }
+  DEVICE void merge(Arg other) { add(other.best, other.at); }
+  DEVICE i64 result() const { return at; }
+};)cuda"},
+
+    {"SumExp", R"cuda(
+// The sum of exp(x - max(x)) in one pass: the total is rescaled whenever the peak rises.
+template <class T, bool Rough> struct SumExp {
+  T total;
+  T peak = sizeof(T) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
+  DEVICE void add(T x) { merge({1, x}); }
+  DEVICE void merge(SumExp other) {
+    T rise = other.peak - peak;
+    T scale = Rough ? flushed_exp2(fabsf(rise) * -1.44269504f) : exp(-fabs(rise));
+    total = rise > 0 ? fma(total, scale, other.total) : fma(other.total, scale, total);
+    peak = maximum(peak, other.peak);
+  }
+  // If the maximum is infinite, so that a term is exp(inf - inf), the sum is NaN.
+  DEVICE T result() const { return total == 0 ? total / total : total + (peak - peak); }
+};)cuda"},
+
+    {"Spread", R"cuda(
+// The sum of (x - mean(x))^2 in one pass, by Welford's update and Chan's merge.
+template <class T> struct Spread {
+  T squares, mean = 0, count = 0;
+  DEVICE void add(T x) {
+    T gap = x - mean;
+    count += 1;
+    mean = fma(gap, sizeof(T) == 4 ? T(flushed_reciprocal(count)) : 1 / count, mean);
+    squares = fma(gap, x - mean, squares);
+  }
+  DEVICE void merge(Spread other) {
+    if (other.count == 0) return;
+    T gap = other.mean - mean, share = other.count / (count + other.count);
+    squares += other.squares + gap * count * share * gap;
+    mean = fma(gap, share, mean);
+    count += other.count;
+  }
+  DEVICE T result() const { return squares; }
+};)cuda"},
+
+    {"merge_lanes", R"cuda(
+// Merges the states of the lanes whose numbers differ only in the bits of `mask`. All get the same bits.
+template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], int mask) {
+  struct Words { u32 at[sizeof(State) / 4]; };
+  UNROLL for (int bit = 1; bit < 32; bit *= 2) {
+    if (!(mask & bit)) continue;
+    UNROLL for (State& mine : states) {
+      Words words = bit_cast<Words>(mine);
+      UNROLL for (u32& word : words.at) word = __shfl_xor_sync(~0u, word, bit);
+      State other = bit_cast<State>(words);
+      bool swaps = sizeof(State) > 4 && threadIdx.x & bit;
+      State first = swaps ? other : mine;
+      first.merge(swaps ? mine : other);
+      mine = first;
+    }
+  }
+})cuda"},
+
+    {"merge_block", R"cuda(
+// Merges across the block's warps too. A thread is lane `x` of `lanes` along the columns, and `y` down the
+// rows. `exchange` must not be the one that the previous merge used, since there is only one barrier.
+template <class State, int Rows>
+DEVICE void merge_block(State (&states)[Rows], State identity, int mask, int x, int y, int lanes, void* exchange) {
+  merge_lanes(states, mask);
+  auto slot = [&](int warp, int r) { return static_cast<State*>(exchange) + (r * (blockDim.x / 32) + warp) * (32 / lanes) + y; };
+  if (x == 0) UNROLL for (int r = 0; r < Rows; ++r) *slot(threadIdx.x / 32, r) = states[r];
+  __syncthreads();
+  UNROLL for (int r = 0; r < Rows; ++r) {
+    states[r] = x < blockDim.x / 32 ? *slot(x, r) : identity;
+    for (int warp = x + lanes; lanes < 32 && warp < blockDim.x / 32; warp += lanes) states[r].merge(*slot(warp, r));
+  }
+  merge_lanes(states, mask);
+})cuda"},
+};
+
+}  // namespace
+
+std::span<const Helper> reduction_helpers() { return kHelpers; }
+
+}  // namespace fusewright::cudagen

@@ -1,0 +1,53 @@
+#pragma once
+
+// Every CUDA kernel sees its space as a matrix: the first axes, flattened, are its rows, and the others its
+// columns. A reduction runs along the columns. A thread holds `chunks` small tiles of that matrix, each
+// `row_width` by `col_width`, and reads every operand in vectors along whichever side it is contiguous.
+// Flat maps, transposes, row norms and column sums differ only in these numbers.
+
+#include <string>
+
+#include "compiler/fusion/body.h"
+#include "compiler/target.h"
+
+namespace fusewright::cudagen {
+
+inline constexpr int kWarpSize = 32;
+
+struct Schedule {
+  std::string kind;  ///< Names the rule that chose it.
+  int row_axes = 0;
+  int64_t rows = 1;
+  int64_t cols = 1;
+
+  int row_width = 1;  ///< Divides `rows`.
+  int col_width = 1;  ///< Divides `cols`, except in a map.
+  int chunks = 1;
+
+  int lanes = kWarpSize;          ///< Threads of a warp along the columns; the rest of it spans rows.
+  int warps = 1;                  ///< Warps of a block along the columns.
+  int row_warps = 1;              ///< Warps of a block along the rows.
+  bool rows_are_fastest = false;  ///< Neighbouring threads take neighbouring rows.
+  int max_threads = 0;            ///< The launch bound, which caps the registers.
+
+  /// Which of the counts is left to the launch, so that many row lengths share a kernel.
+  enum class Variable { none, lanes, warps } variable = Variable::none;
+
+  bool loops = false;  ///< Otherwise a block's columns are resident in its registers for all passes.
+  int64_t span = 1;    ///< Columns for each block. A reduction over several takes a launch for each pass.
+  bool wide = false;   ///< Needs 64-bit indices.
+
+  int threads() const { return kWarpSize * warps * row_warps; }
+  int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
+  int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
+  int64_t row_blocks() const { return (rows - 1) / rows_per_block() + 1; }
+  int64_t parts() const { return (cols - 1) / span + 1; }
+};
+
+Schedule choose_schedule(const fusion::Body& body, const Target& target);
+
+/// What the source depends on, and the same with the launch's own numbers.
+std::string describe_bucket(const Schedule& schedule);
+std::string to_string(const Schedule& schedule);
+
+}  // namespace fusewright::cudagen

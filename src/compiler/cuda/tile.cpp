@@ -1,0 +1,255 @@
+#include "compiler/cuda/tile.h"
+
+#include <algorithm>
+
+#include "compiler/cuda/expressions.h"
+#include "compiler/ir/graph.h"
+
+namespace fusewright::cudagen {
+
+using namespace fusion;
+
+namespace {
+
+constexpr int kVectorBytes = 16;
+
+std::string extent(int count) { return count > 1 ? fmt::format("[{}]", count) : ""; }
+std::string subscript(std::string_view variable, int count) {
+  return count > 1 ? fmt::format("[{}]", variable) : "";
+}
+
+// Loop headers and conditions that share a line with their one statement.
+std::string prefixes(std::initializer_list<std::string> headers) {
+  std::string text;
+  for (const std::string& header : headers) text += header.empty() ? "" : header + " ";
+  return text;
+}
+
+}  // namespace
+
+TilePrinter::TilePrinter(Source& source, const Body& body, const Schedule& schedule)
+    : source_(source),
+      body_(body),
+      schedule_(schedule),
+      cols_(col_axes(body, schedule)),
+      declared_(body.steps.size()),
+      per_chunk_(body.steps.size()) {
+  for (int access = 0; access < std::ssize(body.accesses); ++access) pointer(access);
+}
+
+bool TilePrinter::is_uniform(StepId guard, Side side) const {
+  const Step& step = body_.steps[guard];
+  const auto* negative = step.as<Negative>();
+  if (!negative)
+    return std::ranges::all_of(step.operands, [&](StepId part) { return is_uniform(part, side); });
+  Terms along = terms_of(body_, negative->index, schedule_.row_axes, side);
+  Terms across = terms_of(body_, negative->index, schedule_.row_axes, other(side));
+  int n = width(side);
+  if (!along.is_even_within(n) || std::abs(along.step) > 1) return false;
+  // The sign changes between -1 and 0, which must be a boundary between vectors.
+  return along.step == 0 || (along.granule(n) % n == 0 && across.granule(1) % n == 0 &&
+                             (negative->index.offset + (along.step < 0)) % n == 0);
+}
+
+TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies, std::optional<StepId> guard) const {
+  const Access& access = body_.accesses[id];
+  Form form{varies & ~cols_ ? schedule_.row_width : 1, varies & cols_ ? schedule_.col_width : 1};
+  for (Side side : {Side::cols, Side::rows}) {
+    if (width(side) == 1 || (guard && !is_uniform(*guard, side))) continue;
+    form.alignment = vector_alignment(body_, access, schedule_.row_axes, side, width(side));
+    if (form.alignment <= size_of(access.dtype)) continue;
+    form.vector = side;
+    break;
+  }
+  return form;
+}
+
+TilePrinter::Form TilePrinter::form_of(StepId load) const {
+  const Step& step = body_.steps[load];
+  return form_of(step.as<Load>()->access, step.varies,
+                 step.operands.empty() ? std::nullopt : std::optional(step.operands[0]));
+}
+
+TilePrinter::Form TilePrinter::form_of(const Store& store) const {
+  return form_of(store.access, axes_of(body_.accesses[store.access].index), std::nullopt);
+}
+
+std::string TilePrinter::pack_type(int access, const Form& form) const {
+  DType dtype = body_.accesses[access].dtype;
+  return fmt::format("{}<{}, {}, {}>", is_half(dtype) ? "HalfPack" : "Pack", c_type(dtype),
+                     width(*form.vector), form.alignment);
+}
+
+bool TilePrinter::is_one_vector(int access, const Form& form) const {
+  return form.alignment == kVectorBytes &&
+         width(*form.vector) * size_of(body_.accesses[access].dtype) == kVectorBytes;
+}
+
+std::string TilePrinter::pointer(int id) {
+  const Access& access = body_.accesses[id];
+  std::string type = fmt::format("{}{}*{}", body_.is_stored(id) ? "" : "const ", c_type(access.dtype),
+                                 access.aliased ? "" : " __restrict__");
+  return source_.parameter(
+      type, access_name(body_, id),
+      {Parameter::Kind::buffer, access.buffer, access.index.offset * size_of(access.dtype)});
+}
+
+std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
+  std::vector<std::string> parts;
+  if (Terms terms = terms_of(body_, index, schedule_.row_axes, Side::rows); terms.varies()) {
+    parts.push_back(source_.evaluate(terms, "row", with_r ? "r" : "", schedule_.row_width));
+  }
+  if (Terms terms = terms_of(body_, index, schedule_.row_axes, Side::cols); terms.varies()) {
+    parts.push_back(source_.evaluate(terms, "col", with_c ? "c" : "", schedule_.col_width));
+  }
+  return parts.empty() ? "0" : fmt::to_string(fmt::join(parts, " + "));
+}
+
+std::string TilePrinter::position(const Affine& index, bool with_r, bool with_c) {
+  std::string text = offset(index, with_r, with_c);
+  if (index.offset == 0) return text;
+  return text + " + " + source_.index_parameter(source_.numbered("start", {index.offset}), index.offset);
+}
+
+std::string TilePrinter::guard(StepId id, bool with_r, bool with_c) {
+  const Step& step = body_.steps[id];
+  if (const auto* negative = step.as<Negative>()) return position(negative->index, with_r, with_c) + " < 0";
+  std::string first = guard(step.operands[0], with_r, with_c);
+  return first + " && " + guard(step.operands[1], with_r, with_c);
+}
+
+bool TilePrinter::is_written_in_place(StepId id) const {
+  const Step& step = body_.steps[id];
+  return step.operands.empty() && !step.as<Load>();
+}
+
+std::string TilePrinter::value(StepId id) {
+  const Step& step = body_.steps[id];
+  bool with_r = schedule_.row_width > 1, with_c = schedule_.col_width > 1;
+  return std::visit(
+      ir::Match{
+          [&](const Literal& literal) { return c_literal(literal.value, step.dtype); },
+          [&](const Scalar& scalar) {
+            std::string name =
+                source_.parameter(step.dtype == f64 ? "double" : "i64", fmt::format("arg{}", scalar.argument),
+                                  {Parameter::Kind::number, scalar.argument, 0});
+            return step.dtype == boolean ? "bool(" + name + ")" : name;
+          },
+          [&](const Extent& extent) {
+            return source_.parameter("i64", fmt::format("extent{}", id),
+                                     {Parameter::Kind::fixed, 0, extent.value});
+          },
+          [&](const Position& op) { return "i64(" + position(op.index, with_r, with_c) + ")"; },
+          [&](const Negative& op) {
+            // Saying that a vector's lanes agree lets the compiler test once.
+            return "(" + position(op.index, with_r, with_c && !is_uniform(id, Side::cols)) + " < 0)";
+          },
+          [&](const Load& load) {
+            Form form = form_of(id);
+            std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
+            std::string element =
+                fmt::format("x{}{}{}", id, chunk_subscript(id), form.vector == Side::rows ? c + r : r + c);
+            return !form.vector && is_half(body_.accesses[load.access].dtype) ? "float(" + element + ")"
+                                                                              : element;
+          },
+          [&](const auto&) {
+            if (!declared_[id]) return fmt::format("t{}", id);
+            return fmt::format("t{}{}{}{}", id, chunk_subscript(id), row_subscript(),
+                               step.varies & cols_ && with_c ? "[c]" : "");
+          },
+      },
+      step.op);
+}
+
+void TilePrinter::declare(StepId id, bool per_chunk) {
+  const Step& step = body_.steps[id];
+  declared_[id] = true;
+  per_chunk_[id] = per_chunk && schedule_.chunks > 1;
+  std::string chunks = extent(per_chunk ? schedule_.chunks : 1);
+  const auto* load = step.as<Load>();
+  if (!load) {
+    return source_.line("{} t{}{}{}{};", c_type(step.dtype), id, chunks, extent(schedule_.row_width),
+                        extent(step.varies & cols_ ? schedule_.col_width : 1));
+  }
+  Form form = form_of(id);
+  std::string type =
+      form.vector ? pack_type(load->access, form) : std::string(c_type(body_.accesses[load->access].dtype));
+  bool may_be_skipped = !step.operands.empty() || is_ragged();
+  source_.line("{} x{}{}{}{}{};", type, id, chunks, extent(form.vector == Side::rows ? 1 : form.rows),
+               extent(form.vector == Side::cols ? 1 : form.cols), may_be_skipped ? " = {}" : "");
+}
+
+void TilePrinter::load(StepId id, bool is_last) {
+  const Step& step = body_.steps[id];
+  int access = step.as<Load>()->access;
+  Form form = form_of(id);
+  int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
+
+  std::vector<std::string> conditions;
+  if (cols > 1 && is_ragged()) conditions.emplace_back("c < count");
+  if (!step.operands.empty()) conditions.push_back(guard(step.operands[0], rows > 1, cols > 1));
+  std::string head =
+      prefixes({unrolled("r", rows), unrolled("c", cols),
+                conditions.empty() ? "" : fmt::format("if ({})", fmt::join(conditions, " && "))});
+  std::string target =
+      fmt::format("x{}{}{}{}", id, chunk_subscript(id), subscript("r", rows), subscript("c", cols));
+  std::string at = offset(body_.accesses[access].index, rows > 1, cols > 1);
+  if (!form.vector) return source_.line("{}{} = {}[{}];", head, target, pointer(access), at);
+
+  bool is_partial = form.vector == Side::cols && is_ragged();
+  bool is_strip = form.vector == Side::rows && schedule_.rows_per_block() == schedule_.row_width &&
+                  !body_.accesses[access].aliased && step.operands.empty();
+  const char* helper = is_partial                     ? "load_up_to"
+                       : !is_one_vector(access, form) ? "load"
+                       : is_strip                     ? "load_shared_line"
+                       : is_last                      ? "load_last"
+                                                      : "load";
+  source_.line("{}{}({}, &{}[{}]{});", head, helper, target, pointer(access), at,
+               is_partial ? ", count" : "");
+}
+
+void TilePrinter::compute(StepId id) {
+  if (is_written_in_place(id)) return;
+  const Step& step = body_.steps[id];
+  std::vector<std::string> operands(step.operands.size());
+  std::ranges::transform(step.operands, operands.begin(), [&](StepId operand) { return value(operand); });
+  std::string declaration = declared_[id] ? "" : fmt::format("const {} ", c_type(step.dtype));
+  source_.line("{}{} = {};", declaration, value(id), c_expression(body_, step, operands));
+}
+
+void TilePrinter::declare(const Store& store) {
+  Form form = form_of(store);
+  std::string r = extent(form.rows), c = extent(form.cols);
+  source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), &store - body_.stores.data(),
+               form.vector == Side::rows ? c + r : r + c);
+}
+
+void TilePrinter::collect(const Store& store) {
+  Form form = form_of(store);
+  std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
+  source_.line("y{}{} = {};", &store - body_.stores.data(), form.vector == Side::rows ? c + r : r + c,
+               value(store.value));
+}
+
+void TilePrinter::write(const Store& store, bool is_last) {
+  const Access& access = body_.accesses[store.access];
+  Form form = form_of(store);
+  int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
+  std::string head =
+      prefixes({unrolled("r", rows), unrolled("c", cols), cols > 1 && is_ragged() ? "if (c < count)" : ""});
+  std::string values =
+      fmt::format("y{}{}{}", &store - body_.stores.data(), subscript("r", rows), subscript("c", cols));
+  std::string at = offset(access.index, rows > 1, cols > 1);
+  if (!form.vector) {
+    if (is_half(access.dtype)) values = fmt::format("{}::narrow({})", access.dtype, values);
+    return source_.line("{}{}[{}] = {};", head, pointer(store.access), at, values);
+  }
+  bool is_partial = form.vector == Side::cols && is_ragged();
+  const char* helper = is_partial                                     ? "store_up_to"
+                       : is_last && is_one_vector(store.access, form) ? "store_last"
+                                                                      : "store";
+  source_.line("{}{}(&{}[{}], {}::of({}){});", head, helper, pointer(store.access), at,
+               pack_type(store.access, form), values, is_partial ? ", count" : "");
+}
+
+}  // namespace fusewright::cudagen

@@ -1,0 +1,67 @@
+#pragma once
+
+// The body printer: loads, arithmetic and stores for one thread's tiles. In the text that it writes, `row`
+// and `col` are a tile's first position, `r` and `c` count within it, and `k` counts the chunks.
+
+#include <optional>
+
+#include "compiler/cuda/passes.h"
+#include "compiler/cuda/source.h"
+
+namespace fusewright::cudagen {
+
+class TilePrinter {
+ public:
+  TilePrinter(Source& source, const fusion::Body& body, const Schedule& schedule);
+
+  /// The step's value at (k, r, c).
+  std::string value(fusion::StepId id);
+
+  /// Declares the registers of a load, or of a value that is held or is the same along a row. With
+  /// `per_chunk`, each chunk has its own.
+  void declare(fusion::StepId id, bool per_chunk);
+  /// `is_last` says that the memory will not be read again.
+  void load(fusion::StepId id, bool is_last);
+  /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
+  void compute(fusion::StepId id);
+  bool is_written_in_place(fusion::StepId id) const;
+
+  /// A store collects its tile's values, and then writes them together.
+  void declare(const fusion::Store& store);
+  void collect(const fusion::Store& store);
+  void write(const fusion::Store& store, bool is_last);
+
+  /// "[r]", if tiles have several rows.
+  std::string row_subscript() const { return schedule_.row_width > 1 ? "[r]" : ""; }
+  bool is_ragged() const { return schedule_.cols % schedule_.col_width != 0; }
+
+ private:
+  // How an access's tile lies in registers.
+  struct Form {
+    int rows, cols;                   // Its extents; 1 along a side where it does not vary.
+    std::optional<Side> vector = {};  // The side along which it moves in vectors.
+    int alignment = 0;
+  };
+
+  Form form_of(int access, fusion::AxisSet varies, std::optional<fusion::StepId> guard) const;
+  Form form_of(fusion::StepId load) const;
+  Form form_of(const fusion::Store& store) const;
+  bool is_uniform(fusion::StepId guard, Side side) const;
+  int width(Side side) const { return side == Side::rows ? schedule_.row_width : schedule_.col_width; }
+  std::string pack_type(int access, const Form& form) const;
+  bool is_one_vector(int access, const Form& form) const;
+
+  std::string pointer(int access);
+  std::string offset(const fusion::Affine& index, bool with_r, bool with_c);
+  std::string position(const fusion::Affine& index, bool with_r, bool with_c);
+  std::string guard(fusion::StepId id, bool with_r, bool with_c);
+  std::string chunk_subscript(fusion::StepId id) const { return per_chunk_[id] ? "[k]" : ""; }
+
+  Source& source_;
+  const fusion::Body& body_;
+  const Schedule& schedule_;
+  fusion::AxisSet cols_;
+  std::vector<bool> declared_, per_chunk_;
+};
+
+}  // namespace fusewright::cudagen
