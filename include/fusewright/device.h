@@ -20,7 +20,8 @@ using Stream = CUstream_st*;
 /// Where the calling thread queues GPU work: the legacy default stream unless a guard says otherwise.
 Stream current_stream();
 
-/// Makes `stream` the calling thread's current stream while it lives.
+/// Makes `stream` the calling thread's current stream while it lives. The stream must outlive the guard,
+/// but not the tensors made under it.
 class StreamGuard {
  public:
   explicit StreamGuard(Stream stream);

@@ -124,6 +124,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.outputs = output_layouts(traced, traced_layouts, request);
   program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
                                                      : passes::erase_calls(traced));
+  program.graph.anchors.clear();
 
   Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
   program.temporaries = std::move(parts.temporaries);

@@ -68,6 +68,7 @@ Value Printer::evaluate(StepId id) {
 
   return std::visit(
       ir::Match{
+          [](const Random&) -> Value { throw Error("random bits are not yet drawn on the CPU"); },
           [&](const Load& load) {
             std::optional<Value> guard = operands.empty() ? std::nullopt : std::optional(operands[0]);
             return from_memory(index->load(start, lanes, guard), body.accesses[load.access].dtype);

@@ -171,6 +171,10 @@ class Skeleton {
       if (ready_[id] || tile_.is_written_in_place(id)) continue;
       ready_[id] = true;
       if (body_.steps[id].as<Reduce>() && is_split()) merge_parts(id);
+      if (body_.steps[id].varies == 0 && body_.steps[id].phase == 0 && !body_.steps[id].as<Load>()) {
+        tile_.compute(id);
+        continue;
+      }
       bool is_load = body_.steps[id].as<Load>();
       if (is_load || s_.row_width > 1 || body_.steps[id].as<Reduce>()) tile_.declare(id, false);
       is_load ? tile_.load(id, false) : computed.push_back(id);
@@ -199,6 +203,7 @@ class Skeleton {
 
   void write_points(const Pass& pass, bool is_last) {
     for (const Store* store : pass.stores) tile_.declare(*store);
+    for (StepId id : pass.steps) tile_.draw(id);
     for_rows([&] {
       source_.block(unrolled("c", s_.col_width), [&] {
         for (StepId id : pass.steps) tile_.compute(id);

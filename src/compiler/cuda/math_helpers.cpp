@@ -124,6 +124,43 @@ DEVICE float rough_erf(float x) {
   p = fmaf(fmaf(fmaf(p, a, 0.14969939f), a, 0.9181655f), a, 1.627925f);
   return copysignf(1 - flushed_exp2(-a * p), x);
 })cuda"},
+
+    {"philox", R"cuda(
+// Philox4x32-10.
+DEVICE uint4 philox(u64 counter, u64 seed, u64 salt) {
+  uint4 x = {u32(counter), u32(counter >> 32), u32(salt), u32(salt >> 32)};
+  u32 key0 = seed, key1 = seed >> 32;
+  UNROLL for (int round = 0; round < 10; ++round, key0 += 0x9e3779b9, key1 += 0xbb67ae85) {
+    u64 p = u64(x.x) * 0xd2511f53, q = u64(x.z) * 0xcd9e8d57;
+    x = {u32(q >> 32) ^ x.y ^ key0, u32(q), u32(p >> 32) ^ x.w ^ key1, u32(p)};
+  }
+  return x;
+})cuda"},
+
+    {"draw_one", R"cuda(
+DEVICE int draw_one(u64 index, u64 seed, u64 salt, bool fine) {
+  uint4 x = philox(index >> (fine ? 2 : 3), seed, salt);
+  u32 at = fine ? index : index >> 1, word = at & 2 ? (at & 1 ? x.w : x.z) : (at & 1 ? x.y : x.x);
+  return fine ? word : index & 1 ? word & 0xffff0000 : word << 16;
+})cuda"},
+
+    {"draw", R"cuda(
+// N neighbouring draws, from a multiple of N on. One counter yields four fine draws, or eight of 16 bits.
+template <int N> DEVICE void draw(int (&draws)[N], u64 first, u64 seed, u64 salt, bool fine) {
+  if (fine) {
+    UNROLL for (int i = 0; i < N; i += 4) {
+      uint4 x = philox(first / 4 + i / 4, seed, salt);
+      draws[i] = x.x, draws[i + 1] = x.y, draws[i + 2] = x.z, draws[i + 3] = x.w;
+    }
+    return;
+  }
+  UNROLL for (int i = 0; i < N; i += 8) {
+    uint4 x = philox(first / 8 + i / 8, seed, salt);
+    if (N == 4 && first & 4) x.x = x.z, x.y = x.w;
+    const u32 words[] = {x.x, x.y, x.z, x.w};
+    UNROLL for (int j = 0; j < 8 && j < N; ++j) draws[i + j] = j % 2 ? words[j / 2] & 0xffff0000 : words[j / 2] << 16;
+  }
+})cuda"},
 };
 
 }  // namespace

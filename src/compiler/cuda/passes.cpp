@@ -12,6 +12,7 @@ constexpr int kWorthHolding = 6;
 constexpr int kRegisterBytes = 4;
 
 int own_cost(const Step& step) {
+  if (step.as<Random>()) return kWorthHolding;
   const auto* apply = step.as<Apply>();
   if (!apply) return step.as<Round>() || step.as<Convert>() ? 1 : 0;
   bool is_function = apply->fn == ir::Fn::div || apply->fn == ir::Fn::pow || apply->fn >= ir::Fn::sqrt;

@@ -209,6 +209,7 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
          std::ranges::any_of(body.steps, [&](const Step& step) {
            if (const auto* position = step.as<Position>())
              return is_wide(position->index, position->index.offset);
+           if (const auto* random = step.as<Random>()) return is_wide(random->index, random->index.offset);
            return step.as<Negative>() &&
                   is_wide(step.as<Negative>()->index, step.as<Negative>()->index.offset);
          });

@@ -1,6 +1,7 @@
 #include "compiler/cuda/tile.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/ir/graph.h"
@@ -12,6 +13,8 @@ using namespace fusion;
 namespace {
 
 constexpr int kVectorBytes = 16;
+// The 32-bit words that one Philox counter yields.
+constexpr int kFineDraws = 4;
 
 std::string extent(int count) { return count > 1 ? fmt::format("[{}]", count) : ""; }
 std::string subscript(std::string_view variable, int count) {
@@ -208,13 +211,51 @@ void TilePrinter::load(StepId id, bool is_last) {
                is_partial ? ", count" : "");
 }
 
+std::vector<std::string> TilePrinter::operands_of(const Step& step) {
+  std::vector<std::string> operands(step.operands.size());
+  std::ranges::transform(step.operands, operands.begin(), [&](StepId operand) { return value(operand); });
+  return operands;
+}
+
+std::optional<Side> TilePrinter::draws_along(const Step& step) const {
+  const auto* random = step.as<Random>();
+  if (!random || step.phase > 0 || !(step.varies & cols_)) return std::nullopt;
+  // As if the draws were bytes in memory.
+  Access draws{0, u8, random->index, static_cast<int>(std::gcd(random->index.offset, kMaxAlignment))};
+  for (Side side : {Side::cols, Side::rows}) {
+    int n = width(side);
+    if (n >= kFineDraws && vector_alignment(body_, draws, schedule_.row_axes, side, n) >= n) return side;
+  }
+  return std::nullopt;
+}
+
+void TilePrinter::draw(StepId id) {
+  const Step& step = body_.steps[id];
+  std::optional<Side> side = draws_along(step);
+  if (!side) return;
+  int runs = width(other(*side));
+  const char* run = side == Side::cols ? "r" : "c";
+  std::string first =
+      position(step.as<Random>()->index, runs > 1 && side == Side::cols, runs > 1 && side == Side::rows);
+  source_.line("int draws{}{}[{}];", id, extent(runs), width(*side));
+  source_.line("{}draw(draws{}{}, u{}({}), {});", prefixes({unrolled(run, runs)}), id, subscript(run, runs),
+               schedule_.wide ? 64 : 32, first, fmt::join(operands_of(step), ", "));
+}
+
 void TilePrinter::compute(StepId id) {
   if (is_written_in_place(id)) return;
   const Step& step = body_.steps[id];
-  std::vector<std::string> operands(step.operands.size());
-  std::ranges::transform(step.operands, operands.begin(), [&](StepId operand) { return value(operand); });
-  std::string declaration = declared_[id] ? "" : fmt::format("const {} ", c_type(step.dtype));
-  source_.line("{}{} = {};", declaration, value(id), c_expression(body_, step, operands));
+  std::string r = row_subscript(), c = subscript("c", schedule_.col_width), expression;
+  if (std::optional<Side> side = draws_along(step)) {
+    expression = fmt::format("draws{}{}", id, side == Side::rows ? c + r : r + c);
+  } else if (const auto* random = step.as<Random>()) {
+    std::string index = position(random->index, !r.empty(), !c.empty());
+    expression = fmt::format("draw_one({}, {})", index, fmt::join(operands_of(step), ", "));
+  } else {
+    expression = c_expression(body_, step, operands_of(step));
+  }
+  source_.line("{}{} = {};", declared_[id] ? "" : fmt::format("const {} ", c_type(step.dtype)), value(id),
+               expression);
 }
 
 void TilePrinter::declare(const Store& store) {

@@ -22,6 +22,8 @@ class TilePrinter {
   void declare(fusion::StepId id, bool per_chunk);
   /// `is_last` says that the memory will not be read again.
   void load(fusion::StepId id, bool is_last);
+  /// Draws a whole tile's random bits, if the step is `Random` and neighbouring elements share counters.
+  void draw(fusion::StepId id);
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
   void compute(fusion::StepId id);
   bool is_written_in_place(fusion::StepId id) const;
@@ -46,6 +48,8 @@ class TilePrinter {
   Form form_of(int access, fusion::AxisSet varies, std::optional<fusion::StepId> guard) const;
   Form form_of(fusion::StepId load) const;
   Form form_of(const fusion::Store& store) const;
+  std::optional<Side> draws_along(const fusion::Step& step) const;
+  std::vector<std::string> operands_of(const fusion::Step& step);
   bool is_uniform(fusion::StepId guard, Side side) const;
   int width(Side side) const { return side == Side::rows ? schedule_.row_width : schedule_.col_width; }
   std::string pack_type(int access, const Form& form) const;

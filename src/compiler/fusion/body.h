@@ -61,6 +61,10 @@ struct Position {
 struct Negative {
   Affine index;
 };
+/// The i32 bits that `ir::Random` gives element `index`. The operands are its seed, salt and `fine`.
+struct Random {
+  Affine index;
+};
 struct Apply {
   ir::Fn fn;
   bool approximate;  ///< May use a form that is only good enough for a 16-bit result.
@@ -81,7 +85,7 @@ struct Reduce {
 };
 
 struct Step {
-  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Apply, Convert, Round, Reduce> op;
+  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce> op;
   DType dtype;  ///< Never a 16-bit type.
   std::vector<StepId> operands = {};
   AxisSet varies = 0;  ///< The axes along which the value can change.
@@ -99,6 +103,9 @@ struct Step {
 struct Store {
   int access;
   StepId value;
+  /// A side sum, such as a norm's weight gradient: the float value is summed over the kept axes, in an order
+  /// that the shape alone fixes, and the access has strides on the reduced axes only.
+  bool sums_rows = false;
 };
 
 /// A store may be the same memory as a load at the same point. So stores come after the last reduction,

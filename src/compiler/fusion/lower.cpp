@@ -210,6 +210,7 @@ class Lowering {
             [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },
             [&](const ir::Extent& op) { return add({Extent{op.value}, dtype}); },
             [&](const ir::Iota&) { return position(map.positions[0]); },
+            [&](const ir::Random&) { return random(node, map); },
             [&](const ir::Pointwise& op) {
               Step apply{Apply{op.fn, op.approximate}, dtype};
               for (NodeId operand : node.operands) apply.operands.push_back(value(operand, map, guard));
@@ -229,6 +230,14 @@ class Lowering {
   StepId position(const Affine& index) {
     charge_for(index);
     return add({Position{index}, i64});
+  }
+
+  StepId random(const Node& node, const IndexMap& map) {
+    Affine index = *locate(map, node.shape, ir::row_major(node.shape), space_.extents);
+    charge_for(index);
+    Step draw{Random{std::move(index)}, i32};
+    for (NodeId operand : node.operands) draw.operands.push_back(value(operand, {}, {}));
+    return add(std::move(draw));
   }
 
   StepId cast(StepId source, DType to, const ir::Cast& op) {

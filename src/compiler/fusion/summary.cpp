@@ -35,6 +35,7 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
           [](const Extent&) { return Expression{"extent"}; },
           [](const Position&) { return Expression{"position"}; },
           [](const Negative&) { return Expression{"inside"}; },
+          [&](const Random&) { return called("random", 2); },
           [&](const Apply& apply) {
             ir::FnInfo fn = info(apply.fn);
             if (fn.symbol.empty()) return called(fn.name, fn.arity);
@@ -75,7 +76,8 @@ std::vector<std::string> summarize(const Body& body) {
     known.push_back(std::move(expression));
   }
   for (const Store& store : body.stores) {
-    lines.push_back(fmt::format("{} = {}", access_name(body, store.access), known[store.value].text));
+    lines.push_back(fmt::format("{} {} {}", access_name(body, store.access), store.sums_rows ? "+=" : "=",
+                                known[store.value].text));
   }
   return lines;
 }

@@ -11,6 +11,7 @@ namespace {
 Affine* index_of(Body& body, Step& step) {
   if (const auto* load = step.as<Load>()) return &body.accesses[load->access].index;
   if (auto* position = std::get_if<Position>(&step.op)) return &position->index;
+  if (auto* random = std::get_if<Random>(&step.op)) return &random->index;
   auto* negative = std::get_if<Negative>(&step.op);
   return negative ? &negative->index : nullptr;
 }

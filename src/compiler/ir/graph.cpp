@@ -16,6 +16,7 @@ template <class Predicate>
 std::vector<bool> reached_from_outputs(const Graph& graph, Predicate passes_through) {
   std::vector<bool> reached(graph.size());
   for (NodeId output : graph.outputs) reached[output] = true;
+  for (NodeId anchor : graph.anchors) reached[anchor] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (!reached[id] || !passes_through(node)) continue;

@@ -49,6 +49,14 @@ struct Iota {
   auto operator<=>(const Iota&) const = default;
 };
 
+/// Philox4x32-10 bits for each element, as an i32. The 0-d operands are an i64 seed (the key), an i64 salt
+/// (the counter's upper half) and a boolean `fine`. Element i, in row-major order, takes word i % 4 of
+/// counter i / 4 if `fine`; otherwise it takes 16-bit piece i % 8 of counter i / 8, low halves first, as its
+/// upper half, over zeros.
+struct Random {
+  auto operator<=>(const Random&) const = default;
+};
+
 struct Pointwise {
   Fn fn;
   bool approximate = false;  ///< Set by the numerics pass where a 16-bit result allows a cheaper form.
@@ -120,8 +128,8 @@ struct Stored {
   auto operator<=>(const Stored&) const = default;
 };
 
-using Op = std::variant<Input, Scalar, Constant, Extent, Iota, Pointwise, Cast, Broadcast, Permute, Reshape,
-                        Slice, Concat, Contiguous, Reduce, Call, Stored>;
+using Op = std::variant<Input, Scalar, Constant, Extent, Iota, Random, Pointwise, Cast, Broadcast, Permute,
+                        Reshape, Slice, Concat, Contiguous, Reduce, Call, Stored>;
 
 struct Node {
   std::vector<NodeId> operands;
@@ -168,6 +176,9 @@ class Graph {
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
   std::vector<NodeId> outputs;
+  /// The outputs of the forward function, if this is its backward. They are not computed, but roundings and
+  /// FMAs are decided as if they were, so that recomputed values have the forward's bits.
+  std::vector<NodeId> anchors;
 
  private:
   std::map<Node, NodeId> ids_;

@@ -12,6 +12,7 @@ std::string label(const Op& op) {
           [](const Constant& constant) { return to_string(constant.number()); },
           [](const Extent& extent) { return fmt::format("extent {}", extent.value); },
           [](const Iota&) { return std::string("iota"); },
+          [](const Random&) { return std::string("random"); },
           [](const Pointwise& p) {
             return fmt::format("{}{}", info(p.fn).name, p.approximate ? ".approx" : "");
           },

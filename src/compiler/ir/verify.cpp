@@ -43,6 +43,12 @@ bool is_well_formed(const Graph& graph, const Node& node) {
   return std::visit(
       Match{
           [&](const Pointwise& op) { return is_pointwise(graph, node, op.fn); },
+          [&](const Random&) {
+            auto is_single = [&](int i, DType dtype) {
+              return graph[node.operands.at(i)].dtype == dtype && graph[node.operands[i]].shape.empty();
+            };
+            return node.dtype == i32 && is_single(0, i64) && is_single(1, i64) && is_single(2, boolean);
+          },
           [&](const Cast&) { return first.shape == node.shape; },
           [&](const Broadcast&) { return same_type && broadcasts(first.shape, node.shape); },
           [&](const Permute& op) { return same_type && permuted(first.shape, op.order) == node.shape; },

@@ -8,7 +8,7 @@ namespace {
 using namespace ir;
 
 Layout layout_of(const Graph& graph, const Node& node, const std::vector<Layout>& known) {
-  if (node.operands.empty()) return {row_major(node.shape)};
+  if (node.operands.empty() || node.is<Random>()) return {row_major(node.shape)};
   const Node& source = graph[node.operands[0]];
   const Layout& from = known[node.operands[0]];
   auto viewed = [&](Strides strides) { return Layout{std::move(strides), from.view_of, from.offset}; };

@@ -21,6 +21,7 @@ bool magnifies_errors(const Node& node) {
 std::vector<Use> find_uses(const Graph& graph) {
   std::vector<Use> uses(graph.size());
   for (NodeId output : graph.outputs) ++uses[output].count;
+  for (NodeId anchor : graph.anchors) ++uses[anchor].count;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (uses[id].count == 0) continue;

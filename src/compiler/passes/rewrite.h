@@ -18,6 +18,7 @@ ir::Graph rewrite(const ir::Graph& graph, Rule rule) {
     moved[id] = rule(result, id, std::move(node));
   }
   for (ir::NodeId output : graph.outputs) result.outputs.push_back(moved[output]);
+  for (ir::NodeId anchor : graph.anchors) result.anchors.push_back(moved[anchor]);
   return result;
 }
 
