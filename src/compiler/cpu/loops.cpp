@@ -149,7 +149,7 @@ void Loops::run(const Work& work, const Action& body, bool whole_vectors) {
   printer_.in_scope([&] {
     for (int access = 0; access < std::ssize(schedule.patterns); ++access)
       if (schedule.patterns[access] == Pattern::periodic) repeat_short_run(access);
-    printer_.hoist(work, schedule.lane_axes());
+    printer_.start_run(work);
     Value done = 0;
     if (int lanes = schedule.lanes * schedule.unroll; whole_vectors) {
       code.named("whole");

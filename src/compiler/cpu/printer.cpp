@@ -121,24 +121,28 @@ void Printer::hoist_constants() {
     if (!varies_[id] && context_.body.steps[id].phase == 0) value(id);
 }
 
-void Printer::hoist(const Work& work, AxisSet open) {
-  bool run_is_next = open == context_.schedule.lane_axes();
+std::vector<bool> Printer::unknown_in(const Work& work) const {
   std::vector<bool> needed(varies_.size());
   for (StepId root : work.roots()) needed[root] = true;
   for (auto id = static_cast<StepId>(needed.size()); id-- > 0;) {
     if (!needed[id] || known_[id] || sources_[id]) continue;
     for (StepId operand : context_.body.steps[id].operands) needed[operand] = true;
   }
-  for (StepId id = 0; id < std::ssize(needed); ++id) {
-    if (!needed[id]) continue;
-    if (!(varies_[id] & open)) {
-      value(id);
-    } else if (run_is_next && index_of_[id] >= 0 && !sources_[id]) {
-      start_of(index_of_[id]);
-    }
-  }
-  if (run_is_next)
-    for (const Store& store : work.stores) start_of(store.access);
+  return needed;
+}
+
+void Printer::hoist(const Work& work, AxisSet open) {
+  std::vector<bool> needed = unknown_in(work);
+  for (StepId id = 0; id < std::ssize(needed); ++id)
+    if (needed[id] && !(varies_[id] & open)) value(id);
+}
+
+void Printer::start_run(const Work& work) {
+  hoist(work, context_.schedule.lane_axes());
+  std::vector<bool> needed = unknown_in(work);
+  for (StepId id = 0; id < std::ssize(needed); ++id)
+    if (needed[id] && index_of_[id] >= 0 && !sources_[id]) start_of(index_of_[id]);
+  for (const Store& store : work.stores) start_of(store.access);
 }
 
 }  // namespace fusewright::cpugen

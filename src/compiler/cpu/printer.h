@@ -35,6 +35,8 @@ class Printer {
   void hoist_constants();
   /// Evaluates as much of the work as does not vary along `open`, the axes whose loops are yet to start.
   void hoist(const Work& work, fusion::AxisSet open);
+  /// The same once only the lane axes are open; it also finds where each operand's run starts.
+  void start_run(const Work& work);
   fusion::AxisSet varies(fusion::StepId id) const { return varies_[id]; }
 
   /// From now on the step comes from `source`. Every reduction needs one.
@@ -47,6 +49,8 @@ class Printer {
 
  private:
   Value evaluate(fusion::StepId id);
+  /// The steps that the work needs, down to those that are known or supplied.
+  std::vector<bool> unknown_in(const Work& work) const;
   Value start_of(int index);
   int start_key(int index) const { return static_cast<int>(varies_.size()) + index; }
   const Value& remember(int key, Value value);
