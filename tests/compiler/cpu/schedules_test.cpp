@@ -1,0 +1,171 @@
+// Each of the CPU's schedules at awkward sizes, and at every vector width.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/ops.h"
+
+namespace fusewright::test {
+namespace {
+
+using testing::HasSubstr;
+
+class CpuSchedules : public OpsTest {
+ protected:
+  /// Checks the lambda at each width, and that its last kernel's schedule mentions `schedule`.
+  static void expect(const std::string& schedule, const std::vector<Argument>& arguments,
+                     const Lambda& lambda) {
+    const char* setting = std::getenv(kWidth);
+    std::string original = setting ? setting : "";
+    for (const char* width : {"16", "32", "64"}) {
+      SCOPED_TRACE(fmt::format("{}-byte vectors", width));
+      setenv(kWidth, width, 1);
+      Function function = define(lambda);
+      check(function, arguments);
+      EXPECT_THAT(function.plan(arguments).kernels().back().schedule(), HasSubstr(schedule))
+          << function.plan(arguments);
+    }
+    setenv(kWidth, original.c_str(), 1);
+  }
+
+  static Tensor transposed(int64_t rows, int64_t columns, DType dtype = f32) {
+    return sample({columns, rows}, dtype).transpose(0, 1);
+  }
+
+  static constexpr const char* kWidth = "FUSEWRIGHT_VECTOR_BYTES";
+};
+
+Values add(Value a, Value b) { return {a + b}; }
+
+Values statistics(Value x, const Axes& axes) {
+  return {sum(x, axes), amax(x, axes), argmin(x, axes), var(x, axes), any(x > 2, axes)};
+}
+
+TEST_P(CpuSchedules, RunsOfAnyLengthEndInAMaskedTail) {
+  for (DType dtype : {i8, bf16, f32, f64})
+    for (int64_t length : {2, 15, 16, 17, 16385})
+      expect("map", {sample({length}, dtype), sample({length}, dtype)}, add);
+}
+
+TEST_P(CpuSchedules, StridedOperandsAreReadInPlace) {
+  for (DType dtype : {f16, f32}) {
+    Tensor wide = sample({3, 211}, dtype), dense = sample({3, 70}, dtype);
+    expect("alternate", {dense, wide.slice(1, 72, 211, 2)}, add);
+    expect("strided", {dense, wide.slice(1, 1, 211, 3)}, add);
+    expect("reversed", {dense}, [](Value x) { return Values{x + flip(x, 1)}; });
+  }
+}
+
+TEST_P(CpuSchedules, StridedOutputsLeaveTheirGapsAlone) {
+  for (DType dtype : {u8, f32}) {
+    Tensor whole = zeros({111}, dtype), x = sample({37}, dtype);
+    define([](Value v) { return Values{v * 2}; }).into(whole.slice(0, 1, 111, 3), x);
+    Reals expected(111), values = reals(x);
+    for (size_t i = 0; i < values.size(); ++i) expected[3 * i + 1] = values[i] * 2;
+    EXPECT_TRUE(Exactly(whole, expected));
+  }
+}
+
+TEST_P(CpuSchedules, ShortRunsAreFoldedIntoWholeVectors) {
+  for (int64_t run : {2, 3, 7, 63}) expect("periodic", {sample({6001, run}), sample({run})}, add);
+  expect("periodic", {sample({1, 37, 2}, bf16), sample({5, 1, 2}, bf16)}, add);
+  expect("irregular", {sample({6001, 3}), sample({6001, 1})}, add);
+  expect("irregular", {sample({41, 3}, bf16), transposed(41, 3, bf16)}, add);
+  expect("folded", {sample({41, 3})}, [](Value x) { return Values{pad(x, {1, 1}) + arange(5)}; });
+}
+
+TEST_P(CpuSchedules, GuardedLoadsStayWithinTheirPiece) {
+  for (DType dtype : {bf16, f32}) {
+    expect("map", {sample({5, 37}, dtype), sample({5, 1}, dtype), transposed(5, 40, dtype)},
+           [](Value a, Value b, Value c) { return Values{cat({a, b, flip(a, 1), c}, 1) * 2}; });
+    expect("reduce", {sample({9, 70}, dtype)}, [](Value x) { return Values{sum(pad(x, {3, 4, 1, 2}), 1)}; });
+  }
+}
+
+TEST_P(CpuSchedules, TransposedOperandsAreReadThroughTiles) {
+  for (DType dtype : {u8, bf16, f32, i64})
+    for (Shape shape : {Shape{8, 64}, Shape{67, 259}, Shape{129, 71}})
+      expect("transposed", {sample(shape, dtype), transposed(shape[0], shape[1], dtype)}, add);
+  expect("transposed", {sample({9, 5, 70}), sample({70, 5, 9}).transpose(0, 2)}, add);
+}
+
+TEST_P(CpuSchedules, RowsServeSiblingAndDependentReductions) {
+  for (int64_t length : {9, 127, 161, 20001}) {
+    expect("reduce rows", {sample({9, length})}, [](Value x) { return statistics(x, 1); });
+    expect("reduce rows", {sample({9, length}, bf16), sample({length}, bf16)},
+           [](Value x, Value bias) { return Values{softmax(layer_norm(x + bias), 1), mean(x + bias, 1)}; });
+  }
+  expect("reduce rows", {sample({11, 9, 21})}, [](Value x) { return statistics(x, {0, 2}); });
+}
+
+TEST_P(CpuSchedules, ColumnsAndShortRowsLieAcrossTheLanes) {
+  for (Shape shape : {Shape{2, 9}, Shape{33, 1031}, Shape{300, 17}}) {
+    expect("reduce columns", {sample(shape)}, [](Value x) { return statistics(x, 0); });
+    expect("reduce columns", {sample(shape, bf16)}, [](Value x) { return Values{softmax(x, 0)}; });
+  }
+  for (int64_t length : {2, 7})
+    expect("reduce columns", {sample({301, length})},
+           [](Value x) { return Values{layer_norm(x), amin(x, 1)}; });
+  expect("reduce columns", {sample({3, 10, 19}, i32)}, [](Value x) { return Values{sum(x, 1), prod(x, 1)}; });
+}
+
+TEST_P(CpuSchedules, FewOutputsAreSplitIntoParts) {
+  expect("split", {sample({2, 140001})}, [](Value x) { return statistics(x, 1); });
+  expect("split", {sample({140001}, f64)}, [](Value x) { return Values{log_softmax(x, 0), sum(x)}; });
+  expect("split", {sample({7001, 19})}, [](Value x) { return Values{softmax(x, 0), argmax(x, 0)}; });
+  expect("split", {sample({401, 403}).slice(1, 1, 402)}, [](Value x) { return Values{sum(x)}; });
+}
+
+TEST_P(CpuSchedules, ReductionsReadTransposedOperandsThroughTiles) {
+  auto operands = [](int64_t rows, int64_t columns) {
+    return std::vector<Argument>{sample({rows, columns}), transposed(rows, columns)};
+  };
+  expect("transposed", operands(67, 133), [](Value a, Value b) { return Values{softmax(a + b, 1)}; });
+  expect("transposed", operands(133, 67), [](Value a, Value b) { return Values{softmax(a + b, 0)}; });
+  for (int64_t side : {67, 515})
+    expect("transposed", operands(side, 261), [](Value a, Value b) { return Values{sum(a + b)}; });
+}
+
+TEST_P(CpuSchedules, LongSumsKeepTheirPrecision) {
+  constexpr int64_t kCount = 1 << 22;
+  for (DType dtype : {f32, f64}) {
+    Tensor tenth = tensor({0.1}, {1}, dtype);
+    Tensor total = define([](Value x) { return Values{sum(x)}; })(tenth.expand({kCount}));
+    EXPECT_TRUE(Exactly(total, {reals(tenth)[0] * kCount}));
+  }
+}
+
+TEST_P(CpuSchedules, ResultsDoNotDependOnTheThreadCount) {
+  Function function = define([](Value x) { return Values{sum(x), sum(x, 0), softmax(x, 1), tanh(x)}; });
+  Tensor x = sample({2051, 131});
+  int original = threads();
+  set_threads(1);
+  Tensors alone = function(x);
+  set_threads(5);
+  Tensors shared = function(x);
+  set_threads(original);
+  for (size_t i = 0; i < alone.size(); ++i) EXPECT_TRUE(Exactly(shared[i], reals(alone[i])));
+}
+
+TEST_P(CpuSchedules, AValueHasTheSameBitsInEveryLane) {
+  Function function =
+      define([](Value x) { return Values{sin(exp(x * 9)) + erf(x) * log1p(x * x) / tanh(x)}; });
+  Tensor x = sample({37});
+  Reals together = reals(function(x));
+  for (int64_t i = 0; i < x.numel(); ++i) EXPECT_TRUE(Exactly(function(x.slice(0, i, i + 1)), {together[i]}));
+}
+
+TEST_P(CpuSchedules, LengthsShareAFewSources) {
+  Function function = define([](Value x, Value w) { return Values{softmax(x * w, 1)}; });
+  std::vector<std::string> sources;
+  for (int64_t length = 1; length <= 1000; ++length) {
+    for (const Plan::Kernel& kernel : function.plan(Spec{{40, length}}, Spec{{length}}).kernels())
+      if (!std::ranges::count(sources, kernel.source())) sources.push_back(kernel.source());
+  }
+  EXPECT_LE(sources.size(), 8);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuSchedules, testing::Values(Backend{cpu, false}), backend_name);
+
+}  // namespace
+}  // namespace fusewright::test
