@@ -11,6 +11,24 @@
 
 namespace fusewright::fusion {
 
+/// An iteration space, before its axes are sorted and merged.
+struct Space {
+  Shape extents;
+  AxisSet reduced = 0;
+
+  AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
+  int64_t count(AxisSet axes) const {
+    int64_t product = 1;
+    for (size_t axis = 0; axis < extents.size(); ++axis) product *= axes >> axis & 1 ? extents[axis] : 1;
+    return product;
+  }
+  void insert(int axis, int64_t extent, bool is_reduced) {
+    extents.insert(extents.begin() + axis, extent);
+    AxisSet below = (AxisSet{1} << axis) - 1;
+    reduced = (reduced & below) | AxisSet{is_reduced} << axis | (reduced & ~below) << 1;
+  }
+};
+
 struct IndexMap {
   /// The position along each of the node's axes, or, in a flat map, only its row-major position.
   std::vector<Affine> positions;

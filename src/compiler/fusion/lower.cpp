@@ -4,9 +4,9 @@
 #include <bit>
 #include <map>
 #include <numeric>
-#include <set>
 #include <tuple>
 
+#include "compiler/fusion/budget.h"
 #include "compiler/fusion/index_map.h"
 #include "compiler/fusion/tidy.h"
 #include "compiler/ir/scalar.h"
@@ -18,29 +18,9 @@ using ir::Fn;
 using ir::Node;
 using ir::NodeId;
 
-// Each operation and each parameter costs one. NVRTC's time is not linear beyond this, and the parameters
-// stay within CUDA's 4,096 bytes. It also bounds the recursion here.
-constexpr int kMaxCost = 400;
 // A node wanted at more positions than this is cheaper to store; stencils of stencils grow exponentially.
 constexpr int kMaxMapsPerNode = 4;
 constexpr StepId kNoStep = -1;
-
-struct Space {
-  Shape extents;
-  AxisSet reduced = 0;
-
-  AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
-  int64_t count(AxisSet axes) const {
-    int64_t product = 1;
-    for (size_t axis = 0; axis < extents.size(); ++axis) product *= axes >> axis & 1 ? extents[axis] : 1;
-    return product;
-  }
-  void insert(int axis, int64_t extent, bool is_reduced) {
-    extents.insert(extents.begin() + axis, extent);
-    AxisSet below = (AxisSet{1} << axis) - 1;
-    reduced = (reduced & below) | AxisSet{is_reduced} << axis | (reduced & ~below) << 1;
-  }
-};
 
 // The `Negative` steps that all hold wherever a value is wanted.
 using Guard = std::vector<StepId>;
@@ -64,11 +44,6 @@ class Lowering {
   }
 
  private:
-  struct Visit {
-    NodeId node;
-    int cost_before;
-  };
-
   bool stopped() const { return cut_ || refined_; }
 
   StepId cut(NodeId node, std::string reason) {
@@ -97,14 +72,10 @@ class Lowering {
 
   const Step& step(StepId id) const { return result_.body.steps[id]; }
 
-  void charge_for(const Affine& index) {
-    cost_ += 1 + (patterns_.insert(index.strides).second ? static_cast<int>(index.strides.size()) : 0);
-  }
-
   std::optional<int> add_access(const Shape& shape, const Placement& at, const IndexMap& map) {
     std::optional<Affine> index = locate(map, shape, at.strides, space_.extents);
     if (!index) return cut_reshape(map), std::nullopt;
-    charge_for(*index);
+    budget_.charge_for(*index);
     int64_t capacity = size_of(at.dtype);
     for (size_t axis = 0; axis < shape.size(); ++axis) capacity *= at.strides[axis] ? shape[axis] : 1;
     auto alignment = std::gcd(at.misalignment + index->offset * size_of(at.dtype), kMaxAlignment);
@@ -125,7 +96,7 @@ class Lowering {
       result = step(result).operands[0];
     }
     if (auto access = add_access(shape, write.to, *map)) result_.body.stores.push_back({*access, result});
-    if (&write != writes_.data() && cost_ > kMaxCost) cut(write.node, "the kernel would be too large");
+    if (&write != writes_.data() && budget_.is_exceeded()) cut(write.node, "the kernel would be too large");
   }
 
   bool is_loaded(NodeId id) const {
@@ -176,28 +147,21 @@ class Lowering {
 
   // Computes a node while keeping account of the kernel's size.
   StepId visit(NodeId id, const IndexMap& map, const Guard& guard) {
-    const Node& node = graph_[id];
-    bool can_be_cut = !path_.empty() && !node.operands.empty();
+    bool can_be_cut = !budget_.path().empty() && !graph_[id].operands.empty();
     if (can_be_cut && ++maps_per_node_[id] > kMaxMapsPerNode) {
       return cut(id, "it is wanted at many different positions");
     }
-    path_.push_back({id, cost_++});
-    StepId result = cost_ > kMaxCost && cut_in_half() ? kNoStep : compute(id, map, guard);
-    if (can_be_cut) consider_for_halving(path_.back());
-    path_.pop_back();
-    if (cost_ > kMaxCost && !stopped()) cut_in_half();
+    budget_.enter(id);
+    cut_if_too_large();
+    StepId result = stopped() ? kNoStep : compute(id, map, guard);
+    budget_.leave(can_be_cut);
+    cut_if_too_large();
     return result;
   }
 
-  void consider_for_halving(const Visit& visit) {
-    int distance = std::abs(cost_ - visit.cost_before - kMaxCost / 2);
-    if (!middle_ || distance < middle_->first) middle_ = {distance, visit.node};
-  }
-
-  bool cut_in_half() {
-    for (size_t i = 1; i + 1 < path_.size(); ++i) consider_for_halving(path_[i]);
-    if (middle_) cut(middle_->second, "the kernel would be too large");
-    return middle_.has_value();
+  void cut_if_too_large() {
+    if (stopped() || !budget_.is_exceeded()) return;
+    if (std::optional<NodeId> middle = budget_.middle()) cut(*middle, "the kernel would be too large");
   }
 
   StepId compute(NodeId id, const IndexMap& map, const Guard& guard) {
@@ -228,13 +192,13 @@ class Lowering {
   }
 
   StepId position(const Affine& index) {
-    charge_for(index);
+    budget_.charge_for(index);
     return add({Position{index}, i64});
   }
 
   StepId random(const Node& node, const IndexMap& map) {
     Affine index = *locate(map, node.shape, ir::row_major(node.shape), space_.extents);
-    charge_for(index);
+    budget_.charge_for(index);
     Step draw{Random{std::move(index)}, i32};
     for (NodeId operand : node.operands) draw.operands.push_back(value(operand, {}, {}));
     return add(std::move(draw));
@@ -250,7 +214,7 @@ class Lowering {
     if (stopped()) return kNoStep;
     auto [entry, is_new] = negatives_.try_emplace(index, kNoStep);
     if (is_new) {
-      charge_for(index);
+      budget_.charge_for(index);
       entry->second = add({Negative{index}, boolean, {}, axes_of(index)});
     }
     return entry->second;
@@ -327,13 +291,14 @@ class Lowering {
 
   // What follows a reduction at its own size (a division, an rsqrt) is best done once, before the store.
   StepId cut_above_reduction(std::string reason) {
-    size_t top = path_.size() - 1;
-    int64_t size = ir::numel(graph_[path_.back().node].shape);
+    const std::vector<Budget::Visit>& path = budget_.path();
+    size_t top = path.size() - 1;
+    int64_t size = ir::numel(graph_[path.back().node].shape);
     for (; top > 0; --top) {
-      const Node& user = graph_[path_[top - 1].node];
+      const Node& user = graph_[path[top - 1].node];
       if (user.is<ir::Reduce, ir::Concat>() || ir::numel(user.shape) != size) break;
     }
-    return cut(top == 0 ? path_.back().node : path_[top].node, std::move(reason));
+    return cut(top == 0 ? path.back().node : path[top].node, std::move(reason));
   }
 
   const ir::Graph& graph_;
@@ -349,11 +314,8 @@ class Lowering {
   std::map<Affine, StepId> negatives_;
   std::map<Guard, StepId> conjunctions_;
 
-  std::vector<Visit> path_;  // The nodes being computed, outermost first.
   std::map<NodeId, int> maps_per_node_;
-  std::set<Strides> patterns_;
-  int cost_ = 0;
-  std::optional<std::pair<int, NodeId>> middle_;  // The node whose cost is nearest half the limit.
+  Budget budget_;
 };
 
 }  // namespace
