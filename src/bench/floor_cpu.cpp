@@ -4,12 +4,7 @@
 
 #include "bench/floor.h"
 #include "compiler/ir/shape.h"
-#include "compiler/launch.h"
-
-namespace fusewright::runtime {
-using CpuEntry = void (*)(const int64_t* slots, int64_t first_block, int64_t last_block);
-void run_on_threads(CpuEntry entry, const Launch& launch, const int64_t* slots);
-}  // namespace fusewright::runtime
+#include "runtime/cpu/threads.h"
 
 namespace fusewright::bench {
 namespace {
