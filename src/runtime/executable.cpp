@@ -18,7 +18,7 @@ constexpr size_t kMaxParameters = 1024;
 }  // namespace
 
 Executable::Executable(Program program, const Target& target, Device device)
-    : device_(device), first_temporary_(program.first_temporary()) {
+    : device_(device), first_temporary_(program.first_temporary()), ranges_(std::move(program.graph.ranges)) {
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     const ir::Node& node = program.graph[program.graph.outputs[i]];
     passes::Layout& layout = program.outputs[i];
@@ -70,6 +70,7 @@ std::vector<Tensor> Executable::make_outputs(detail::Arguments arguments) const 
 }
 
 void Executable::run(detail::Arguments arguments, std::span<const Tensor> outputs) const {
+  for (const auto& [argument, range] : ranges_) range.check(arguments[argument].number);
   std::vector<std::shared_ptr<void>> temporaries(temporary_count_);
   auto address_of = [&](int buffer) -> const void* {
     if (buffer < std::ssize(arguments)) return arguments[buffer].tensor->impl().data;

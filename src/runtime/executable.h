@@ -36,6 +36,7 @@ class Executable {
   Device device_;
   int first_temporary_;
   int temporary_count_ = 0;
+  std::vector<std::pair<int, ir::NumberRange>> ranges_;
   std::vector<Output> outputs_;
   std::vector<Step> steps_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <span>
 
 #include "compiler/ir/scalar.h"
@@ -32,6 +33,11 @@ std::vector<bool> reached_from_outputs(const Graph& graph, Predicate passes_thro
 Number Constant::number() const {
   if (kind == f64) return std::bit_cast<double>(bits);
   return kind == boolean ? Number(bits != 0) : Number(bits);
+}
+
+void NumberRange::check(Number number) const {
+  auto value = number.as<double>();
+  if (std::isnan(value) || value < low || value > high) throw Error("{}, got {}", requirement, number);
 }
 
 NodeId Graph::add(Node node) {

@@ -153,6 +153,15 @@ struct Node {
   auto operator<=>(const Node&) const = default;
 };
 
+/// The values that an operation accepts of a number.
+struct NumberRange {
+  double low, high;
+  std::string requirement;  ///< How the error begins.
+
+  /// Throws if the number is outside, or NaN.
+  void check(Number number) const;
+};
+
 class Graph {
  public:
   Graph() = default;
@@ -179,6 +188,8 @@ class Graph {
   /// The outputs of the forward function, if this is its backward. They are not computed, but roundings and
   /// FMAs are decided as if they were, so that recomputed values have the forward's bits.
   std::vector<NodeId> anchors;
+  /// What every call checks first: the position of a number among its arguments, and that number's range.
+  std::vector<std::pair<int, NumberRange>> ranges;
 
  private:
   std::map<Node, NodeId> ids_;

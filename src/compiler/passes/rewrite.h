@@ -19,6 +19,7 @@ ir::Graph rewrite(const ir::Graph& graph, Rule rule) {
   }
   for (ir::NodeId output : graph.outputs) result.outputs.push_back(moved[output]);
   for (ir::NodeId anchor : graph.anchors) result.anchors.push_back(moved[anchor]);
+  result.ranges = graph.ranges;
   return result;
 }
 
