@@ -35,6 +35,12 @@ struct SoftplusOptions {
 };
 Value softplus(Value x, const SoftplusOptions& options = {});
 
+struct SmeluOptions {
+  Value beta = 2.0;  ///< Positive.
+};
+/// relu, with its corner replaced by the parabola (x + beta)² / (4 beta) where |x| < beta.
+Value smelu(Value x, const SmeluOptions& options = {});
+
 Value mish(Value x);
 Value hardsigmoid(Value x);
 Value hardswish(Value x);

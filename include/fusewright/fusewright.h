@@ -6,6 +6,7 @@
 #include <fusewright/jit.h>
 #include <fusewright/math.h>
 #include <fusewright/norms.h>
+#include <fusewright/random.h>
 #include <fusewright/reductions.h>
 #include <fusewright/tensor.h>
 #include <fusewright/views.h>

@@ -1,10 +1,12 @@
 #include <fusewright/activations.h>
 #include <fusewright/math.h>
 
+#include <limits>
 #include <numbers>
 
 #include "ops/builder.h"
 #include "ops/promotion.h"
+#include "ops/ranges.h"
 
 namespace fusewright {
 
@@ -76,6 +78,16 @@ Value softplus(Value x, const SoftplusOptions& options) {
     Value z = scaled ? v * options.beta : v;
     Value smooth = maximum(z, 0) + softplus_excess(z);
     return where(z > options.threshold, v, scaled ? smooth / options.beta : smooth);
+  });
+}
+
+Value smelu(Value x, const SmeluOptions& options) {
+  return activation("smelu", {x, options.beta}, [&](Value v) {
+    using Limits = std::numeric_limits<double>;
+    require_within(options.beta, Limits::min(), Limits::max(), "beta must be positive and finite");
+    Value beta = promote(options.beta, v.dtype());
+    Value rise = clamp(v, -beta, beta) + beta;
+    return where(v >= beta, v, rise * (rise * (0.25 / beta)));
   });
 }
 

@@ -57,6 +57,10 @@ const std::vector<Formula> kActivations = {
     {"softplus", [](Value x) { return softplus(x); }, exact_softplus},
     {"softplus_beta", [](Value x) { return softplus(x, {.beta = 2, .threshold = 5}); },
      [](double x) { return x > 2.5 ? x : exact_softplus(2 * x) / 2; }},
+    {"smelu", [](Value x) { return smelu(x); },
+     [](double x) { return x <= -2  ? 0
+                           : x >= 2 ? x
+                                    : (x + 2) * (x + 2) / 8; }},
     {"mish", mish, [](double x) { return x * std::tanh(exact_softplus(x)); }},
     {"hardsigmoid", hardsigmoid, exact_hardsigmoid},
     {"hardswish", hardswish, [](double x) { return x * exact_hardsigmoid(x); }},

@@ -1,5 +1,7 @@
 #include "compiler/passes/layouts.h"
 
+#include <algorithm>
+
 #include "compiler/ir/shape.h"
 
 namespace fusewright::passes {
@@ -8,7 +10,13 @@ namespace {
 using namespace ir;
 
 Layout layout_of(const Graph& graph, const Node& node, const std::vector<Layout>& known) {
-  if (node.operands.empty() || node.is<Random>()) return {row_major(node.shape)};
+  if (node.operands.empty()) return {row_major(node.shape)};
+  // Draws prefer no order, and nor does a mask made of them, so dropout keeps its input's layout.
+  auto is_unordered = [&](NodeId id) {
+    return std::ranges::count(known[id].strides, 0) == std::ssize(graph[id].shape);
+  };
+  if (node.is<Random, Pointwise>() && std::ranges::all_of(node.operands, is_unordered))
+    return {Strides(node.shape.size())};
   const Node& source = graph[node.operands[0]];
   const Layout& from = known[node.operands[0]];
   auto viewed = [&](Strides strides) { return Layout{std::move(strides), from.view_of, from.offset}; };

@@ -4,9 +4,21 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "compiler/reference/philox.h"
 #include "compiler/reference/pointwise.h"
 
 namespace fusewright::reference {
+namespace {
+
+Run draw(const Positions& positions, Integer seed, Integer salt, Integer fine) {
+  bool certain = seed.is_exact() && salt.is_exact() && fine.is_exact();
+  return generate(positions.size(), [&](size_t i) {
+    int32_t bits = random_bits(positions[i], seed.value, salt.value, fine.value != 0);
+    return certain ? Integer::exactly(bits) : Integer::unknown(bits, i32);
+  });
+}
+
+}  // namespace
 
 Interpreter::Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager)
     : graph_(graph),
@@ -65,6 +77,8 @@ void Interpreter::request_operands(const ir::Node& node, Task& task, Tasks& task
 
   if (node.is<ir::Concat>()) {
     for (int i : {0, 1}) request_at(node.operands[i], through_concat(graph_, node, i, *task.positions));
+  } else if (node.is<ir::Random>()) {
+    for (ir::NodeId id : node.operands) request_at(id, {0});
   } else if (node.is<ir::Broadcast, ir::Permute, ir::Slice>()) {
     Positions at = through_view(node, graph_[node.operands[0]].shape, *task.positions);
     if (node.is<ir::Broadcast>()) {
@@ -144,6 +158,10 @@ Run Interpreter::compute(ir::NodeId id, const Task& task) const {
           [&](const ir::Constant& constant) { return filled(constant.number()); },
           [&](const ir::Extent& extent) { return filled(extent.value); },
           [&](const ir::Iota&) { return gathered([&](size_t i) { return cell_of(positions[i], i64); }); },
+          [&](const ir::Random&) {
+            return draw(positions, runs[0]->front().integer, runs[1]->front().integer,
+                        runs[2]->front().integer);
+          },
           [&](const ir::Pointwise& op) {
             DType dtype = graph_[node.operands.back()].dtype;
             if (op.fn == ir::Fn::select) return select(dtype, *runs[0], *runs[1], *runs[2]);
