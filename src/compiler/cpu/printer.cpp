@@ -8,6 +8,16 @@ namespace fusewright::cpugen {
 
 using namespace fusion;
 
+namespace {
+
+const Affine* own_index(const Step& step) {
+  if (const auto* position = step.as<Position>()) return &position->index;
+  if (const auto* negative = step.as<Negative>()) return &negative->index;
+  return step.as<Random>() ? &step.as<Random>()->index : nullptr;
+}
+
+}  // namespace
+
 std::vector<StepId> Work::roots() const {
   std::vector<StepId> all = values;
   for (const Store& store : stores) all.push_back(store.value);
@@ -19,12 +29,11 @@ Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(
   for (int access = 0; access < std::ssize(body.accesses); ++access) indices_.emplace_back(context, access);
   for (const Step& step : body.steps) {
     int index = step.as<Load>() ? step.as<Load>()->access : -1;
-    if (step.as<Position>() || step.as<Negative>()) {
+    if (const Affine* affine = own_index(step)) {
       index = static_cast<int>(indices_.size());
-      indices_.emplace_back(context,
-                            step.as<Position>() ? step.as<Position>()->index : step.as<Negative>()->index,
-                            fmt::format("index{}", indices_.size() - body.accesses.size()));
+      indices_.emplace_back(context, *affine, fmt::format("index{}", indices_.size() - body.accesses.size()));
     }
+    if (step.as<Random>()) draws_.emplace(&step - body.steps.data(), context);
     index_of_.push_back(index);
     // Skeletons give every row its own result, whether or not they differ.
     varies_.push_back(step.varies | (step.phase > 0 ? (AxisSet{1} << body.kept) - 1 : 0));
@@ -68,7 +77,6 @@ Value Printer::evaluate(StepId id) {
 
   return std::visit(
       ir::Match{
-          [](const Random&) -> Value { throw Error("random bits are not yet drawn on the CPU"); },
           [&](const Load& load) {
             std::optional<Value> guard = operands.empty() ? std::nullopt : std::optional(operands[0]);
             return from_memory(index->load(start, lanes, guard), body.accesses[load.access].dtype);
@@ -86,6 +94,7 @@ Value Printer::evaluate(StepId id) {
           [&](const Extent& extent) { return context_.parameters.fixed("size", extent.value); },
           [&](const Position&) { return index->in_lanes(start, lanes); },
           [&](const Negative&) { return index->in_lanes(start, lanes) < 0; },
+          [&](const Random&) { return draws_.at(id).at(*index, start, lanes, operands); },
           [&](const Apply& apply) {
             code.named(ir::info(apply.fn).name);
             return apply_fn(apply.fn, operand_type(), operands);

@@ -3,8 +3,10 @@
 // Writes a body's steps wherever a skeleton's loops stand. A step is written once in each scope, and as a
 // scalar unless it differs between lanes.
 
+#include <map>
 #include <optional>
 
+#include "compiler/cpu/draws.h"
 #include "compiler/cpu/indexing.h"
 
 namespace fusewright::cpugen {
@@ -58,6 +60,7 @@ class Printer {
   Context& context_;
   std::vector<Index> indices_;  ///< Of the accesses, and then of the steps that have their own.
   std::vector<int> index_of_;   ///< For each step, or -1.
+  std::map<fusion::StepId, Draws> draws_;
   std::vector<fusion::AxisSet> varies_;
   std::vector<std::function<Value()>> sources_;
   std::vector<std::optional<Value>> known_;  ///< Steps, and then the start of each index's run.

@@ -209,6 +209,8 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
     if (is_gathered(schedule.patterns[load->access])) return 2 * schedule.lanes;
     return 1 + is_half(body.accesses[load->access].dtype);
   }
+  if (const auto* random = step.as<fusion::Random>())
+    return schedule.pattern_of(body, random->index) == Pattern::contiguous ? kPolynomial : 6 * kPolynomial;
   const auto* apply = step.as<fusion::Apply>();
   if (!apply) return step.as<fusion::Round>() ? kSlowInstruction : 1;
   using ir::Fn;
