@@ -8,6 +8,8 @@ target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(fusewright_tests PRIVATE -O0)
 target_link_libraries(fusewright_tests PRIVATE fusewright GTest::gmock_main ${CMAKE_DL_LIBS})
 add_dependencies(fusewright_tests cuda_emulator)
+set_source_files_properties(compiler/golden_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS GOLDEN_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/compiler/golden")
 
 find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
 if(CUDA_HEADERS)

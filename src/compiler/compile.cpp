@@ -9,6 +9,7 @@
 #include "compiler/ir/shape.h"
 #include "compiler/passes/calls.h"
 #include "compiler/passes/numerics.h"
+#include "compiler/passes/staging.h"
 
 namespace fusewright {
 namespace {
@@ -72,7 +73,8 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
   std::vector<Group> copies;
   while (true) {
     int next_buffer = program.first_temporary() + static_cast<int>(detours.size());
-    Partition result = partition(graph, layouts, input_homes(graph, request), writes, next_buffer);
+    Partition result =
+        partition(graph, layouts, input_homes(graph, request), writes, next_buffer, request.target.is_cuda());
     auto unsafe = std::ranges::find_if(writes, [&](const Write& write) {
       auto clobbers = [&](int input) { return would_clobber(result.groups, write.to.buffer, input); };
       return write.to.aliased &&
@@ -125,6 +127,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
                                                      : passes::erase_calls(traced));
   program.graph.anchors.clear();
+  program.graph = passes::stage_reductions(std::move(program.graph), strides);
 
   Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
   program.temporaries = std::move(parts.temporaries);

@@ -6,6 +6,7 @@ namespace {
 constexpr Helper kHelpers[] = {
     {"DEVICE", "#define DEVICE __device__ __forceinline__"},
     {"UNROLL", R"(#define UNROLL _Pragma("unroll"))"},
+    {"ROLLED", R"(#define ROLLED _Pragma("unroll 1"))"},
     {"u8", "using u8 = unsigned char;"},
     {"i8", "using i8 = signed char;"},
     {"u16", "using u16 = unsigned short;"},

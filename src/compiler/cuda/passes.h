@@ -12,6 +12,8 @@ struct Pass {
   std::vector<fusion::StepId> row_steps;     ///< What it needs that is the same along a row, in order.
   std::vector<fusion::StepId> loads;         ///< The loads to issue, which a later pass may be first to use.
   std::vector<fusion::StepId> steps;         ///< What it computes at every point, in order.
+
+  bool has_work() const { return !reductions.empty() || !stores.empty(); }
 };
 
 struct Passes {

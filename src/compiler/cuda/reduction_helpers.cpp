@@ -106,21 +106,26 @@ template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], 
   }
 })cuda"},
 
-    {"merge_block", R"cuda(
-// Merges across the block's warps too. A thread is lane `x` of `lanes` along the columns, and `y` down the
-// rows. `exchange` must not be the one that the previous merge used, since there is only one barrier.
-template <class State, int Rows>
-DEVICE void merge_block(State (&states)[Rows], State identity, int mask, int x, int y, int lanes, void* exchange) {
-  merge_lanes(states, mask);
-  auto slot = [&](int warp, int r) { return static_cast<State*>(exchange) + (r * (blockDim.x / 32) + warp) * (32 / lanes) + y; };
-  if (x == 0) UNROLL for (int r = 0; r < Rows; ++r) *slot(threadIdx.x / 32, r) = states[r];
-  __syncthreads();
-  UNROLL for (int r = 0; r < Rows; ++r) {
-    states[r] = x < blockDim.x / 32 ? *slot(x, r) : identity;
-    for (int warp = x + lanes; lanes < 32 && warp < blockDim.x / 32; warp += lanes) states[r].merge(*slot(warp, r));
+    {"Team", R"cuda(
+// Merges across a block's warps, with a barrier between `share` and `gather`. A thread is lane `x` of `lanes`
+// along the columns, and `y` down the rows.
+struct Team {
+  int x, y, lanes, mask;
+  template <class State> DEVICE State& slot(void* area, int warp, int r) const {
+    return static_cast<State*>(area)[(r * (blockDim.x / 32) + warp) * (32 / lanes) + y];
   }
-  merge_lanes(states, mask);
-})cuda"},
+  template <class State, int Rows> DEVICE void share(const State (&states)[Rows], void* area) const {
+    if (x == 0) UNROLL for (int r = 0; r < Rows; ++r) slot<State>(area, threadIdx.x / 32, r) = states[r];
+  }
+  template <class State, int Rows> DEVICE void gather(State (&states)[Rows], void* area, State identity) const {
+    const int warps = blockDim.x / 32, reach = 1 << (32 - __clz(warps - 1)), first = x & (reach - 1);
+    UNROLL for (int r = 0; r < Rows; ++r) states[r] = first < warps ? slot<State>(area, first, r) : identity;
+    ROLLED for (int warp = x + lanes; lanes < 32 && warp < warps; warp += lanes) {
+      UNROLL for (int r = 0; r < Rows; ++r) states[r].merge(slot<State>(area, warp, r));
+    }
+    merge_lanes(states, mask & (reach * (mask & -mask) - 1));
+  }
+};)cuda"},
 };
 
 }  // namespace

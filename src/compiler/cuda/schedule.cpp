@@ -6,7 +6,8 @@
 
 #include "compiler/cuda/passes.h"
 #include "compiler/cuda/terms.h"
-#include "compiler/fusion/index_map.h"
+#include "compiler/fusion/side_sums.h"
+#include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -111,6 +112,7 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
     if (axes & col_axes(body, s))
       (fastest_axis(*access) < s.row_axes ? along_rows : along_cols).push_back(access);
   }
+  if (has_side_sums(body)) along_rows.clear();
   bool is_tiled = !along_rows.empty() && !along_cols.empty();
   s.rows_are_fastest = !along_rows.empty() && !is_tiled;
   s.row_width = vector_width(body, s, Side::rows, along_rows, is_tiled ? kTileRows : kMaxRowWidth);
@@ -122,6 +124,10 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
 int chunks_for(const Body& body, const Schedule& s, int registers) {
   bool is_scalar = s.row_width * s.col_width == 1;
   return floor_pow2(registers / plan_passes(body, s).registers, is_scalar ? kMaxChunks : kMaxVectorChunks);
+}
+
+bool takes_one_pass(const Body& body, const Schedule& s) {
+  return body.phases() == 1 && !plan_passes(body, s).list.back().has_work();
 }
 
 int lanes_beside(const Schedule& s, int row_lanes) {
@@ -184,8 +190,7 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.loops = true;
   s.chunks = chunks_for(body, s, kLoopRegisters);
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
-  bool rereads =
-      body.phases() > 1 || !std::ranges::all_of(body.stores, [&](Store st) { return body.once_per_row(st); });
+  bool rereads = !takes_one_pass(body, s);
   spread(s, rereads && !s.rows_are_fastest && s.rows >= target.multiprocessors
                 ? tuned("FW_LONG_WARPS", kMaxWarps)
                 : kLoopWarps);
@@ -199,12 +204,21 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.span = ceil_div(steps, parts) * s.cols_per_step();
 }
 
+// The row must be resident whatever it costs, and just enough blocks run to fill the registers.
+void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
+  s.chunks = chunks_for(body, s, tuned("FW_SIDE_REGS", 16));
+  while (!spread(s, tuned("FW_SIDE_WARPS", kMaxWarps / 2))) s.chunks *= 2;
+  int per_multiprocessor = std::max(1, tuned("FW_SIDE_THREADS", 512) / s.threads());
+  s.looping_blocks = std::min(s.row_blocks(), std::max(int64_t{target.multiprocessors} * per_multiprocessor,
+                                                       ceil_div(s.row_blocks(), kMaxStepsPerPart)));
+}
+
 bool needs_wide_indices(const Body& body, const Schedule& s) {
   auto is_wide = [&](const Affine& index, int64_t offset) {
     ir::Span span = ir::span_of(body.extents, index.strides);
     return span.high - span.low + std::abs(offset) > kMaxNarrowExtent;
   };
-  return std::max(s.rows, s.cols) > kMaxNarrowExtent ||
+  return std::max({s.rows, s.cols, s.looping_blocks * s.rows_per_block() * s.cols}) > kMaxNarrowExtent ||
          std::ranges::any_of(body.accesses, [&](const Access& access) { return is_wide(access.index, 0); }) ||
          std::ranges::any_of(body.steps, [&](const Step& step) {
            if (const auto* position = step.as<Position>())
@@ -224,10 +238,11 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   for (int axis = 0; axis < body.rank(); ++axis) (axis < s.row_axes ? s.rows : s.cols) *= body.extents[axis];
   choose_widths(s, body, major);
 
-  bool one_pass = body.phases() == 1 && plan_passes(body, s).list.back().stores.empty();
   if (body.phases() == 0) {
     shape_map(s, body);
-  } else if (one_pass || !fit_resident(s, body)) {
+  } else if (has_side_sums(body)) {
+    shape_side_sums(s, body, target);
+  } else if (takes_one_pass(body, s) || !fit_resident(s, body)) {
     shape_loop(s, body, target);
   }
   s.wide = needs_wide_indices(body, s);
@@ -240,7 +255,9 @@ std::string describe_bucket(const Schedule& s) {
                           ? ""
                           : ", resident in registers";
   return fmt::format("{}{}; a thread takes {} of {}x{} elements{}", s.kind, where, s.chunks, s.row_width,
-                     s.col_width, s.wide ? "; 64-bit indices" : "");
+                     s.col_width,
+                     std::string(s.looping_blocks > 0 ? "; blocks loop over rows with side sums" : "") +
+                         (s.wide ? "; 64-bit indices" : ""));
 }
 
 std::string to_string(const Schedule& s) {

@@ -37,6 +37,9 @@ struct Schedule {
   int64_t span = 1;    ///< Columns for each block. A reduction over several takes a launch for each pass.
   bool wide = false;   ///< Needs 64-bit indices.
 
+  /// With side sums, this many blocks loop over all the rows.
+  int64_t looping_blocks = 0;
+
   int threads() const { return kWarpSize * warps * row_warps; }
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }

@@ -83,8 +83,9 @@ std::string Source::evaluate(const Terms& terms, std::string_view first, std::st
 }
 
 Launch Source::finish(const std::string& name, const std::vector<std::string>& comment, int max_threads) && {
-  std::string kernel = fmt::format("\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}{}}}\n",
-                                   max_threads, name, wrapped(declarations_), definitions_, statements_);
+  std::string kernel = fmt::format(
+      "\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n", max_threads,
+      std::getenv("FW_MINB") ? ", 1" : "", name, wrapped(declarations_), definitions_, statements_);
   std::string source = fmt::format("// {}\n\n{}{}", fmt::join(comment, "\n// "), prelude_for(kernel), kernel);
   return {.name = name, .source = std::move(source), .schedule = {}, .parameters = std::move(parameters_)};
 }

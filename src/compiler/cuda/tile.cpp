@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "compiler/cuda/expressions.h"
+#include "compiler/fusion/side_sums.h"
 #include "compiler/ir/graph.h"
 
 namespace fusewright::cudagen {
@@ -94,7 +95,8 @@ std::string TilePrinter::pointer(int id) {
                                  access.aliased ? "" : " __restrict__");
   return source_.parameter(
       type, access_name(body_, id),
-      {Parameter::Kind::buffer, access.buffer, access.index.offset * size_of(access.dtype)});
+      {access.buffer == kScratchBuffer ? Parameter::Kind::scratch : Parameter::Kind::buffer, access.buffer,
+       access.index.offset * size_of(access.dtype)});
 }
 
 std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
@@ -164,7 +166,7 @@ std::string TilePrinter::value(StepId id) {
       step.op);
 }
 
-void TilePrinter::declare(StepId id, bool per_chunk) {
+void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefix) {
   const Step& step = body_.steps[id];
   declared_[id] = true;
   per_chunk_[id] = per_chunk && schedule_.chunks > 1;
@@ -178,11 +180,12 @@ void TilePrinter::declare(StepId id, bool per_chunk) {
   std::string type =
       form.vector ? pack_type(load->access, form) : std::string(c_type(body_.accesses[load->access].dtype));
   bool may_be_skipped = !step.operands.empty() || is_ragged();
-  source_.line("{} x{}{}{}{}{};", type, id, chunks, extent(form.vector == Side::rows ? 1 : form.rows),
+  source_.line("{} {}{}{}{}{}{};", type, load_prefix, id, chunks,
+               extent(form.vector == Side::rows ? 1 : form.rows),
                extent(form.vector == Side::cols ? 1 : form.cols), may_be_skipped ? " = {}" : "");
 }
 
-void TilePrinter::load(StepId id, bool is_last) {
+void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   const Step& step = body_.steps[id];
   int access = step.as<Load>()->access;
   Form form = form_of(id);
@@ -195,7 +198,7 @@ void TilePrinter::load(StepId id, bool is_last) {
       prefixes({unrolled("r", rows), unrolled("c", cols),
                 conditions.empty() ? "" : fmt::format("if ({})", fmt::join(conditions, " && "))});
   std::string target =
-      fmt::format("x{}{}{}{}", id, chunk_subscript(id), subscript("r", rows), subscript("c", cols));
+      fmt::format("{}{}{}{}{}", prefix, id, chunk_subscript(id), subscript("r", rows), subscript("c", cols));
   std::string at = offset(body_.accesses[access].index, rows > 1, cols > 1);
   if (!form.vector) return source_.line("{}{} = {}[{}];", head, target, pointer(access), at);
 
@@ -259,6 +262,7 @@ void TilePrinter::compute(StepId id) {
 }
 
 void TilePrinter::declare(const Store& store) {
+  if (store.sums_rows) return;
   Form form = form_of(store);
   std::string r = extent(form.rows), c = extent(form.cols);
   source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), &store - body_.stores.data(),
@@ -266,6 +270,10 @@ void TilePrinter::declare(const Store& store) {
 }
 
 void TilePrinter::collect(const Store& store) {
+  if (store.sums_rows) {
+    return source_.line("sum{}{}[{}] += {};", &store - body_.stores.data(), subscript("k", schedule_.chunks),
+                        schedule_.col_width > 1 ? "c" : "0", value(store.value));
+  }
   Form form = form_of(store);
   std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
   source_.line("y{}{} = {};", &store - body_.stores.data(), form.vector == Side::rows ? c + r : r + c,
@@ -273,6 +281,7 @@ void TilePrinter::collect(const Store& store) {
 }
 
 void TilePrinter::write(const Store& store, bool is_last) {
+  if (store.sums_rows) return;
   const Access& access = body_.accesses[store.access];
   Form form = form_of(store);
   int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
@@ -291,6 +300,22 @@ void TilePrinter::write(const Store& store, bool is_last) {
                                                                       : "store";
   source_.line("{}{}(&{}[{}], {}::of({}){});", head, helper, pointer(store.access), at,
                pack_type(store.access, form), values, is_partial ? ", count" : "");
+}
+
+void TilePrinter::declare_sum(const Store& store) {
+  source_.line("{} sum{}{}[{}] = {{}};", c_type(body_.steps[store.value].dtype), &store - body_.stores.data(),
+               extent(schedule_.chunks), schedule_.col_width);
+}
+
+void TilePrinter::write_sum(const Store& store, int64_t scratch_offset) {
+  DType dtype = body_.steps[store.value].dtype;
+  auto number = &store - body_.stores.data();
+  std::string partials =
+      source_.parameter(fmt::format("{}*", c_type(dtype)), fmt::format("partials{}", number),
+                        {Parameter::Kind::scratch, 0, scratch_offset});
+  source_.line("store(&{}[row * end + col], Pack<{}, {}, {}>::of(sum{}{}));", partials, c_type(dtype),
+               schedule_.col_width, std::min(kVectorBytes, schedule_.col_width * size_of(dtype)), number,
+               subscript("k", schedule_.chunks));
 }
 
 }  // namespace fusewright::cudagen

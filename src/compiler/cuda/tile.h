@@ -16,12 +16,13 @@ class TilePrinter {
 
   /// The step's value at (k, r, c).
   std::string value(fusion::StepId id);
+  std::vector<std::string> operands_of(const fusion::Step& step);
 
   /// Declares the registers of a load, or of a value that is held or is the same along a row. With
   /// `per_chunk`, each chunk has its own.
-  void declare(fusion::StepId id, bool per_chunk);
+  void declare(fusion::StepId id, bool per_chunk, std::string_view load_prefix = "x");
   /// `is_last` says that the memory will not be read again.
-  void load(fusion::StepId id, bool is_last);
+  void load(fusion::StepId id, bool is_last, std::string_view prefix = "x");
   /// Draws a whole tile's random bits, if the step is `Random` and neighbouring elements share counters.
   void draw(fusion::StepId id);
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
@@ -32,6 +33,9 @@ class TilePrinter {
   void declare(const fusion::Store& store);
   void collect(const fusion::Store& store);
   void write(const fusion::Store& store, bool is_last);
+  /// A side sum collects over all of the thread's rows instead, and is written to its row of scratch.
+  void declare_sum(const fusion::Store& store);
+  void write_sum(const fusion::Store& store, int64_t scratch_offset);
 
   /// "[r]", if tiles have several rows.
   std::string row_subscript() const { return schedule_.row_width > 1 ? "[r]" : ""; }
@@ -49,7 +53,7 @@ class TilePrinter {
   Form form_of(fusion::StepId load) const;
   Form form_of(const fusion::Store& store) const;
   std::optional<Side> draws_along(const fusion::Step& step) const;
-  std::vector<std::string> operands_of(const fusion::Step& step);
+
   bool is_uniform(fusion::StepId guard, Side side) const;
   int width(Side side) const { return side == Side::rows ? schedule_.row_width : schedule_.col_width; }
   std::string pack_type(int access, const Form& form) const;

@@ -108,7 +108,7 @@ struct Store {
   bool sums_rows = false;
 };
 
-/// A store may be the same memory as a load at the same point. So stores come after the last reduction,
+/// A store may be the same memory as a load at the same point. So no pass reads memory after a store,
 /// each point is stored once, and all of a point's loads come before any of its stores.
 struct Body {
   /// Extents above 1, merged where every affine function allows; a single element has no axes. The kept

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "compiler/fusion/budget.h"
 #include "compiler/fusion/index_map.h"
@@ -33,7 +34,9 @@ class Lowering {
 
   std::variant<Lowered, Cut, Space> run() {
     for (const Write& write : writes_) {
-      store(write);
+      if (!store_side_sum(write)) store(write);
+      if (&write != writes_.data() && budget_.is_exceeded() && !stopped())
+        cut(write.node, "the kernel would be too large");
       if (cut_) return *cut_;
       if (refined_) return *refined_;
     }
@@ -84,6 +87,44 @@ class Lowering {
     return static_cast<int>(result_.body.accesses.size()) - 1;
   }
 
+  // The sum that the write stores, beneath reshapes and casts that the store can do itself.
+  const Node* sum_stored_by(const Write& write) const {
+    const Node* node = &graph_[write.node];
+    for (; node->is<ir::Reshape, ir::Cast, ir::Stored>(); node = &graph_[node->operands[0]]) {
+      bool rounds_apart =
+          node->is<ir::Cast>() && node->as<ir::Cast>()->rounds && node->dtype != write.to.dtype;
+      if (rounds_apart || is_loaded(node->operands[0])) return nullptr;
+    }
+    bool is_sum = node->is<ir::Reduce>() && node->as<ir::Reduce>()->combiner == ir::Combiner::sum;
+    return is_sum && is_floating(node->dtype) &&
+                   ir::compute_type(node->dtype) == ir::compute_type(write.to.dtype)
+               ? node
+               : nullptr;
+  }
+
+  // Stores a sum over exactly the kept axes as a side sum. Returns false if the write is anything else.
+  bool store_side_sum(const Write& write) {
+    const Node* sum = space_.reduced != 0 && !is_loaded(write.node) ? sum_stored_by(write) : nullptr;
+    if (!sum || ir::numel(graph_[sum->operands[0]].shape) != space_.count(space_.all())) return false;
+    auto strides = ir::reshaped_strides(graph_[write.node].shape, write.to.strides, sum->shape);
+    auto map = accept(unflatten(position_within(space_.extents, space_.all()), graph_[sum->operands[0]].shape,
+                                space_.extents, write.node));
+    if (!map) return true;
+    if (!strides || map->flattened_by) return false;
+
+    IndexMap column = *map, row;
+    for (int axis : sum->as<ir::Reduce>()->axes) {
+      row.positions.push_back(std::exchange(column.positions[axis], {Strides(space_.extents.size())}));
+    }
+    if (axes_of(column) != space_.reduced || (axes_of(row) & space_.reduced)) return false;
+    StepId term = value(sum->operands[0], *map, {});
+    if (stopped()) return true;
+    Placement to = write.to;
+    to.strides = std::move(*strides);
+    result_.body.stores.push_back({*add_access(sum->shape, to, column), term, true});
+    return true;
+  }
+
   void store(const Write& write) {
     const Shape& shape = graph_[write.node].shape;
     AxisSet axes = space_.all();
@@ -96,7 +137,6 @@ class Lowering {
       result = step(result).operands[0];
     }
     if (auto access = add_access(shape, write.to, *map)) result_.body.stores.push_back({*access, result});
-    if (&write != writes_.data() && budget_.is_exceeded()) cut(write.node, "the kernel would be too large");
   }
 
   bool is_loaded(NodeId id) const {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/fusion/side_sums.h"
 #include "compiler/fusion/tidy.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -57,6 +58,7 @@ int64_t traffic(const Body& body) {
 }
 
 bool is_worth_joining(const Body& joined, const Body& first, const Body& second) {
+  if (!side_sums_fit(joined)) return false;
   int64_t saving = traffic(first) + traffic(second) - traffic(joined);
   if (saving != 0) return saving > 0;
   // Only a launch is saved, which must not cost either part its schedule.
@@ -66,8 +68,12 @@ bool is_worth_joining(const Body& joined, const Body& first, const Body& second)
 class Partitioner {
  public:
   Partitioner(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-              int first_temporary)
-      : graph_(graph), layouts_(layouts), homes_(std::move(homes)), first_temporary_(first_temporary) {}
+              int first_temporary, bool side_sums)
+      : graph_(graph),
+        layouts_(layouts),
+        homes_(std::move(homes)),
+        first_temporary_(first_temporary),
+        side_sums_(side_sums) {}
 
   void add(const Write& write, Owner owner) {
     Write beneath = beneath_views(graph_, write);
@@ -124,7 +130,9 @@ class Partitioner {
     writes.insert(leads ? writes.begin() : writes.end(), single.writes[0]);
     auto result = lower(graph_, writes, homes_);
     auto* joined = std::get_if<Lowered>(&result);
-    if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body)) return false;
+    if (!joined || (!side_sums_ && has_side_sums(joined->body)) ||
+        !is_worth_joining(joined->body, group.lowered.body, single.lowered.body))
+      return false;
     group.writes = std::move(writes);
     group.lowered = std::move(*joined);
     return true;
@@ -135,6 +143,17 @@ class Partitioner {
     std::ranges::stable_sort(singles_, {}, [&](const Draft& single) {
       const Write& write = single.writes[0];
       return std::pair(write.node, !homes_[write.node] || homes_[write.node]->buffer != write.to.buffer);
+    });
+    // Sums that nothing reads come last, when there may be a kernel that they can be side sums of.
+    std::set<int> read;
+    for (const Draft& single : singles_) {
+      for (const Access& access : single.lowered.body.accesses) {
+        if (access.buffer != single.writes[0].to.buffer) read.insert(access.buffer);
+      }
+    }
+    std::ranges::stable_partition(singles_, [&](const Draft& single) {
+      const Body& body = single.lowered.body;
+      return read.contains(single.writes[0].to.buffer) || !body.once_per_row(body.stores[0]);
     });
     std::vector<Draft> groups;
     std::map<int, int> writer;
@@ -186,6 +205,7 @@ class Partitioner {
   const std::vector<passes::Layout>& layouts_;
   Homes homes_;
   int first_temporary_;
+  bool side_sums_;
   std::vector<Draft> singles_;
   std::vector<Temporary> temporaries_;
 };
@@ -193,8 +213,8 @@ class Partitioner {
 }  // namespace
 
 Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-                    const std::vector<Write>& outputs, int first_temporary) {
-  Partitioner partitioner(graph, layouts, std::move(homes), first_temporary);
+                    const std::vector<Write>& outputs, int first_temporary, bool side_sums) {
+  Partitioner partitioner(graph, layouts, std::move(homes), first_temporary, side_sums);
   for (const Write& output : outputs) partitioner.add(output, {});
   return partitioner.run();
 }

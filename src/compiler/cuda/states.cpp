@@ -1,0 +1,100 @@
+#include "compiler/cuda/states.h"
+
+#include <algorithm>
+
+#include "compiler/cuda/expressions.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cudagen {
+
+using fusion::StepId;
+
+namespace {
+
+constexpr int kWordBytes = 8;
+// Sibling reductions share a barrier while their states fit in this. Two such areas fit in static memory.
+constexpr int kMaxExchangeWords = 16 * 1024 / kWordBytes;
+
+}  // namespace
+
+int StatePrinter::shared_words(StepId id) const {
+  int states = schedule_.max_threads / schedule_.lanes * schedule_.row_width;
+  return static_cast<int>(
+      ir::ceil_div(int64_t{states} * state_of(body_, body_.steps[id], schedule_.wide).bytes, kWordBytes));
+}
+
+void StatePrinter::prepare() {
+  source_.line("const int mask = {};", schedule_.rows_are_fastest ? "31 & ~(31 >> lane_bits)" : "lanes - 1");
+  if (!spans_warps()) return;
+  for (const Pass& pass : passes_.list) {
+    int words = 0;
+    for (StepId id : pass.reductions) {
+      words += shared_words(id);
+      exchange_words_ = std::max({exchange_words_, shared_words(id), std::min(words, kMaxExchangeWords)});
+    }
+  }
+  source_.line("const Team team = {{x, y, lanes, mask}};");
+  source_.line("__shared__ u64 exchange[2][{}];  // Used in turn, so that one barrier is enough.",
+               exchange_words_);
+}
+
+void StatePrinter::begin(StepId id, std::string_view prefix) {
+  State kind = state_of(body_, body_.steps[id], schedule_.wide);
+  source_.line("{} {}{}[{}];", kind.type, prefix, id, schedule_.row_width);
+  source_.line("UNROLL for (auto& state : {}{}) state = {{{}}};", prefix, id, kind.identity);
+}
+
+std::string StatePrinter::state(StepId id, std::string_view prefix) const {
+  return fmt::format("{}{}[{}]", prefix, id, schedule_.row_width > 1 ? "r" : "0");
+}
+
+void StatePrinter::merge_threads(std::span<const StepId> ids) {
+  for (StepId id : ids) source_.line("merge_lanes(state{}, mask);", id);
+  while (spans_warps() && !ids.empty()) {
+    std::vector<std::string> gathers;
+    for (int used = 0; !ids.empty() && used + shared_words(ids[0]) <= exchange_words_; ids = ids.subspan(1)) {
+      std::string area = fmt::format("&exchange[{}][{}]", barriers_ % 2, used);
+      source_.line("team.share(state{}, {});", ids[0], area);
+      gathers.push_back(fmt::format("team.gather(state{}, {}, {{{}}});", ids[0], area,
+                                    state_of(body_, body_.steps[ids[0]], schedule_.wide).identity));
+      used += shared_words(ids[0]);
+    }
+    source_.line("__syncthreads();");
+    ++barriers_;
+    for (const std::string& gather : gathers) source_.line("{}", gather);
+  }
+}
+
+void StatePrinter::end_iteration() {
+  // Otherwise the next iteration would start on the area that this one ended on.
+  if (barriers_ % 2 == 1) source_.line("__syncthreads();");
+}
+
+// Scratch holds the states as [part][row].
+std::string StatePrinter::partial(StepId id, int64_t scratch_offset, std::string_view part) {
+  std::string base =
+      source_.parameter(state_of(body_, body_.steps[id], schedule_.wide).type + "*",
+                        fmt::format("partials{}", id), {Parameter::Kind::scratch, 0, scratch_offset});
+  return fmt::format("{}[i64({}) * {} + row{}]", base, part, source_.index_parameter("rows", schedule_.rows),
+                     schedule_.row_width > 1 ? " + r" : "");
+}
+
+void StatePrinter::write_partial(StepId id, int64_t scratch_offset) {
+  source_.block("if (has_row && x == 0 && warp % warps == 0)", [&] {
+    source_.block(unrolled("r", schedule_.row_width),
+                  [&] { source_.line("{} = {};", partial(id, scratch_offset, "part"), state(id)); });
+  });
+}
+
+void StatePrinter::merge_partials(StepId id, int64_t scratch_offset) {
+  begin(id);
+  std::string loop = fmt::format("for (int p = warp % warps * lanes + x; p < {}; p += warps * lanes)",
+                                 source_.index_parameter("parts", schedule_.parts()));
+  source_.block(loop, [&] {
+    source_.block(unrolled("r", schedule_.row_width),
+                  [&] { source_.line("{}.merge({});", state(id), partial(id, scratch_offset, "p")); });
+  });
+  merge_threads({&id, 1});
+}
+
+}  // namespace fusewright::cudagen

@@ -1,0 +1,47 @@
+#pragma once
+
+// How reductions accumulate and merge: within a thread, across a block, and between the launches of a split.
+
+#include <span>
+
+#include "compiler/cuda/tile.h"
+
+namespace fusewright::cudagen {
+
+/// Where partial results lie in scratch memory: a split reduction's states by step, a side sum's by store.
+using PartialOffsets = std::map<int, int64_t>;
+
+class StatePrinter {
+ public:
+  StatePrinter(Source& source, const fusion::Body& body, const Schedule& schedule, const Passes& passes)
+      : source_(source), body_(body), schedule_(schedule), passes_(passes) {}
+
+  /// Declares what merging needs, once the thread's place is known.
+  void prepare();
+  /// Declares the states, one for each of the thread's rows, at their identity.
+  void begin(fusion::StepId id, std::string_view prefix = "state");
+  /// The state for row r.
+  std::string state(fusion::StepId id, std::string_view prefix = "state") const;
+  /// Gives every thread of a row the merged states.
+  void merge_threads(std::span<const fusion::StepId> ids);
+  /// Ends an iteration of a loop around merges.
+  void end_iteration();
+
+  void write_partial(fusion::StepId id, int64_t scratch_offset);
+  /// Declares the states, and merges into them what every part left.
+  void merge_partials(fusion::StepId id, int64_t scratch_offset);
+
+ private:
+  bool spans_warps() const { return schedule_.variable == Schedule::Variable::warps; }
+  int shared_words(fusion::StepId id) const;
+  std::string partial(fusion::StepId id, int64_t scratch_offset, std::string_view part);
+
+  Source& source_;
+  const fusion::Body& body_;
+  const Schedule& schedule_;
+  const Passes& passes_;
+  int exchange_words_ = 0;
+  int barriers_ = 0;
+};
+
+}  // namespace fusewright::cudagen

@@ -1,0 +1,161 @@
+#include "compiler/passes/staging.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "compiler/ir/shape.h"
+#include "compiler/passes/rewrite.h"
+
+namespace fusewright::passes {
+namespace {
+
+using namespace ir;
+using AxisList = std::vector<int>;
+
+// Below this many elements for each result, a second launch costs more than it saves.
+constexpr int64_t kMinStagedCount = 8192;
+// A contiguous run of this many elements is read well enough as it is.
+constexpr int64_t kShortRun = 128;
+constexpr size_t kMaxNodesSearched = 64;
+
+struct Stages {
+  AxisList first, second;
+  bool has_short_run = false;
+};
+
+bool contains(const AxisList& axes, int axis) { return std::ranges::count(axes, axis) > 0; }
+
+int64_t count_over(const Shape& shape, const AxisList& axes) { return numel(permuted(shape, axes)); }
+
+AxisList without(AxisList axes, const AxisList& removed) {
+  std::erase_if(axes, [&](int axis) { return contains(removed, axis); });
+  return axes;
+}
+
+// The axes along which the tensor varies.
+AxisList fastest_first(const Shape& shape, const Strides& strides) {
+  AxisList axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != 0) axes.push_back(axis);
+  }
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return std::abs(strides[axis]); });
+  return axes;
+}
+
+// The fastest axis of each full-size tensor that a pointwise expression reads.
+std::set<int> fastest_axes(const Graph& graph, const std::vector<Layout>& layouts, NodeId root) {
+  std::set<int> fastest;
+  std::vector<NodeId> found = {root};
+  for (size_t i = 0; i < found.size() && i < kMaxNodesSearched; ++i) {
+    const Node& node = graph[found[i]];
+    if (node.is<Pointwise, Cast>()) {
+      found.insert(found.end(), node.operands.begin(), node.operands.end());
+    } else if (AxisList axes = fastest_first(node.shape, layouts[found[i]].strides);
+               count_over(node.shape, axes) == numel(node.shape)) {
+      fastest.insert(axes.front());
+    }
+  }
+  return fastest;
+}
+
+std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& layouts, const Node& node) {
+  const auto* reduce = node.as<Reduce>();
+  if (!reduce || yields_position(reduce->combiner) || numel(node.shape) == 0) return std::nullopt;
+  const Shape& shape = graph[node.operands[0]].shape;
+  if (count_over(shape, reduce->axes) < kMinStagedCount) return std::nullopt;
+  auto is_reduced = [&](int axis) { return contains(reduce->axes, axis); };
+
+  AxisList order = fastest_first(shape, layouts[node.operands[0]].strides);
+  AxisList run(order.begin(), std::ranges::find_if_not(order, is_reduced));
+  if (!run.empty() && run.size() < order.size() && count_over(shape, run) < kShortRun) {
+    std::ranges::sort(run);
+    return Stages{without(reduce->axes, run), run, true};
+  }
+  std::set<int> fastest = fastest_axes(graph, layouts, node.operands[0]);
+  if (fastest.size() < 2 || !std::ranges::all_of(fastest, is_reduced)) return std::nullopt;
+  return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
+}
+
+NodeId stored(Graph& graph, NodeId id, const char* reason) {
+  return graph.view(Stored{reason}, id, graph[id].shape);
+}
+
+NodeId broadcast(Graph& graph, NodeId id, const Shape& shape) { return graph.view(Broadcast{}, id, shape); }
+
+class Stager {
+ public:
+  NodeId reduction(Graph& graph, const Node& node, const Stages& stages) {
+    Combiner combiner = node.as<Reduce>()->combiner;
+    NodeId operand = node.operands[0];
+    std::optional<NodeId> partial =
+        combiner == Combiner::sum ? partial_spread(graph, node, stages) : std::nullopt;
+    if (!partial) partial = first_stage(graph, combiner, operand, stages);
+    if (stages.has_short_run) partial_shapes_[{node.shape, graph[operand].shape}] = graph[*partial].shape;
+    return graph.reduce(combiner, *partial, stages.second);
+  }
+
+  // Readers of a staged result get it repeated along the short run, so that they can use whole vectors.
+  NodeId repetition(Graph& graph, Node node) {
+    auto found = partial_shapes_.find({graph[node.operands[0]].shape, node.shape});
+    if (found != partial_shapes_.end()) {
+      NodeId repeated = broadcast(graph, node.operands[0], found->second);
+      node.operands[0] =
+          stored(graph, repeated, "repeated along a short axis, it can be read in whole vectors");
+    }
+    return graph.add(std::move(node));
+  }
+
+ private:
+  static NodeId first_stage(Graph& graph, Combiner combiner, NodeId operand, const Stages& stages) {
+    return stored(graph, graph.reduce(combiner, operand, stages.first),
+                  "the reduction takes two stages in this layout");
+  }
+
+  // The squares about any centre are those about each part's own mean, plus that mean's distance from the
+  // centre once for each element. So the first stage need not wait for the centre.
+  static std::optional<NodeId> partial_spread(Graph& graph, const Node& node, const Stages& stages) {
+    const Node& square = graph[node.operands[0]];
+    if (!is_floating(node.dtype) || !square.is(Fn::mul) || square.operands[0] != square.operands[1])
+      return std::nullopt;
+    const Node& gap = graph[square.operands[0]];
+    if (!gap.is(Fn::sub) || !graph[gap.operands[1]].is<Broadcast>()) return std::nullopt;
+    NodeId centre = gap.operands[1];
+    while (graph[centre].is<Broadcast>() ||
+           (graph[centre].is<Stored>() && graph[graph[centre].operands[0]].is<Broadcast>())) {
+      centre = graph[centre].operands[0];
+    }
+    if (graph[centre].shape != node.shape) return std::nullopt;
+
+    NodeId element = gap.operands[0];
+    NodeId total = first_stage(graph, Combiner::sum, element, stages);
+    const Shape& parts = graph[total].shape;
+    NodeId extent = graph.add({{}, Extent{count_over(gap.shape, stages.first)}, i64, {}});
+    NodeId count = broadcast(graph, graph.add({{extent}, Cast{}, node.dtype, {}}), parts);
+    NodeId mean = graph.apply(Fn::div, {total, count});
+    NodeId own_gap = graph.apply(Fn::sub, {element, broadcast(graph, mean, gap.shape)});
+    NodeId own_squares = first_stage(graph, Combiner::sum, graph.apply(Fn::mul, {own_gap, own_gap}), stages);
+    NodeId distance = graph.apply(Fn::sub, {mean, broadcast(graph, centre, parts)});
+    return graph.apply(Fn::fma, {graph.apply(Fn::mul, {distance, distance}), count, own_squares});
+  }
+
+  // From the shapes of a staged reduction's result and operand to that of its first stage.
+  std::map<std::pair<Shape, Shape>, Shape> partial_shapes_;
+};
+
+}  // namespace
+
+Graph stage_reductions(Graph graph, std::span<const Strides> arguments) {
+  auto has_several_axes = [&](NodeId id) {
+    return graph[id].is<Reduce>() && graph[id].as<Reduce>()->axes.size() > 1;
+  };
+  if (std::ranges::none_of(std::views::iota(0, graph.size()), has_several_axes)) return graph;
+  std::vector<Layout> layouts = infer_layouts(graph, arguments);
+  Stager stager;
+  return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
+    if (auto stages = stages_of(graph, layouts, graph[id])) return stager.reduction(result, node, *stages);
+    return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
+  });
+}
+
+}  // namespace fusewright::passes

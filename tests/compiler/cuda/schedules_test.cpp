@@ -1,0 +1,156 @@
+// Each of CUDA's schedules at awkward sizes.
+
+#include <algorithm>
+
+#include "support/gpu.h"
+#include "support/ops.h"
+
+namespace fusewright::test {
+namespace {
+
+using testing::HasSubstr;
+
+class CudaSchedules : public OpsTest {
+ protected:
+  /// Checks the lambda, and that its first kernel's schedule mentions `schedule`. Returns the plan.
+  static Plan expect(const std::string& schedule, const std::vector<Argument>& arguments,
+                     const Lambda& lambda) {
+    Function function = define(lambda);
+    Plan plan = function.plan(arguments);
+    SCOPED_TRACE(to_string(plan));
+    check(function, arguments);
+    EXPECT_THAT(plan.kernels().front().schedule(), HasSubstr(schedule));
+    return plan;
+  }
+
+  static Tensor transposed(int64_t rows, int64_t columns, DType dtype = f32) {
+    return sample({columns, rows}, dtype).transpose(0, 1);
+  }
+};
+
+Values add(Value a, Value b) { return {a + b}; }
+Values row_norm(Value x) { return {layer_norm(x)}; }
+Values row_softmax(Value x) { return {softmax(x, -1)}; }
+
+Values statistics(Value x, const Axes& axes) {
+  return {sum(x, axes), amax(x, axes), argmin(x, axes), var(x, axes), any(x > 2, axes), logsumexp(x, axes)};
+}
+
+// What a norm's backward does: row reductions, and sums down the columns of the same values.
+Values with_column_sums(Value x, Value y) {
+  Value n = layer_norm(x);
+  return {y - n * mean(y * n, -1, {.keepdim = true}), sum(y * n, 0), sum(y, 0)};
+}
+
+TEST_P(CudaSchedules, FlatMapsOfAnyLengthUseWholeVectors) {
+  for (DType dtype : {i8, bf16, f32, f64}) {
+    for (int64_t length : {2, 17, 4096, 4099}) {
+      expect(fmt::format("of 1x{} elements", 16 / size_of(dtype)),
+             {sample({length}, dtype), sample({length}, dtype)}, add);
+    }
+  }
+}
+
+TEST_P(CudaSchedules, VectorsCrossShortAndOddRuns) {
+  expect("of 1x4", {sample({2, 3, 7, 9}).channels_last(), sample({3, 1, 1})}, add);
+  expect("of 1x4", {sample({1, 5, 3, 2}), sample({7, 1, 1, 2})}, add);
+  expect("of 1x8", {sample({5, 223}, f16), sample({5, 1}, f16)}, add);
+}
+
+TEST_P(CudaSchedules, MisalignedAndStridedOperandsAreReadInPlace) {
+  for (DType dtype : {bf16, f32}) {
+    Tensor whole = sample({6, 140}, dtype), dense = sample({6, 64}, dtype);
+    for (int64_t start : {1, 2, 4}) expect("flat", {dense, whole.slice(1, start, start + 64)}, add);
+    expect("flat", {dense, whole.slice(1, 0, 128, 2)}, add);
+  }
+}
+
+TEST_P(CudaSchedules, OperandsThatDisagreeMeetInTiles) {
+  expect("tiles; a thread takes 1 of 4x4", {sample({132, 68}), transposed(132, 68)}, add);
+  expect("of 4x8", {sample({68, 136}, bf16), transposed(68, 136, bf16)}, add);
+  expect("tiles", {sample({37, 129}), transposed(37, 129)}, add);
+  expect("tiles", {sample({2, 3, 10, 12}), sample({2, 3, 10, 12}).channels_last()}, add);
+  expect("tiles", {sample({2, 3, 10, 12}).channels_last(), sample({2, 3, 10, 12})}, add);
+}
+
+TEST_P(CudaSchedules, PiecesThatEndInsideAVectorAreGuardedLaneByLane) {
+  for (int64_t first : {8, 5}) {
+    expect("flat", {sample({9, first}, bf16), sample({9, 24 - first}, bf16)},
+           [](Value a, Value b) { return Values{cat({a, -b}, 1), flip(cat({b, a}, 1), {1})}; });
+  }
+}
+
+TEST_P(CudaSchedules, RowsThatFitStayInRegisters) {
+  for (int64_t length : {2, 8, 96, 1000, 1001, 4097, 5120, 32768}) {
+    EXPECT_EQ(expect("rows, resident", {sample({5, length}, bf16)}, row_norm).kernels().size(), 1);
+  }
+  expect("rows, resident", {sample({37, 24})}, [](Value x) { return statistics(x, 1); });
+}
+
+TEST_P(CudaSchedules, LongRowsTakeOnePassForTheirStatistics) {
+  for (const Lambda& lambda : {Lambda(row_norm), Lambda(row_softmax)}) {
+    for (int64_t length : {70000, 70001}) {
+      EXPECT_LE(expect("rows", {sample({2, length})}, lambda).kernels().size(), 2);
+    }
+  }
+  Spec many{{512, 131072}, bf16, device()};
+  EXPECT_THAT(define(row_softmax).plan(many).kernels().front().source(), HasSubstr("sum_exp_below_max"));
+}
+
+TEST_P(CudaSchedules, ManyLongRowsAreReadTwiceByOneBlock) {
+  EXPECT_EQ(expect("rows, in a loop", {sample({133, 16411}, f64)}, row_softmax).kernels().size(), 1);
+}
+
+TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
+  auto down = [](Value x) { return statistics(x, 0); };
+  expect("columns", {sample({7, 300})}, down);
+  expect("columns, resident", {sample({200, 72}, bf16)}, down);
+  expect("columns, split", {sample({3000, 40}, bf16)}, down);
+  expect("columns, split", {sample({20001, 3})}, down);
+  expect("columns, split", {sample({3000, 40})}, [](Value x) { return Values{softmax(x, 0)}; });
+}
+
+TEST_P(CudaSchedules, FewOutputsAreSplitBetweenBlocks) {
+  expect("split", {sample({300, 1001})}, [](Value x) { return statistics(x, {0, 1}); });
+  expect("split", {sample({3, 100000}, i32)},
+         [](Value x) { return Values{sum(x, 1), prod(x | 1, 1), argmax(x, 1)}; });
+}
+
+TEST_P(CudaSchedules, ATransposedOperandOfAReductionIsReadInTiles) {
+  std::vector<Argument> arguments = {sample({136, 200}), transposed(136, 200)};
+  expect("tiles, resident", arguments, [](Value a, Value b) { return Values{softmax(relu(a + b), -1)}; });
+  expect("tiles", arguments, [](Value a, Value b) { return Values{sum(a + b)}; });
+}
+
+TEST_P(CudaSchedules, ChannelsLastGroupsAreReducedAsColumnsFirst) {
+  Plan plan = expect("columns", {sample({2, 40, 32, 33}, bf16).channels_last()},
+                     [](Value x) { return Values{silu(group_norm(x, 4))}; });
+  EXPECT_THAT(plan.kernels().back().schedule(), HasSubstr("flat; a thread takes 1 of 1x8"));
+}
+
+TEST_P(CudaSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
+  Plan plan =
+      expect("columns, split", {sample({3000, 40})}, [](Value x) { return Values{x * 2, sum(x * 2, 0)}; });
+  ASSERT_EQ(plan.kernels().size(), 2);
+  EXPECT_LT(plan.kernels().back().bytes() * 10, plan.kernels().front().bytes());
+}
+
+TEST_P(CudaSchedules, SideSumsShareThePassOfARowReduction) {
+  for (const Shape& shape :
+       {Shape{2, 2048}, Shape{700, 1032}, Shape{45, 24}, Shape{33, 33}, Shape{9, 5001}}) {
+    Plan plan = expect("side sums", {sample(shape, bf16), sample(shape, bf16)}, with_column_sums);
+    EXPECT_EQ(plan.kernels().size(), 2);
+  }
+}
+
+TEST_P(CudaSchedules, SplitSumsRepeatBitForBit) {
+  Function function = define(with_column_sums), total = define([](Value x) { return Values{sum(x)}; });
+  Tensor x = sample({600, 512}), y = sample({600, 512});
+  EXPECT_EQ(reals(function(x, y)[1]), reals(function(x, y)[1]));
+  EXPECT_EQ(reals(total(x)[0]), reals(total(x)[0]));
+}
+
+ON_CUDA(CudaSchedules);
+
+}  // namespace
+}  // namespace fusewright::test
