@@ -1,17 +1,37 @@
 #include "compiler/cpu/code.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <optional>
 #include <utility>
 
 namespace fusewright::cpugen {
+
+struct Helper {
+  std::string name;
+  std::optional<Type> result;
+  std::string text;
+  std::vector<const Helper*> callees = {};
+  const Helper* older = nullptr;
+};
+
 namespace {
 
-void append(fmt::memory_buffer& text, std::initializer_list<std::string_view> pieces) {
+void append(auto& text, std::initializer_list<std::string_view> pieces) {
   for (std::string_view piece : pieces) text.append(piece);
 }
 
-std::string_view view_of(const fmt::memory_buffer& text) { return {text.data(), text.size()}; }
+/// A helper is often longer than the kernel that calls it, and there are only a few dozen, so each is written
+/// once. The list takes no lock, which a forked child could inherit.
+const Helper& find_or_write(const std::string& name, const std::function<Helper()>& write) {
+  static std::atomic<const Helper*> newest = nullptr;
+  for (const Helper* helper = newest; helper; helper = helper->older)
+    if (helper->name == name) return *helper;
+  auto* helper = new Helper(write());
+  while (!newest.compare_exchange_weak(helper->older, helper)) continue;
+  return *helper;
+}
 
 }  // namespace
 
@@ -45,7 +65,7 @@ void Code::write(fmt::string_view text, fmt::format_args args) {
 }
 
 Value Code::write(Type type, fmt::string_view text, fmt::format_args args) {
-  Value result(this, type, "%" + fresh_name(stem_));
+  Value result(this, type, fresh_name(stem_));
   append(*text_, {"  ", result.name, " = "});
   fmt::vformat_to(fmt::appender(*text_), text, args);
   text_->push_back('\n');
@@ -53,7 +73,10 @@ Value Code::write(Type type, fmt::string_view text, fmt::format_args args) {
 }
 
 std::string Code::fresh_name(std::string_view stem) {
-  return std::string(stem).append(1, '.').append(fmt::format_int(++names_).c_str());
+  std::string name = "%";
+  fmt::format_int number(++names_);
+  append(name, {stem, ".", {number.data(), number.size()}});
+  return name;
 }
 
 void Code::start_block(std::string label) {
@@ -67,7 +90,7 @@ Code& Code::named(std::string_view stem) {
 }
 
 Value Code::at_entry(std::string_view stem, const std::function<Value()>& definition) {
-  fmt::memory_buffer* text = std::exchange(text_, &entry_);
+  Text* text = std::exchange(text_, &entry_);
   std::string previous = std::exchange(stem_, stem);
   Value result = definition();
   text_ = text;
@@ -94,7 +117,7 @@ Value Code::buffer(std::string_view stem, Element element, const Value& count) {
 
 Value Code::loop(std::string_view stem, const Value& begin, const Value& end, const Value& step,
                  const std::function<void(const Value&)>& body) {
-  std::string name = fresh_name(stem);
+  std::string name = fresh_name(stem).substr(1);
   line(
       "br label %{0}.test\n"
       "{0}.test:\n"
@@ -116,7 +139,7 @@ Value Code::loop(std::string_view stem, const Value& begin, const Value& end, co
 }
 
 void Code::loop_while(std::string_view stem, const std::function<Value()>& condition, const Action& body) {
-  std::string name = fresh_name(stem);
+  std::string name = fresh_name(stem).substr(1);
   line("br label %{}.test", name);
   start_block(name + ".test");
   line("br i1 {1}, label %{0}.body, label %{0}.done", name, condition());
@@ -128,7 +151,7 @@ void Code::loop_while(std::string_view stem, const std::function<Value()>& condi
 
 void Code::branch(std::string_view stem, const Value& condition, const Action& then,
                   const Action& otherwise) {
-  std::string name = fresh_name(stem);
+  std::string name = fresh_name(stem).substr(1);
   line("br i1 {1}, label %{0}.then, label %{0}.{2}", name, condition, otherwise ? "else" : "done");
   auto write_arm = [&](const char* suffix, const Action& arm) {
     start_block(name + suffix);
@@ -140,47 +163,64 @@ void Code::branch(std::string_view stem, const Value& condition, const Action& t
   start_block(name + ".done");
 }
 
-const Code::Helper* Code::find_helper(const std::string& name) const {
-  auto helper = std::ranges::find(root_->helpers_, name, &Helper::name);
-  return helper == root_->helpers_.end() ? nullptr : &*helper;
+Value Code::call(const Helper& helper, Operands operands) {
+  auto include = [&](const Helper* used) {
+    auto is_same = [&](const Helper* other) { return other->name == used->name; };
+    if (std::ranges::none_of(helpers_, is_same)) helpers_.push_back(used);
+  };
+  include(&helper);
+  std::ranges::for_each(helper.callees, include);
+  auto arguments = fmt::join(operands, ", ");
+  if (helper.result)
+    return define(*helper.result, "call {} @{}({:t})", helper.result->name(), helper.name, arguments);
+  line("call void @{}({:t})", helper.name, arguments);
+  return {};
 }
 
 Value Code::call_library(const std::string& name, Type result, Operands operands) {
-  if (!find_helper(name)) {
+  auto declare = [&] {
     std::vector<std::string_view> types;
     for (const Value& operand : operands) types.push_back(operand.type.name());
-    root_->helpers_.push_back({name, result.name(), result});
-    root_->helper_text_ +=
-        fmt::format("\ndeclare {} @{}({}) nobuiltin nounwind\n", result.name(), name, fmt::join(types, ", "));
-  }
-  return define(result, "call {} @{}({:t})", result.name(), name, fmt::join(operands, ", "));
+    return Helper{
+        name, result,
+        fmt::format("declare {} @{}({}) nobuiltin nounwind\n", result.name(), name, fmt::join(types, ", "))};
+  };
+  return call(find_or_write(name, declare), operands);
 }
 
 Value Code::call_helper(const std::string& name, const std::vector<std::string_view>& parameters,
                         Operands operands, const std::function<Value(Operands)>& body) {
-  if (!find_helper(name)) {
-    Code helper(this);
+  auto write_helper = [&] {
+    Code code;
     std::vector<Value> inputs;
     for (size_t k = 0; k < operands.size(); ++k)
-      inputs.emplace_back(&helper, operands[k].type, fmt::format("%{}", parameters[k]));
+      inputs.emplace_back(&code, operands[k].type, fmt::format("%{}", parameters[k]));
     Value result = body(inputs);
-    std::string_view type = result.code ? result.type.name() : "void";
-    std::string signature = fmt::format("internal {} @{}({:t}) {}", type, name, fmt::join(inputs, ", "),
-                                        result.code ? "alwaysinline" : "noinline");
-    root_->helpers_.push_back({name, type, result.type});
-    root_->helper_text_ +=
-        "\n" + helper.finish(signature, result.code ? fmt::format("{:t}", result) : "void");
-  }
-  const Helper& helper = *find_helper(name);
-  if (helper.result != "void")
-    return define(helper.type, "call {} @{}({:t})", helper.result, name, fmt::join(operands, ", "));
-  line("call void @{}({:t})", name, fmt::join(operands, ", "));
-  return {};
+    Helper helper{name, result.code ? std::optional(result.type) : std::nullopt, "", code.helpers_};
+    code.append_function(
+        helper.text,
+        fmt::format("internal {} @{}({:t}) {}", helper.result ? result.type.name() : "void", name,
+                    fmt::join(inputs, ", "), helper.result ? "alwaysinline" : "noinline"),
+        helper.result ? fmt::format("{:t}", result) : "void");
+    return helper;
+  };
+  return call(find_or_write(name, write_helper), operands);
 }
 
-std::string Code::finish(std::string_view signature, std::string_view result) const {
-  return fmt::format("define {} nounwind {{\nentry:\n{}{}  ret {}\n}}\n{}", signature, view_of(entry_),
-                     view_of(body_), result, helper_text_);
+void Code::append_function(std::string& text, std::string_view signature, std::string_view result) const {
+  append(text, {"define ",
+                signature,
+                " nounwind {\nentry:\n",
+                {entry_.data(), entry_.size()},
+                {body_.data(), body_.size()},
+                "  ret ",
+                result,
+                "\n}\n"});
+}
+
+void Code::finish(std::string& text, std::string_view signature) const {
+  append_function(text, signature, "void");
+  for (const Helper* helper : helpers_) append(text, {"\n", helper->text});
 }
 
 }  // namespace fusewright::cpugen

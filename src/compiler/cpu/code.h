@@ -52,10 +52,13 @@ struct Value {
 using Action = std::function<void()>;
 using Operands = std::span<const Value>;
 
-/// Writes one function. The helpers that it calls are collected in the outermost one.
+/// A function that kernels call.
+struct Helper;
+
+/// Writes one function.
 class Code {
  public:
-  explicit Code(Code* caller = nullptr) : root_(caller ? caller->root_ : this) {}
+  Code() = default;
   Code(const Code&) = delete;
   Code& operator=(const Code&) = delete;
 
@@ -91,34 +94,28 @@ class Code {
 
   /// Calls a function from outside the module.
   Value call_library(const std::string& name, Type result, Operands operands);
-  /// Calls a helper, which `body` writes on first use from its parameters. One that returns a value is
-  /// inlined, and one that returns `Value()` is not.
+  /// Calls a helper, which `body` writes from its parameters once in the process, so the name must tell all
+  /// that it depends on. One that returns a value is inlined, and one that returns `Value()` is not.
   Value call_helper(const std::string& name, const std::vector<std::string_view>& parameters,
                     Operands operands, const std::function<Value(Operands)>& body);
 
-  /// The function under `signature`, followed by its helpers.
-  std::string finish(std::string_view signature, std::string_view result = "void") const;
+  /// Appends the function, which returns nothing, and the helpers that it calls.
+  void finish(std::string& text, std::string_view signature) const;
 
  private:
-  struct Helper {
-    std::string name;
-    std::string_view result;
-    Type type;
-  };
-
   void write(fmt::string_view text, fmt::format_args args);
   Value write(Type type, fmt::string_view text, fmt::format_args args);
   std::string fresh_name(std::string_view stem);
   void start_block(std::string label);
-  const Helper* find_helper(const std::string& name) const;
+  void append_function(std::string& text, std::string_view signature, std::string_view result) const;
+  Value call(const Helper& helper, Operands operands);
 
-  Code* root_;
-  fmt::memory_buffer entry_, body_;
-  fmt::memory_buffer* text_ = &body_;
+  using Text = fmt::basic_memory_buffer<char, 8192>;
+  Text entry_, body_;
+  Text* text_ = &body_;
   std::string stem_ = "t", block_ = "entry";
   int names_ = 0;
-  std::vector<Helper> helpers_;
-  std::string helper_text_;
+  std::vector<const Helper*> helpers_;
 };
 
 /// Integers are signed and wrap. Floats compare as in C.

@@ -76,8 +76,10 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   for (const std::string& line : summarize(body)) source += fmt::format("; {}\n", line);
   source += fmt::format(";\n; {}\n\n", description);
   // Buffers on the stack can be larger than its guard page.
-  source += context.code.finish(fmt::format(
-      R"(void @{}(ptr %slots, i64 %first_block, i64 %last_block) "probe-stack"="inline-asm")", name));
+  context.code.finish(
+      source,
+      fmt::format(R"(void @{}(ptr %slots, i64 %first_block, i64 %last_block) "probe-stack"="inline-asm")",
+                  name));
 
   Launch launch{.name = name,
                 .source = std::move(source),

@@ -19,6 +19,8 @@ constexpr int64_t kWorkPerThread = 256 * 1024;
 constexpr int64_t kWidestStep = 64;
 // In shorter runs, unrolling only makes the tail longer.
 constexpr int64_t kMinUnrolledRun = 128;
+// The processor overlaps the steps of a shorter map by itself.
+constexpr int kMinUnrolledCost = 40;
 // Longer bodies are slow to compile twice over, and have enough independent work as they are.
 constexpr int kMaxUnrolledCost = 150;
 // A sum of this many f32 terms is typically within 1e-6.
@@ -233,11 +235,13 @@ Schedule choose_schedule(const Body& body, const Target& target) {
 
   int64_t cost = std::ssize(body.stores);
   for (const fusion::Step& step : body.steps) cost += cost_of(step, body, schedule);
-  int64_t terms = body.row_length();
+  int64_t run = body.rank() ? schedule.block[schedule.lane_axis] : 1, terms = body.row_length();
+  bool waits_on_latency = schedule.skeleton == Skeleton::rows || cost >= kMinUnrolledCost;
+  if (waits_on_latency && run >= kMinUnrolledRun && cost <= kMaxUnrolledCost &&
+      schedule.skeleton != Skeleton::columns && std::ranges::none_of(schedule.patterns, is_gathered))
+    schedule.unroll = 2;
   if (schedule.skeleton == Skeleton::rows) {
-    int64_t run = body.extents.back();
-    bool gathers = std::ranges::any_of(schedule.patterns, is_gathered);
-    schedule.unroll = run >= kMinUnrolledRun && cost <= kMaxUnrolledCost && !gathers ? 2 : 1;
+    run = body.extents.back();
     schedule.keeps_values = body.rank() == body.kept + 1 && run <= kMaxKeptRow;
     terms = terms / run * ceil_div(run, schedule.lanes * schedule.unroll);
   }

@@ -58,6 +58,15 @@ TEST_P(CpuBackend, ListingsUseTheWidthAskedForOnAnyHost) {
   }
 }
 
+TEST_P(CpuBackend, TailsUseMaskedInstructions) {
+#ifndef __x86_64__
+  GTEST_SKIP() << "the instructions are x86's";
+#endif
+  Plan plan = define([](Value x) { return Values{x * x}; }).plan_for("avx2", Spec{{100}});
+  EXPECT_THAT(*cpu_backend().listing(plan.kernels()[0].source(), {.vector_bytes = 32}),
+              HasSubstr("vmaskmovps"));
+}
+
 TEST_P(CpuBackend, ThreadCountsOutOfRangeAreRefused) {
   for (int count : {0, -1, 1 << 20})
     EXPECT_THAT([&] { set_threads(count); }, FailsWith("set_threads: needs a count"));

@@ -1,6 +1,7 @@
 #include "runtime/cpu/llvm/codegen.h"
 
 #include <fusewright/error.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/AsmParser/Parser.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
@@ -87,6 +88,7 @@ std::string generate_code(const std::string& source, int vector_bytes, CodeForm 
   llvm::raw_svector_ostream stream(code);
   // The emitter has vectorised and hoisted, so little is left to do.
   llvm::legacy::PassManager passes;
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine->getTargetIRAnalysis()));
   passes.add(llvm::createAlwaysInlinerLegacyPass(/*InsertLifetime=*/false));
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
