@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fusewright/gradients.h>
 #include <fusewright/jit.h>
 
 #include <optional>
@@ -21,7 +22,7 @@ struct Result {
 
 struct Comparison {
   Device device;
-  int64_t bytes = 0;  ///< Each input and output once.
+  int64_t bytes = 0;  ///< Each input that is read, and each output, once.
   bool timed = true;  ///< False on an emulated GPU, where results are checked but times mean nothing.
   Result eager, fused;
   /// A hand-written kernel that only moves `bytes`. A function that launches nothing has none, and its
@@ -50,6 +51,10 @@ Workload workload(const F& lambda, const JitOptions& options = {}, const std::ve
   return {.fused = {{jit(lambda, options), {}, overwrites}},
           .eager = {{eager(lambda, options), {}, overwrites}}};
 }
+
+/// A single call and then its backward, as two calls. The workload's inputs are the forward's `inputs`, and
+/// then a cotangent for each output.
+Workload with_backward(const Workload& forward, int inputs, const VjpOptions& options = {});
 
 struct Options {
   int repeat = 30;  ///< How many times each contestant is timed.

@@ -3,6 +3,7 @@
 #include <fusewright/activations.h>
 #include <fusewright/bench.h>
 #include <fusewright/device.h>
+#include <fusewright/gradients.h>
 #include <fusewright/jit.h>
 #include <fusewright/math.h>
 #include <fusewright/norms.h>

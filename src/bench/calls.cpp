@@ -1,8 +1,11 @@
 #include "bench/calls.h"
 
+#include <numeric>
+
 #include "bench/buffers.h"
 #include "compiler/ir/shape.h"
-#include "ops/trace.h"
+#include "ops/backward.h"
+#include "runtime/call.h"
 
 namespace fusewright::bench {
 namespace {
@@ -50,6 +53,30 @@ void BoundCall::take_memory() {
     outputs_[i] = empty_like(outputs_[i]);
   }
   borrowed_ = detail::borrow(arguments_);
+}
+
+std::vector<Argument> BoundCall::arguments_read() const {
+  const std::vector<bool> is_read =
+      ops::arguments_read(runtime::trace({call_.function.definition(), borrowed_}), arguments_.size());
+  std::vector<Argument> read;
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (is_read[i]) read.push_back(arguments_[i]);
+  }
+  return read;
+}
+
+Workload with_backward(const Workload& forward, int inputs, const VjpOptions& options) {
+  if (inputs < 1) throw Error("bench: a backward needs at least one input, not {}", inputs);
+  std::vector<int> positions(inputs);
+  std::iota(positions.begin(), positions.end(), 0);
+  auto both = [&](const std::vector<Call>& calls) {
+    if (calls.size() != 1 || !calls[0].arguments.empty() || !calls[0].overwrites.empty()) {
+      throw Error("bench: a backward needs a workload of one call, on all its inputs and not in place");
+    }
+    const Backward back = vjp(calls[0].function, options);
+    return std::vector<Call>{{back.forward(), positions}, {back.flattened(inputs)}};
+  };
+  return {both(forward.fused), both(forward.eager)};
 }
 
 std::vector<Argument> arguments_of(const Call& call, const std::vector<Argument>& values) {

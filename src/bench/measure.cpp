@@ -141,7 +141,7 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   std::vector<Traffic> traffic;
   for (const BoundCall& call : fused.sets.front()) {
     if (call.kernels() == 0) continue;
-    comparison.bytes += traffic.emplace_back(traffic_of(call.arguments(), call.outputs())).total();
+    comparison.bytes += traffic.emplace_back(traffic_of(call.arguments_read(), call.outputs())).total();
   }
   if (traffic.empty()) {
     record_times({eager.work(), fused.work()}, {&comparison.eager, &comparison.fused}, {cpu, 0}, repeat);

@@ -67,7 +67,8 @@ class CallScope {
 };
 
 /// Runs `body` as an operation that is one kernel in eager mode. It returns a `Value` or a vector of them.
-/// A call inside another leaves no mark, and neither does one whose result is a number.
+/// A call inside another leaves no mark, and neither does one whose result is a number. Gradients stop at
+/// `arguments` before they go on, so those list every `Value` that the body uses.
 template <class Body>
 auto call(std::string_view name, const std::vector<Value>& arguments, const Body& body) {
   CallScope scope(name, arguments);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/builder.h"
+#include "ops/gradients.h"
 #include "ops/promotion.h"
 
 namespace fusewright {
@@ -78,8 +79,18 @@ std::optional<Value> simple_power(Value x, double exponent) {
   if (exponent == 0.5) return sqrt(x);
   if (exponent == -0.5) return rsqrt(x);
   if (exponent == -1) return 1 / x;
-  if (exponent == -2) return 1 / (x * x);
-  return std::nullopt;
+  if (exponent != -2) return std::nullopt;
+  // The quotient rule would divide by the fourth power, which overflows early.
+  return ruled("pow", 1 / (x * x), {x}, [x](Value dy, Value) { return std::vector{dy * -2 / x / x / x}; });
+}
+
+// A tie goes to x whole, where `minimum` and `maximum` would share it.
+std::vector<Value> clamp_gradients(Value x, std::optional<Value> min, std::optional<Value> max, Value dy) {
+  Value inside = min && max ? x >= *min && x <= *max : min ? x >= *min : x <= *max;
+  std::vector gradients{where(inside, dy, 0)};
+  if (min) gradients.push_back(where(max ? x < *min && *min < *max : x < *min, dy, 0));
+  if (max) gradients.push_back(where(min ? x > *max || *max < *min : x > *max, dy, 0));
+  return gradients;
 }
 
 }  // namespace
@@ -132,7 +143,8 @@ Value clamp(Value x, std::optional<Value> min, std::optional<Value> max) {
     Value y = promote(x, dtype);
     if (min) y = apply_in(dtype, Fn::maximum, {y, *min});
     if (max) y = apply_in(dtype, Fn::minimum, {y, *max});
-    return promote(y, common_type(operands));
+    return ruled("clamp", promote(y, common_type(operands)), operands,
+                 [=](Value dy, Value) { return clamp_gradients(x, min, max, dy); });
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/gradients.h"
 #include "ops/promotion.h"
 #include "ops/statistics.h"
 
@@ -39,14 +40,22 @@ Value affine(Value y, Value x, const AxisList& axes, std::optional<Value> weight
   return promote(y, x.dtype());
 }
 
-Value normalised(Value centred, Value variance, Value eps) {
+Value inverse_deviation(Value variance, Value eps) {
   require_single("eps", eps);
-  return centred * rsqrt(variance + promote(eps, variance.dtype()));
+  return rsqrt(variance + promote(eps, variance.dtype()));
 }
 
-Value standardised(Value x, const AxisList& axes, Value eps) {
-  Moments stats = moments(x, axes);
-  return normalised(stats.centred, stats.variance, eps);
+// x less its mean if `kind` is layer, over the root of its mean square.
+Value standardised(Value x, const AxisList& axes, Value eps, NormKind kind = NormKind::layer) {
+  Moments stats = kind == NormKind::layer ? moments(x, axes) : Moments{0, x, mean_over(x * x, axes)};
+  Value scale = inverse_deviation(stats.variance, eps);
+  Value n = stats.centred * scale;
+  return ruled("standardised", n, {x, eps}, [=](Value dy, Value) {
+    // This is mean(dy * n), written so that the sum need not wait for the variance.
+    Value along = scale * mean_over(dy * stats.centred, axes);
+    Value level = kind == NormKind::layer ? dy - mean_over(dy, axes) : dy;
+    return std::vector{scale * (level - n * along), dy * n * (scale * scale * -0.5)};
+  });
 }
 
 // The axes of `x` from `first` on.
@@ -112,7 +121,7 @@ Value rms_norm(Value x, const RmsNormOptions& options) {
     Value v = widened(x);
     Value eps = options.eps.value_or(v.dtype() == f64 ? std::numeric_limits<double>::epsilon()
                                                       : std::numeric_limits<float>::epsilon());
-    return affine(normalised(v, mean_over(v * v, axes), eps), x, axes, options.weight, std::nullopt);
+    return affine(standardised(v, axes, eps, NormKind::rms), x, axes, options.weight, std::nullopt);
   });
 }
 
@@ -144,7 +153,7 @@ Value batch_norm(Value x, Value mean, Value var, const ChannelNormOptions& optio
   return call("batch_norm", given({x, mean, var, options.weight, options.bias, options.eps}), [&] {
     channels_of(x);
     Value centred = widened(x) - aligned("mean", mean, x, {kChannelAxis});
-    Value y = normalised(centred, aligned("var", var, x, {kChannelAxis}), options.eps);
+    Value y = centred * inverse_deviation(aligned("var", var, x, {kChannelAxis}), options.eps);
     return affine(y, x, {kChannelAxis}, options.weight, options.bias);
   });
 }
@@ -155,7 +164,7 @@ std::tuple<Value, Value, Value> batch_norm(Value x, const ChannelNormOptions& op
     AxisList axes = axes_from(0, x);
     std::erase(axes, kChannelAxis);
     Moments stats = moments(widened(x), axes);
-    Value y = normalised(stats.centred, stats.variance, options.eps);
+    Value y = standardised(widened(x), axes, options.eps);
     return std::vector{affine(y, x, {kChannelAxis}, options.weight, options.bias),
                        reshape(stats.mean, channels), reshape(stats.variance, channels)};
   });

@@ -2,8 +2,11 @@
 #include <fusewright/reductions.h>
 #include <fusewright/views.h>
 
+#include <limits>
+
 #include "compiler/ir/scalar.h"
 #include "ops/builder.h"
+#include "ops/gradients.h"
 #include "ops/promotion.h"
 #include "ops/statistics.h"
 
@@ -12,6 +15,7 @@ namespace fusewright {
 using namespace ops;
 using ir::Combiner;
 using AxisList = std::vector<int>;
+using Values = std::vector<Value>;
 
 namespace {
 
@@ -72,7 +76,7 @@ struct Exponentials {
 // Back ends recognise this form too, and find the peak and the total of a long row in one pass.
 Exponentials exponentials(Value x, const AxisList& axes) {
   require_floating(x);
-  Value peak = reduce(Combiner::max, x, axes);
+  Value peak = detach(reduce(Combiner::max, x, axes));  // Every use of the shift cancels it.
   Value shifted = x - peak;
   Value terms = exp(shifted);
   return {peak, shifted, terms, reduce(Combiner::sum, terms, axes)};
@@ -94,7 +98,10 @@ Moments ops::moments(Value x, const AxisList& axes, Value correction) {
   Value centred = x - mean;
   Value count = extent(count_over(x, axes));
   if (!is_constant(correction, 0)) count = maximum(count - correction, 0);
-  return {mean, centred, reduce(Combiner::sum, centred * centred, axes) / promote(count, x.dtype())};
+  // The centred elements sum to zero, so nothing flows through the mean.
+  Value squares = ruled("squared_deviations", reduce(Combiner::sum, centred * centred, axes), {x},
+                        [centred](Value dy, Value) { return Values{dy * 2 * centred}; });
+  return {mean, centred, squares / promote(count, x.dtype())};
 }
 
 Value sum(Value x, const Axes& axes, const ReduceOptions& options) {
@@ -143,8 +150,14 @@ Value var(Value x, const Axes& axes, const VarOptions& options) {
 }
 
 Value norm(Value x, const Axes& axes, const ReduceOptions& options) {
-  return reduction("norm", {x}, axes, options.keepdim, [](Value v, const AxisList& list) {
-    return promote(sqrt(reduce(Combiner::sum, square(widened(v)), list)), v.dtype());
+  return call("norm", {x}, [&] {
+    Value v = as_tensor(x);
+    AxisList list = resolve(v, axes);
+    Value length = promote(sqrt(reduce(Combiner::sum, square(widened(v)), list)), v.dtype());
+    return ruled("norm", options.keepdim ? length : squeeze(length, list), {v}, [=](Value dy, Value y) {
+      Value divisor = where(y == 0, std::numeric_limits<double>::infinity(), y);  // The kink's gradient is 0.
+      return Values{v * reshape(dy / divisor, length.shape())};
+    });
   });
 }
 
@@ -152,7 +165,8 @@ Value logsumexp(Value x, const Axes& axes, const ReduceOptions& options) {
   return reduction("logsumexp", {x}, axes, options.keepdim, [](Value v, const AxisList& list) {
     Exponentials row = exponentials(as_floating(v), list);
     // An infinite peak makes the total NaN, and is itself the answer.
-    return where(isinf(row.peak), row.peak, row.peak + log(row.total));
+    return ruled("logsumexp", where(isinf(row.peak), row.peak, row.peak + log(row.total)), {v},
+                 [row](Value dy, Value) { return Values{row.terms * (dy / row.total)}; });
   });
 }
 
@@ -160,14 +174,17 @@ Value softmax(Value x, const Axes& axes) {
   return reduction("softmax", {x}, axes, /*keepdim=*/true, [](Value v, const AxisList& list) {
     // The total lies between 1 and the count, so one division a row is safe.
     Exponentials row = exponentials(v, list);
-    return row.terms * reciprocal(row.total);
+    return ruled("softmax", row.terms * reciprocal(row.total), {v}, [list](Value dy, Value y) {
+      return Values{y * (dy - reduce(Combiner::sum, dy * y, list))};
+    });
   });
 }
 
 Value log_softmax(Value x, const Axes& axes) {
   return reduction("log_softmax", {x}, axes, /*keepdim=*/true, [](Value v, const AxisList& list) {
     Exponentials row = exponentials(v, list);
-    return row.shifted - log(row.total);
+    return ruled("log_softmax", row.shifted - log(row.total), {v},
+                 [list](Value dy, Value y) { return Values{dy - exp(y) * reduce(Combiner::sum, dy, list)}; });
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/gradients.h"
 #include "ops/promotion.h"
 
 namespace fusewright {
@@ -12,6 +13,7 @@ namespace {
 
 struct Context {
   ir::Graph* graph = nullptr;
+  std::map<ir::NodeId, GradientRule>* rules = nullptr;
   int64_t trace = 0;
   std::string_view operation;
   bool in_call = false;
@@ -22,13 +24,15 @@ thread_local Context context;
 // A lambda may run another function on tensors, so traces nest.
 class TraceScope {
  public:
-  explicit TraceScope(ir::Graph& graph) : outer_(std::exchange(context, {&graph, ++last_trace, {}, false})) {}
+  explicit TraceScope(ir::Graph& graph)
+      : outer_(std::exchange(context, {&graph, &rules_, ++last_trace, {}, false})) {}
   ~TraceScope() { context = outer_; }
   TraceScope(const TraceScope&) = delete;
   TraceScope& operator=(const TraceScope&) = delete;
 
  private:
   static inline std::atomic<int64_t> last_trace = 0;
+  std::map<ir::NodeId, GradientRule> rules_;
   Context outer_;
 };
 
@@ -78,6 +82,11 @@ namespace ops {
 ir::Graph& graph() {
   if (!context.graph) fail("no trace is in progress; operations run inside a lambda given to jit or eager");
   return *context.graph;
+}
+
+std::map<ir::NodeId, GradientRule>& rules() {
+  graph();  // Fails outside a trace.
+  return *context.rules;
 }
 
 ir::NodeId id_of(Value value) { return ValueAccess::id(value); }

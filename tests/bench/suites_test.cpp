@@ -45,6 +45,7 @@ TEST_P(Suites, EveryMicroCaseIsOneKernelButAViewAndASplitSum) {
 
 TEST_P(Suites, EveryNormCaseIsOneKernelFusedAndSeveralEager) {
   for (const cli::Case& chosen : cli::norm_suite()) {
+    if (chosen.op.ends_with("_bwd")) continue;
     EXPECT_EQ(kernels(chosen, chosen.workload.fused, GetParam()), 1) << chosen.name();
     EXPECT_GE(kernels(chosen, chosen.workload.eager, GetParam()), 4) << chosen.name();
   }
@@ -54,6 +55,7 @@ TEST_P(Suites, EveryModelIsOneKernelUnlessItsReductionIsSplit) {
   // These reduce along a slow axis to too few results to fill a device, so statistics come first.
   const std::set<std::string> split{"group_norm_silu_channels_last", "softmax_axis0"};
   for (const cli::Case& chosen : cli::models_suite()) {
+    if (chosen.op.ends_with("_bwd")) continue;
     const size_t count = kernels(chosen, chosen.workload.fused, GetParam());
     EXPECT_GE(count, 1) << chosen.name();
     EXPECT_LE(count, split.contains(chosen.op) ? 3 : 1) << chosen.name();
@@ -70,7 +72,7 @@ TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
   }
   EXPECT_EQ(quick.size(), counts.size());
   EXPECT_EQ(counts["pointwise"], 15 * 16);
-  EXPECT_EQ(counts["norm"], 8 * 9);
+  EXPECT_EQ(counts["norm"], 8 * 10);
 }
 
 TEST(Cases, ANameSelectsItsSizeAndVariant) {

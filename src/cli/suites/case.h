@@ -44,6 +44,15 @@ struct Case {
   std::string name() const { return suite + "/" + op + "/" + shape; }
 };
 
+/// The case's forward and then its backward, from a cotangent for each output, as `OPERATOR_bwd`.
+inline Case with_backward(Case forward, const std::vector<Input>& cotangents,
+                          const VjpOptions& options = {}) {
+  forward.op += "_bwd";
+  forward.workload = bench::with_backward(forward.workload, static_cast<int>(forward.inputs.size()), options);
+  forward.inputs.insert(forward.inputs.end(), cotangents.begin(), cotangents.end());
+  return forward;
+}
+
 /// The command line's say in the `micro` suite.
 struct Variants {
   std::vector<int64_t> sizes = {};  ///< The suite's own if left empty.

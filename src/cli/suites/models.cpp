@@ -63,6 +63,8 @@ Value affine_layer_norm(Value x, Value weight, Value bias) {
   return layer_norm(x, {.weight = weight, .bias = bias});
 }
 
+Value weighted_rms_norm(Value x, Value weight) { return rms_norm(x, {.weight = weight, .eps = 1e-6}); }
+
 Random activations(const Shape& shape) { return {shape, bf16}; }
 
 /// Named for its first input's shape.
@@ -87,17 +89,19 @@ std::vector<Case> models_suite() {
   const Random heads = activations({2, 4096, 32, 128}), angles{{4096, 1, 128}, bf16, uniform(-1, 1)};
   const Random hidden = activations({8192, 4096}), weight = activations({4096});
   const Random logits = activations({4096, kClasses});
+  const Random labels{{4096}, i64, uniform(0, kClasses)};
+  const Random tokens = activations({16384, 4096}), gated = activations({4096, 16384});
   const Shape image{8, 320, 128, 128};
 
   std::vector<Case> cases{
-      quick(model("swiglu", swiglu, {activations({4096, 16384})})),
+      quick(model("swiglu", swiglu, {gated})),
       model("rotary", rotary, {heads, angles, angles}),
       model("rms_norm_rotary", rms_norm_rotary, {heads, activations({128}), angles, angles}),
       quick(model("add_rms_norm", add_rms_norm, {hidden, hidden, weight})),
       model("rms_norm_quantize", rms_norm_quantize, {hidden, weight}),
       quick(model("causal_softmax", causal_softmax,
                   {Random{{16, 2048, 2048}, bf16, normal(8)}, Number(0.125)})),
-      model("cross_entropy", cross_entropy, {logits, Random{{4096}, i64, uniform(0, kClasses)}}),
+      model("cross_entropy", cross_entropy, {logits, labels}),
       model("group_norm_silu_channels_last", group_norm_silu,
             {Random{image, bf16, normal(), channels_last(image)}, activations({320}), activations({320})}),
       model("adam_in_place", adam,
@@ -106,6 +110,11 @@ std::vector<Case> models_suite() {
             {0, 1, 2}),
       model("softmax", row_softmax, {logits}),
       model("softmax_axis0", column_softmax, {activations({8192, 8192})}),
+      with_backward(model("layer_norm", affine_layer_norm, {tokens, weight, weight}), {tokens}),
+      with_backward(model("rms_norm", weighted_rms_norm, {tokens, weight}), {tokens}),
+      with_backward(model("softmax", row_softmax, {tokens}), {tokens}),
+      with_backward(model("swiglu", swiglu, {gated}), {activations({4096, 8192})}),
+      with_backward(model("cross_entropy", cross_entropy, {logits, labels}), {activations({4096})}),
   };
   for (int64_t length : {64, 96, 768, 1000, 4097, 5120, 12288, 32768}) {
     const Random x = activations({(kLayerNormElements + length - 1) / length, length});

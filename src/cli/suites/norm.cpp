@@ -17,9 +17,10 @@ struct Form {
   bool has_bias() const { return affine && kind == NormKind::layer; }
 
   /// x, shift and scale; then the residual and the gate, the weight and the bias, where the form has them.
-  std::vector<Input> inputs(int64_t rows, int64_t length) const {
+  std::vector<Input> inputs(int64_t rows, int64_t length, int64_t modulated_rows) const {
     const Random full{{1, rows, length}, bf16}, channels{{length}, bf16};
-    std::vector<Input> list{full, full, full};
+    const Random modulation{{1, modulated_rows, length}, bf16};
+    std::vector<Input> list{full, modulation, modulation};
     if (residual) list.insert(list.end(), {full, Random{{1, 1, length}, bf16}});
     if (affine) list.emplace_back(channels);
     if (has_bias()) list.emplace_back(channels);
@@ -42,9 +43,14 @@ void add_cases(std::vector<Case>& cases, const Form& form) {
     for (int64_t length : {1024, 3072, 4096}) {
       const bool quick = rows == 1024 && length == 3072 && form.affine == (form.kind == NormKind::rms);
       cases.push_back({"norm", form.name(), shape_name({1, rows, length}, bf16), workload,
-                       form.inputs(rows, length), quick});
+                       form.inputs(rows, length, rows), quick});
     }
   }
+  // In training, one shift and one scale serve a whole sequence, so their gradients are sums over its rows.
+  const Shape shape{1, 4096, 3072};
+  const Case trained{"norm", form.name(), shape_name(shape, bf16), workload,
+                     form.inputs(shape[1], shape[2], 1)};
+  cases.push_back(with_backward(trained, std::vector<Input>(form.residual ? 2 : 1, Random{shape, bf16})));
 }
 
 }  // namespace

@@ -90,7 +90,7 @@ std::vector<bool> returned_nodes(const Graph& graph) {
       reached_from_outputs(graph, [&](const Node& node) { return rearranges(node) || node.is<Call>(); });
   // A call stands for the nodes inside it, which hash-consing may share with another operation's insides.
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].is<Call>()) returned[id] = through_calls[id];
+    if (const auto* call = graph[id].as<Call>()) returned[id] = through_calls[id] && !call->nested;
   }
   return returned;
 }

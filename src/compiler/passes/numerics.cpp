@@ -18,10 +18,9 @@ bool magnifies_errors(const Node& node) {
   return !is_floating(node.dtype);
 }
 
-std::vector<Use> find_uses(const Graph& graph) {
+std::vector<Use> find_uses(const Graph& graph, const std::vector<NodeId>& roots) {
   std::vector<Use> uses(graph.size());
-  for (NodeId output : graph.outputs) ++uses[output].count;
-  for (NodeId anchor : graph.anchors) ++uses[anchor].count;
+  for (NodeId root : roots) ++uses[root].count;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (uses[id].count == 0) continue;
@@ -53,8 +52,12 @@ NodeId contract(Graph& graph, const Node& sum, int side) {
 }  // namespace
 
 Graph fix_numerics(const Graph& graph) {
-  std::vector<Use> uses = find_uses(graph);
+  std::vector<NodeId> roots = graph.outputs;
+  roots.insert(roots.end(), graph.anchors.begin(), graph.anchors.end());
+  const std::vector<Use> overall = find_uses(graph, roots), forward = find_uses(graph, graph.anchors);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
+    // What a backward recomputes is decided by the forward's uses alone, as it was there.
+    const std::vector<Use>& uses = forward[id].count > 0 ? forward : overall;
     if (is_floating(node.dtype) && (node.is(Fn::add) || node.is(Fn::sub))) {
       for (int side : {0, 1}) {
         NodeId operand = graph[id].operands[side];

@@ -1,0 +1,219 @@
+#include "ops/backward.h"
+
+#include <map>
+#include <utility>
+
+#include "compiler/ir/shape.h"
+#include "ops/builder.h"
+#include "ops/gradients.h"
+#include "ops/promotion.h"
+#include "ops/trace.h"
+
+namespace fusewright::ops {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using Ids = std::vector<NodeId>;
+using Values = std::vector<Value>;
+
+// For nodes of the forward, the arguments that hold their values.
+using Saved = std::map<NodeId, NodeId>;
+
+Ids ids_of(const Values& values) {
+  Ids ids(values.size());
+  std::ranges::transform(values, ids.begin(), id_of);
+  return ids;
+}
+
+Values values_of(const Ids& ids) {
+  Values values(ids.size());
+  std::ranges::transform(ids, values.begin(), value_of);
+  return values;
+}
+
+// The nodes that `roots` need, when the saved ones are read and not computed.
+std::vector<bool> needed_by(const ir::Graph& graph, const Ids& roots, const Saved& saved) {
+  std::vector<bool> needed(graph.size());
+  for (NodeId root : roots) needed[root] = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (!needed[id] || saved.contains(id)) continue;
+    const Node& node = graph[id];
+    for (NodeId operand : std::span(node.operands).first(node.is<ir::Call>() ? 1 : node.operands.size())) {
+      needed[operand] = true;
+    }
+  }
+  return needed;
+}
+
+// Bytes read, and then operations. A reduction counts a byte an element: at best it makes a block wait,
+// and at worst it reads its rows twice.
+std::pair<int64_t, int> cost_of(const Ids& roots, const Saved& saved) {
+  std::vector<bool> needed = needed_by(graph(), roots, saved);
+  int64_t bytes = 0;
+  int operations = 0;
+  for (NodeId id = 0; id < graph().size(); ++id) {
+    const Node& node = graph()[id];
+    if (!needed[id]) continue;
+    if (node.is<ir::Input>() || saved.contains(id)) {
+      bytes += ir::numel(node.shape) * size_of(node.dtype);
+    } else if (node.is<ir::Reduce>()) {
+      bytes += ir::numel(graph()[node.operands[0]].shape);
+    } else if (node.is<ir::Pointwise>()) {
+      ++operations;
+    }
+  }
+  return {bytes, operations};
+}
+
+Saved worth_reading(const Ids& roots, const Saved& offered) {
+  Saved chosen;
+  auto best = cost_of(roots, chosen);
+  for (auto entry = offered.rbegin(); entry != offered.rend(); ++entry) {
+    chosen.insert(*entry);
+    if (auto cost = cost_of(roots, chosen); cost < best) {
+      best = cost;
+    } else {
+      chosen.erase(entry->first);
+    }
+  }
+  return chosen;
+}
+
+// The earliest node that has a result's very bits. Inside its call, a 16-bit result is not yet rounded.
+NodeId origin_of(NodeId id) {
+  while (const auto* call = graph()[id].as<ir::Call>()) {
+    if (!call->nested && is_half(graph()[id].dtype)) break;
+    id = graph()[id].operands[0];
+  }
+  return id;
+}
+
+// Copies `roots` so that they read the saved values, and anchors the graph at the forward's `outputs`.
+Ids reading(const Saved& saved, Ids roots, const Ids& outputs) {
+  Ids moved(graph().size());
+  Ids& anchors = graph().anchors;
+  for (NodeId id = 0; id < std::ssize(moved); ++id) {
+    Node node = graph()[id];
+    for (NodeId& operand : node.operands) operand = moved[operand];
+    moved[id] = graph().add(std::move(node));
+    if (auto found = saved.find(id); found != saved.end()) {
+      anchors.push_back(std::exchange(moved[id], found->second));
+    }
+  }
+  for (NodeId output : outputs) anchors.push_back(moved[output]);
+  for (NodeId& root : roots) root = moved[root];
+  return roots;
+}
+
+Values outputs_of(const Differentiated& function, const Values& inputs) {
+  Values outputs = inline_call(function.forward, inputs);
+  Operation operation("return");
+  std::ranges::transform(outputs, outputs.begin(), as_tensor);
+  return outputs;
+}
+
+Values wanted(const Differentiated& function, const Values& inputs) {
+  Values wrt;
+  for (int position : function.wrt) {
+    if (position < 0 || position >= std::ssize(inputs)) {
+      fail("wrt names input {}, but the function was given {}", position, inputs.size());
+    }
+    wrt.push_back(inputs[position]);
+  }
+  if (!wrt.empty()) return wrt;
+  std::ranges::copy_if(inputs, std::back_inserter(wrt),
+                       [](Value x) { return !is_number(x) && is_floating(x.dtype()); });
+  if (wrt.empty()) fail("no input is a tensor of a float type, so there is nothing to differentiate");
+  return wrt;
+}
+
+// To be called right after the forward is traced. It depends on the inputs' types alone, so the forward and
+// the backward agree on it.
+Values with_intermediates(const Values& outputs, const Values& wrt) {
+  Saved operations;
+  for (NodeId id = 0; id < graph().size(); ++id) {
+    const auto* call = graph()[id].as<ir::Call>();
+    if (call && !call->nested) operations[id] = id;
+  }
+  std::vector<Seed> seeds;
+  for (Value y : outputs) {
+    ir::Input no_argument{-1 - static_cast<int>(seeds.size())};
+    seeds.push_back({y, value_of(graph().add({{}, no_argument, y.dtype(), y.shape()}))});
+  }
+  Ids roots = ids_of(gradients(seeds, wrt)), results = ids_of(outputs);
+  std::vector<bool> needed = needed_by(graph(), roots, operations);
+  for (NodeId output : results) needed[output] = false;
+  for (auto [id, same] : operations) {
+    if (needed[id]) results.push_back(id);
+  }
+  return values_of(results);
+}
+
+}  // namespace
+
+Values forward_with_intermediates(const Differentiated& function, const Values& inputs) {
+  Values outputs = outputs_of(function, inputs);
+  Operation operation("vjp");
+  return with_intermediates(outputs, wanted(function, inputs));
+}
+
+Values backward(const Differentiated& function, const BackwardLayout& layout, const Values& arguments) {
+  auto is_absent = [&](int at) { return at < std::ssize(layout.absent) && layout.absent[at]; };
+  if (layout.inputs < 0 || layout.inputs > std::ssize(arguments)) {
+    throw Error("vjp: cannot take {} inputs from {} arguments", layout.inputs, arguments.size());
+  }
+  const Values inputs(arguments.begin(), arguments.begin() + layout.inputs);
+  const Values outputs = outputs_of(function, inputs);
+  Operation operation("vjp");
+  const Values wrt = wanted(function, inputs);
+
+  const int count = static_cast<int>(outputs.size());
+  const int cotangents =
+      layout.cotangents.value_or(std::min<int>(count, std::ssize(arguments) - layout.inputs));
+  if (cotangents != count) fail("needs a cotangent for each of {} outputs, got {}", count, cotangents);
+  const int first_result = layout.inputs + count;
+  const int kept = static_cast<int>(arguments.size()) - first_result;
+  const Values results = function.forward.eager && kept > count ? with_intermediates(outputs, wrt) : outputs;
+  if (kept != 0 && kept != std::ssize(results))
+    fail("the forward returns {} outputs, got {}", results.size(), kept);
+
+  Saved offered;
+  for (int i = 0; i < kept; ++i) {
+    if (is_absent(first_result + i)) continue;
+    Value given = arguments[first_result + i];
+    if (is_number(given) || given.dtype() != results[i].dtype() || given.shape() != results[i].shape()) {
+      fail("output {} of the forward is {}, got {}", i, describe(results[i]), describe(given));
+    }
+    offered[origin_of(id_of(results[i]))] = id_of(given);
+  }
+  std::vector<Seed> seeds;
+  for (int i = 0; i < count; ++i) {
+    if (!is_absent(layout.inputs + i)) seeds.push_back({outputs[i], arguments[layout.inputs + i]});
+  }
+  const Ids roots = ids_of(gradients(seeds, wrt));
+
+  auto missing_input = [&](const Saved& saved) -> std::optional<int> {
+    std::vector<bool> needed = needed_by(graph(), roots, saved);
+    for (int i = 0; i < layout.inputs; ++i) {
+      if (is_absent(i) && needed[id_of(inputs[i])] && !saved.contains(id_of(inputs[i]))) return i;
+    }
+    return std::nullopt;
+  };
+  Saved saved = function.forward.eager ? offered : worth_reading(roots, offered);
+  if (missing_input(saved)) saved = offered;
+  if (auto position = missing_input(saved)) {
+    fail("the backward reads input {}, which was not kept; `reads` says what must be", *position);
+  }
+  return values_of(reading(saved, roots, ids_of(outputs)));
+}
+
+std::vector<bool> arguments_read(const ir::Graph& graph, size_t count) {
+  std::vector<bool> needed = needed_by(graph, graph.outputs, {}), read(count);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (needed[id] && graph[id].is<ir::Input>()) read[graph[id].as<ir::Input>()->argument] = true;
+  }
+  return read;
+}
+
+}  // namespace fusewright::ops
