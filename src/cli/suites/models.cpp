@@ -65,6 +65,12 @@ Value affine_layer_norm(Value x, Value weight, Value bias) {
 
 Value weighted_rms_norm(Value x, Value weight) { return rms_norm(x, {.weight = weight, .eps = 1e-6}); }
 
+std::tuple<Value, Value> bias_dropout_residual_layer_norm(Value x, Value bias, Value residual,
+                                                          Value norm_weight, Value norm_bias, Value seed) {
+  Value r = residual + dropout(x + bias, 0.1, seed);
+  return {affine_layer_norm(r, norm_weight, norm_bias), r};
+}
+
 Random activations(const Shape& shape) { return {shape, bf16}; }
 
 /// Named for its first input's shape.
@@ -115,6 +121,9 @@ std::vector<Case> models_suite() {
       with_backward(model("softmax", row_softmax, {tokens}), {tokens}),
       with_backward(model("swiglu", swiglu, {gated}), {activations({4096, 8192})}),
       with_backward(model("cross_entropy", cross_entropy, {logits, labels}), {activations({4096})}),
+      with_backward(model("bias_dropout_residual_layer_norm", bias_dropout_residual_layer_norm,
+                          {hidden, weight, hidden, weight, weight, Number(1234)}),
+                    {hidden, hidden}),
   };
   for (int64_t length : {64, 96, 768, 1000, 4097, 5120, 12288, 32768}) {
     const Random x = activations({(kLayerNormElements + length - 1) / length, length});
