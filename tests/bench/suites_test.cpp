@@ -62,6 +62,19 @@ TEST_P(Suites, EveryModelIsOneKernelUnlessItsReductionIsSplit) {
   }
 }
 
+TEST(Cases, ABackwardIsOneKernelAndAtMostOneThatFinishesItsColumnSums) {
+  for (const auto& suite : {cli::norm_suite(), cli::models_suite()}) {
+    for (const cli::Case& chosen : suite) {
+      if (!chosen.op.ends_with("_bwd")) continue;
+      const std::vector<Plan> plans = bench::plans_for("sm_90", chosen.workload.fused, specs_of(chosen, cpu));
+      EXPECT_EQ(plans.at(0).kernels().size(), 1) << chosen.name();
+      const std::vector<Plan::Kernel>& backward = plans.at(1).kernels();
+      EXPECT_LE(backward.size(), 2) << chosen.name();
+      EXPECT_TRUE(backward.size() == 1 || backward[1].bytes() < backward[0].bytes() / 4) << chosen.name();
+    }
+  }
+}
+
 TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
   std::set<std::string> names, quick;
   std::map<std::string, int> counts;
