@@ -8,8 +8,14 @@ namespace {
 
 using detail::ArgumentRef;
 
-const Tensor::Impl& defined(const Call& call, const Tensor& tensor, std::string_view role, size_t position) {
-  if (!tensor.defined()) throw Error("{}: {} {} is an undefined tensor", call.name(), role, position);
+// Apart, so that the check is small enough to be inlined into a warm call.
+[[noreturn]] void refuse_undefined(const Call& call, std::string_view role, size_t position) {
+  throw Error("{}: {} {} is an undefined tensor", call.name(), role, position);
+}
+
+inline const Tensor::Impl& defined(const Call& call, const Tensor& tensor, std::string_view role,
+                                   size_t position) {
+  if (!tensor.defined()) refuse_undefined(call, role, position);
   return tensor.impl();
 }
 
@@ -19,8 +25,13 @@ std::optional<Spec> spec_of(const Call& call, const ArgumentRef& argument) {
   return defined(call, *argument.tensor, "argument", &argument - call.arguments.data()).spec;
 }
 
+[[gnu::cold]] Digest digest_of_spec(const Call& call, const ArgumentRef& argument) {
+  return layout_digest(checked_spec(call.name(), *argument.spec), 0);
+}
+
 // Whether two tensors overlap follows from their layouts and the distance between them.
-void mix_distance(Digest& key, const Tensor::Impl& output, const Tensor::Impl& other, size_t position) {
+inline void mix_distance(Digest& key, const Tensor::Impl& output, const Tensor::Impl& other,
+                         size_t position) {
   if (!ranges_meet(output, other)) return;
   key.mix(static_cast<int64_t>(position));
   key.mix(static_cast<int64_t>(output.begin - other.begin));
@@ -70,7 +81,7 @@ Digest key_of(const Call& call) {
     if (argument.tensor) {
       key.mix(defined(call, *argument.tensor, "argument", i).layout);
     } else if (argument.spec) {
-      key.mix(layout_digest(*spec_of(call, argument), 0));
+      key.mix(digest_of_spec(call, argument));
     } else {
       key.mix(static_cast<int64_t>(argument.number.dtype()));
     }

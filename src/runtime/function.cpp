@@ -27,10 +27,17 @@ void dump_if_asked(const Program& program, const Call& call, const Target& targe
       .dump(fmt::format("{}/{}_{}_{}", directory, identifier_for(call.name()), getpid(), serial++));
 }
 
-void require_memory(const Call& call) {
+[[noreturn]] void refuse_empty() {
+  throw Error("this Function is empty: assign it the result of jit or eager first");
+}
+
+[[noreturn]] void refuse_spec(const Call& call, size_t position) {
+  throw Error("{}: argument {} is a Spec, which has no memory to run on", call.name(), position);
+}
+
+inline void require_memory(const Call& call) {
   for (size_t i = 0; i < call.arguments.size(); ++i) {
-    if (call.arguments[i].spec)
-      throw Error("{}: argument {} is a Spec, which has no memory to run on", call.name(), i);
+    if (call.arguments[i].spec) refuse_spec(call, i);
   }
 }
 
@@ -46,10 +53,13 @@ struct Function::Impl {
 
   std::shared_ptr<const Executable> executable_for(const Call& call) {
     runtime::Digest key = key_of(call);
-    if (auto ready = executables.find(key)) {
-      count(runtime::Counter::plan_cache_hits);
-      return ready;
-    }
+    std::shared_ptr<const Executable> ready = executables.find(key);
+    if (!ready) return build(call, key);
+    count(runtime::Counter::plan_cache_hits);
+    return ready;
+  }
+
+  [[gnu::cold]] std::shared_ptr<const Executable> build(const Call& call, runtime::Digest key) {
     Device device = device_of(call);
     Target target = target_of(device);
     Program program = compile(call, target);
@@ -61,7 +71,7 @@ struct Function::Impl {
 Function::Function(detail::Definition definition) : impl_(std::make_shared<Impl>(std::move(definition))) {}
 
 Function::Impl& Function::impl() const {
-  if (!impl_) throw Error("this Function is empty: assign it the result of jit or eager first");
+  if (!impl_) refuse_empty();
   return *impl_;
 }
 
