@@ -34,7 +34,7 @@ void add_split(Launches& launches, const Body& body, const Schedule& schedule, c
   for (const Pass& pass : passes.list) {
     for (StepId id : pass.reductions) {
       partials[id] = reserve(
-          launches, schedule.rows * schedule.parts() * state_of(body, body.steps[id], schedule.wide).bytes);
+          launches, schedule.rows * schedule.parts * state_of(body, body.steps[id], schedule.wide).bytes);
     }
   }
   for (int phase = 0; phase <= body.phases(); ++phase) {
@@ -49,7 +49,7 @@ void add(Launches& launches, const Body& given, const Target& target, const std:
   std::optional<Body> shortened;
   if (schedule.loops) shortened = with_one_pass_statistics(given);
   const Body& body = shortened ? *shortened : given;
-  if (body.phases() > 0 && schedule.parts() > 1) return add_split(launches, body, schedule, name);
+  if (body.phases() > 0 && schedule.parts > 1) return add_split(launches, body, schedule, name);
 
   PartialOffsets partials;
   int64_t partial_rows = schedule.looping_blocks * schedule.rows_per_block();

@@ -71,6 +71,13 @@ template <class T, class F> DEVICE T saturate_to(F x) {
   constexpr T high = T(-1) > 0 ? T(-1) : T(~0ull >> (65 - 8 * sizeof(T))), low = ~high;
   return x >= F(high) ? high : x <= F(low) ? low : x == x ? T(x) : 0;
 })cuda"},
+    {"nearest_i8", R"cuda(
+// Rounds and saturates in one instruction, NaN giving 0: the last step of a quantisation.
+DEVICE i8 nearest_i8(float x) {
+  int whole;
+  asm("cvt.rni.s8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+  return whole;
+})cuda"},
 
     {"rough_exp2", R"cuda(
 DEVICE float rough_exp2(float x) {

@@ -11,6 +11,7 @@ using namespace fusion;
 
 // In instructions. Recomputing more than this costs more than the register that would hold the value.
 constexpr int kWorthHolding = 6;
+constexpr int64_t kMinCachedReuse = 8;
 constexpr int kRegisterBytes = 4;
 
 int own_cost(const Step& step) {
@@ -36,15 +37,14 @@ class Planner {
     if (!schedule_.loops) load_early(passes.list);
     for (size_t id = 0; id < body_.steps.size(); ++id) passes.held[id] = last_use_[id] > computed_in_[id];
     for (int phase = 0; phase < std::ssize(passes.list); ++phase) {
-      passes.registers = std::max(passes.registers, registers_in(passes, phase));
+      count_registers(passes, phase);
     }
     return passes;
   }
 
  private:
   bool is_tiled() const { return schedule_.row_width > 1 && schedule_.col_width > 1; }
-  // Other loads, such as a norm's weight, are shared by all rows and so are in cache.
-  bool streams(const Step& step) const { return step.varies & ~cols_ || schedule_.row_axes == 0; }
+  bool streams(const Step& step) const { return cudagen::streams(body_, step); }
 
   int registers_of(const Step& step) const {
     int size = size_of(step.as<Load>() ? body_.accesses[step.as<Load>()->access].dtype : step.dtype);
@@ -117,7 +117,7 @@ class Planner {
   void load_early(std::vector<Pass>& list) {
     for (size_t phase = 1; phase < list.size() && !is_tiled(); ++phase) {
       std::erase_if(list[phase].loads, [&](StepId id) {
-        if (!streams(body_.steps[id])) return false;
+        if (!streams(body_.steps[id]) && !(std::getenv("FW_EARLY") && schedule_.chunks == 1)) return false;
         list[0].loads.push_back(id);
         computed_in_[id] = 0;
         return true;
@@ -125,16 +125,17 @@ class Planner {
     }
   }
 
-  int registers_in(const Passes& passes, int phase) const {
+  void count_registers(Passes& passes, int phase) const {
     int held = 0, loaded = 0;
     for (size_t id = 0; id < body_.steps.size(); ++id) {
       if (computed_in_[id] <= phase && last_use_[id] > phase) held += registers_of(body_.steps[id]);
     }
     for (StepId id : passes.list[phase].loads) {
-      if (streams(body_.steps[id]) && !(is_tiled() && body_.phases() > 0))
+      if (streams(body_.steps[id]) && !(is_tiled() && body_.phases() > 0 && !schedule_.loops))
         loaded += registers_of(body_.steps[id]);
     }
-    return std::max({held, loaded, 1});
+    passes.load_registers = std::max(passes.load_registers, loaded);
+    passes.registers = std::max({passes.registers, held, loaded});
   }
 
   const Body& body_;
@@ -148,6 +149,12 @@ class Planner {
 
 AxisSet col_axes(const Body& body, const Schedule& schedule) {
   return (AxisSet{1} << body.rank()) - (AxisSet{1} << schedule.row_axes);
+}
+
+bool streams(const Body& body, const Step& load) {
+  int64_t reuse = 1;
+  for (int axis = 0; axis < body.rank(); ++axis) reuse *= load.varies >> axis & 1 ? 1 : body.extents[axis];
+  return reuse < kMinCachedReuse;
 }
 
 Passes plan_passes(const Body& body, const Schedule& schedule) { return Planner(body, schedule).run(); }

@@ -19,12 +19,16 @@ struct Pass {
 struct Passes {
   std::vector<Pass> list;
   std::vector<bool> held;  ///< The steps that stay in registers from one pass to a later one.
-  int registers = 0;       ///< The most that one chunk takes, in held values or in loads.
+  int load_registers = 1;  ///< The most that one chunk takes for the loads that a pass issues together.
+  int registers = 1;       ///< The same, or for held values if those take more.
 };
 
 /// If the schedule loops, each pass starts from memory. Otherwise loads are held, still packed, and cheap
 /// values are recomputed from them, while costly ones are held themselves.
 Passes plan_passes(const fusion::Body& body, const Schedule& schedule);
+
+/// Whether a load comes from memory. One that many points share, such as a norm's weight, is in cache.
+bool streams(const fusion::Body& body, const fusion::Step& load);
 
 fusion::AxisSet col_axes(const fusion::Body& body, const Schedule& schedule);
 

@@ -24,11 +24,13 @@ constexpr int kVectorBytes = 16;
 // Wider tiles of rows only add registers.
 constexpr int kMaxRowWidth = 8;
 constexpr int kTileRows = 4;
+// In a shorter row, most warps would hold one of the slow vectors at its ends.
+constexpr int64_t kMinShiftedCols = 1024;
 // An operand this much smaller than the largest has no say in the schedule.
 constexpr int kMinorOperandRatio = 8;
 
 // Registers of loads in flight in each thread: enough to cover the latency of memory at full occupancy.
-#define kMapRegisters tuned("FW_MAP_REGS", 8)
+#define kMapRegisters tuned("FW_MAP_REGS", 16)
 #define kLoopRegisters tuned("FW_LOOP_REGS", 16)
 // Registers of a resident row in each thread: what is best, and the most that leaves room to compute.
 #define kResidentRegisters tuned("FW_RES_REGS", 24)
@@ -38,13 +40,16 @@ constexpr int kMaxChunks = 16;
 
 #define kSmallBlockWarps tuned("FW_SMALL_WARPS", 4)
 #define kLoopWarps tuned("FW_LOOP_WARPS", 8)
+constexpr int kTileWarps = 8;
 constexpr int kMaxWarps = 32;
 // Each warp of a block down the columns leaves many states in shared memory.
 constexpr int kMaxColumnWarps = 16;
 // Columns this short are one thread's work, with nothing to exchange.
 constexpr int64_t kMaxSerialColumn = 32;
-// A split reduction aims at this many blocks for each multiprocessor, so that the last wave is a small part.
-#define kBlocksPerMultiprocessor tuned("FW_SPLIT_BLOCKS", 16)
+// What a multiprocessor holds of threads with 64 registers.
+constexpr int kResidentThreads = 1024;
+// A shorter loop takes less time than the launch that a split adds.
+constexpr int kMinStepsToSplit = 16;
 constexpr int kMinStepsPerPart = 4;
 // Bounds the rounding error of a thread's running total.
 constexpr int kMaxStepsPerPart = 256;
@@ -90,19 +95,33 @@ int map_row_axes(const Body& body, const std::vector<const Access*>& major) {
   return 0;
 }
 
-// Full vectors for the narrowest type, if the leading access allows them; else single elements, which are
-// still coalesced across the warp.
+// Full vectors for the narrowest type.
+int full_width(const std::vector<const Access*>& accesses, int most) {
+  auto [narrowest, widest] =
+      std::ranges::minmax(accesses, {}, [](const Access* a) { return size_of(a->dtype); });
+  return std::min(
+      {kVectorBytes / size_of(narrowest->dtype), 2 * kVectorBytes / size_of(widest->dtype), most});
+}
+
+// The full width if the leading access allows it; else single elements, still coalesced across the warp.
 int vector_width(const Body& body, const Schedule& s, Side side, const std::vector<const Access*>& accesses,
                  int most) {
   if (accesses.empty()) return 1;
-  auto [narrowest, widest] =
-      std::ranges::minmax(accesses, {}, [](const Access* a) { return size_of(a->dtype); });
-  int width =
-      std::min({kVectorBytes / size_of(narrowest->dtype), 2 * kVectorBytes / size_of(widest->dtype), most});
+  int width = full_width(accesses, most);
   bool may_be_ragged = side == Side::cols && body.phases() == 0;
   if (!may_be_ragged && (side == Side::rows ? s.rows : s.cols) % width != 0) return 1;
   int needed = std::min(kVectorBytes, width * size_of(accesses[0]->dtype));
   return vector_alignment(body, *accesses[0], s.row_axes, side, width) >= needed ? width : 1;
+}
+
+// Long rows of an odd length still get whole vectors, by starting each a little before its first column.
+void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>& accesses) {
+  const Access& lead = *accesses[0];
+  bool is_dense =
+      s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment == kVectorBytes;
+  if (!is_dense || s.cols < kMinShiftedCols || has_side_sums(body)) return;
+  s.col_width = full_width(accesses, kVectorBytes);
+  s.aligned_to = static_cast<int>(&lead - body.accesses.data());
 }
 
 void choose_widths(Schedule& s, const Body& body, const std::vector<const Access*>& major) {
@@ -117,13 +136,17 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   s.rows_are_fastest = !along_rows.empty() && !is_tiled;
   s.row_width = vector_width(body, s, Side::rows, along_rows, is_tiled ? kTileRows : kMaxRowWidth);
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
+  if (body.phases() > 0 && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
+    shift_rows(s, body, along_cols);
   s.kind = is_tiled ? "tiles" : s.rows_are_fastest ? "columns" : body.phases() > 0 ? "rows" : "flat";
 }
 
 // Chunks that come to about `registers`.
 int chunks_for(const Body& body, const Schedule& s, int registers) {
+  Passes passes = plan_passes(body, s);
   bool is_scalar = s.row_width * s.col_width == 1;
-  return floor_pow2(registers / plan_passes(body, s).registers, is_scalar ? kMaxChunks : kMaxVectorChunks);
+  return floor_pow2(std::min(registers / passes.load_registers, kMaxResidentRegisters / passes.registers),
+                    is_scalar ? kMaxChunks : kMaxVectorChunks);
 }
 
 bool takes_one_pass(const Body& body, const Schedule& s) {
@@ -140,19 +163,18 @@ void shape_map(Schedule& s, const Body& body) {
   if (s.row_axes > 0) {
     // Both operands are read in runs of 256 bytes or so by each block.
     int64_t vectors = ceil_div(s.cols, s.col_width);
-    s.lanes = std::min(lanes_beside(s, s.col_width > s.row_width ? 8 : tuned("FW_TILE_Y", 4)),
-                       ceil_pow2(vectors, kWarpSize));
+    s.lanes = std::min(lanes_beside(s, 8), ceil_pow2(vectors, kWarpSize));
     s.chunks = std::min(s.chunks, ceil_pow2(ceil_div(vectors, s.lanes), kMaxChunks));
-    s.warps = vectors > s.lanes * s.chunks ? tuned("FW_TILE_WX", 2) : 1;
-    s.row_warps = ceil_pow2(ceil_div(s.rows, s.rows_per_block()), tuned("FW_TILE_WY", 4));
+    s.warps = vectors > s.lanes * s.chunks ? kSmallBlockWarps : 1;
+    s.row_warps = ceil_pow2(ceil_div(s.rows, s.rows_per_block()), kTileWarps / s.warps);
   }
-  s.span = s.cols_per_step();
+  s.parts = s.steps();
   s.max_threads = s.threads();
 }
 
 // Spreads the columns over part of a warp, or over up to `max_warps`. Returns whether they all fit.
 bool spread(Schedule& s, int max_warps) {
-  int64_t threads = ceil_div(s.cols, int64_t{s.chunks} * s.col_width);
+  int64_t threads = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width);
   s.warps = s.row_warps = 1;
   if (s.rows_are_fastest && s.cols <= kMaxSerialColumn) {
     s.lanes = 1;
@@ -171,9 +193,9 @@ bool spread(Schedule& s, int max_warps) {
     s.warps = static_cast<int>(std::min<int64_t>(ceil_div(threads, s.lanes), max_warps));
     s.variable = Schedule::Variable::warps;
   }
-  s.span = s.cols_per_step();
+
   s.max_threads = kWarpSize * (s.variable == Schedule::Variable::warps ? max_warps : kSmallBlockWarps);
-  return s.span >= s.cols;
+  return s.steps() == 1;
 }
 
 bool fit_resident(Schedule& s, const Body& body) {
@@ -195,13 +217,11 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
                 ? tuned("FW_LONG_WARPS", kMaxWarps)
                 : kLoopWarps);
 
-  int64_t steps = ceil_div(s.cols, s.cols_per_step());
-  int64_t parts = ceil_div(steps, kMaxStepsPerPart);
-  if (s.row_blocks() * s.threads() < int64_t{target.multiprocessors} * kMaxWarps * kWarpSize) {
-    int64_t wanted = ceil_div(int64_t{target.multiprocessors} * kBlocksPerMultiprocessor, s.row_blocks());
-    parts = std::max(parts, std::min(wanted, steps / kMinStepsPerPart));
-  }
-  s.span = ceil_div(steps, parts) * s.cols_per_step();
+  // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
+  int64_t wave = int64_t{target.multiprocessors} * tuned("FW_WAVE", kResidentThreads) / s.threads();
+  if (s.steps() >= kMinStepsToSplit) s.parts = std::min(wave / s.row_blocks(), s.steps() / kMinStepsPerPart);
+  s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
+  if (s.parts > 1) s.min_blocks = tuned("FW_MINB", kResidentThreads) / s.max_threads;
 }
 
 // The row must be resident whatever it costs, and just enough blocks run to fill the registers.
@@ -245,24 +265,28 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   } else if (takes_one_pass(body, s) || !fit_resident(s, body)) {
     shape_loop(s, body, target);
   }
+  // Left alone, the assembler would save registers by issuing so many loads a few at a time.
+  if (s.chunks * plan_passes(body, s).load_registers >= tuned("FW_NEEDS", kMaxResidentRegisters))
+    s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);
   return s;
 }
 
 std::string describe_bucket(const Schedule& s) {
-  const char* where = s.loops ? (s.parts() > 1 ? ", split between blocks" : ", in a loop")
+  const char* where = s.loops ? (s.parts > 1 ? ", split between blocks" : ", in a loop")
                       : s.variable == Schedule::Variable::none && s.kind != "columns"
                           ? ""
                           : ", resident in registers";
   return fmt::format("{}{}; a thread takes {} of {}x{} elements{}", s.kind, where, s.chunks, s.row_width,
                      s.col_width,
-                     std::string(s.looping_blocks > 0 ? "; blocks loop over rows with side sums" : "") +
+                     std::string(s.aligned_to ? "; rows are shifted into alignment" : "") +
+                         (s.looping_blocks > 0 ? "; blocks loop over rows with side sums" : "") +
                          (s.wide ? "; 64-bit indices" : ""));
 }
 
 std::string to_string(const Schedule& s) {
   return fmt::format("{}; a block of {} threads takes {}x{} of {}x{}", describe_bucket(s), s.threads(),
-                     s.rows_per_block(), s.span, s.rows, s.cols);
+                     s.rows_per_block(), ceil_div(s.steps(), s.parts) * s.cols_per_step(), s.rows, s.cols);
 }
 
 }  // namespace fusewright::cudagen

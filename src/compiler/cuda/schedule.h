@@ -5,6 +5,7 @@
 // `row_width` by `col_width`, and reads every operand in vectors along whichever side it is contiguous.
 // Flat maps, transposes, row norms and column sums differ only in these numbers.
 
+#include <optional>
 #include <string>
 
 #include "compiler/fusion/body.h"
@@ -21,20 +22,23 @@ struct Schedule {
   int64_t cols = 1;
 
   int row_width = 1;  ///< Divides `rows`.
-  int col_width = 1;  ///< Divides `cols`, except in a map.
+  int col_width = 1;
   int chunks = 1;
+  /// If rows start at any alignment: the access that each row's columns are shifted to align with.
+  std::optional<int> aligned_to = {};
 
   int lanes = kWarpSize;          ///< Threads of a warp along the columns; the rest of it spans rows.
   int warps = 1;                  ///< Warps of a block along the columns.
   int row_warps = 1;              ///< Warps of a block along the rows.
   bool rows_are_fastest = false;  ///< Neighbouring threads take neighbouring rows.
   int max_threads = 0;            ///< The launch bound, which caps the registers.
+  int min_blocks = 0;  ///< For each multiprocessor, if set. The assembler then uses all the registers left.
 
   /// Which of the counts is left to the launch, so that many row lengths share a kernel.
   enum class Variable { none, lanes, warps } variable = Variable::none;
 
   bool loops = false;  ///< Otherwise a block's columns are resident in its registers for all passes.
-  int64_t span = 1;    ///< Columns for each block. A reduction over several takes a launch for each pass.
+  int64_t parts = 1;   ///< Blocks along the columns. A reduction over several takes a launch for each pass.
   bool wide = false;   ///< Needs 64-bit indices.
 
   /// With side sums, this many blocks loop over all the rows.
@@ -44,7 +48,10 @@ struct Schedule {
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
   int64_t row_blocks() const { return (rows - 1) / rows_per_block() + 1; }
-  int64_t parts() const { return (cols - 1) / span + 1; }
+  /// Whether the first or the last vector of a row may hang over its end.
+  bool is_ragged() const { return aligned_to || cols % col_width != 0; }
+  int64_t padded_cols() const { return cols + (aligned_to ? col_width - 1 : 0); }
+  int64_t steps() const { return (padded_cols() - 1) / cols_per_step() + 1; }
 };
 
 Schedule choose_schedule(const fusion::Body& body, const Target& target);

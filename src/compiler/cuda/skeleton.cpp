@@ -44,11 +44,10 @@ class Skeleton {
     std::vector<std::string> comment = summarize(body_);
     comment.push_back("Schedule: " + describe_bucket(s_) + ".");
     if (is_split()) comment.push_back(fmt::format("Launch {} of {}.", first + 1, passes_.list.size()));
-    Launch launch = std::move(source_).finish(name, comment, s_.max_threads);
+    Launch launch = std::move(source_).finish(name, comment, s_);
     launch.schedule = to_string(s_);
     launch.threads = s_.threads();
-    launch.blocks =
-        s_.looping_blocks > 0 ? s_.looping_blocks : s_.row_blocks() * (is_parted_ ? s_.parts() : 1);
+    launch.blocks = s_.looping_blocks > 0 ? s_.looping_blocks : s_.row_blocks() * (is_parted_ ? s_.parts : 1);
     if (launch.blocks > kMaxBlocks)
       throw Error("{}: {} blocks are more than a launch allows", name, launch.blocks);
     return launch;
@@ -57,12 +56,13 @@ class Skeleton {
  private:
   bool is_map() const { return body_.phases() == 0; }
   bool is_flat() const { return is_map() && !has_rows(); }
-  bool is_split() const { return !is_map() && s_.parts() > 1; }
+  bool is_split() const { return !is_map() && s_.parts > 1; }
   bool has_rows() const { return s_.row_axes > 0; }
   // Memory that an earlier pass read is likeliest to be in L2 at its far end.
   bool rereads(int phase) const { return s_.loops && phase > 0 && phase == body_.phases(); }
   std::string cols() { return source_.index_parameter("cols", s_.cols); }
-  std::string span() { return source_.index_parameter("span", s_.span); }
+  // The parts of a row take its steps in turn, so that blocks which run together read neighbouring memory.
+  std::string cols_per_step() const { return fmt::format("warps * lanes * {}", s_.chunks * s_.col_width); }
 
   void place_block(int phase) {
     source_.line("const {} block = {};", index_,
@@ -71,7 +71,7 @@ class Skeleton {
     if (!has_rows()) return source_.line("const {} part = block;", index_);
     // Neighbouring blocks should touch neighbouring memory.
     auto [slow, fast] = is_map() ? std::pair("row_block", "part") : std::pair("part", "row_block");
-    int64_t count = is_map() ? s_.parts() : s_.row_blocks();
+    int64_t count = is_map() ? s_.parts : s_.row_blocks();
     std::string name = fmt::format("{}s", fast);
     std::string quotient = source_.quotient("block", count, name);
     source_.line("const {0} {1} = {2}, {3} = block - {1} * {4};", index_, slow, quotient, fast,
@@ -93,8 +93,7 @@ class Skeleton {
     } else {
       source_.line("const int x = lane & (lanes - 1){};", is_flat() ? "" : ", y = lane >> lane_bits");
     }
-    std::string part =
-        !is_parted_ ? "" : fmt::format("part * {} + ", is_map() ? fmt::to_string(s_.span) : span());
+    std::string part = !is_parted_ ? "" : fmt::format("part * {} + ", cols_per_step());
     source_.line("const {} first_col = {}({} * {} * lanes + x) * {};", index_, part,
                  s_.row_warps == 1 ? "warp" : "warp % warps", s_.chunks, s_.col_width);
     if (!is_map()) states_.prepare();
@@ -111,6 +110,7 @@ class Skeleton {
     source_.line("const bool has_row = own_row < {};",
                  has_rows() ? source_.index_parameter("rows", s_.rows) : "1");
     source_.line("const {} row = has_row ? own_row : 0, end = has_row ? {} : 0;", index_, cols());
+    if (s_.aligned_to) source_.line("const int shift = {};", tile_.row_shift());
   }
 
   // With side sums a block takes many rows. It keeps the sums in registers, and loads each row during the
@@ -166,10 +166,10 @@ class Skeleton {
     std::string loop = s_.chunks > 1 ? unrolled("k", s_.chunks) + " " : "";
     std::string chunk = s_.chunks > 1 ? fmt::format(" + k * lanes * {}", s_.col_width) : "";
     std::string end = is_flat() ? cols() : "end";
-    std::string col = fmt::format("first_col{}{}", s_.loops ? " + done" : "", chunk);
+    std::string col =
+        fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops ? " + done" : "", chunk);
     source_.block(fmt::format("{}if ({} col = {}; col < {})", loop, index_, col, end), [&] {
-      if (tile_.is_ragged())
-        source_.line("const int count = min({} - col, {}({}));", end, index_, s_.col_width);
+      if (s_.is_ragged()) source_.line("const u32 inside = lanes_inside<{}>(col, {});", s_.col_width, end);
       write();
     });
   }
@@ -218,7 +218,8 @@ class Skeleton {
       source_.block(unrolled("c", s_.col_width), [&] {
         for (StepId id : pass.steps) tile_.compute(id);
         for (StepId id : pass.reductions) {
-          source_.line("{}.add({});", states_.state(id, is_staged(id) ? "step" : "state"),
+          source_.line("{}{}.add({});", s_.is_ragged() ? "if (inside >> c & 1) " : "",
+                       states_.state(id, is_staged(id) ? "step" : "state"),
                        fmt::join(tile_.operands_of(body_.steps[id]), ", "));
         }
         for (const Store* store : pass.stores) tile_.collect(*store);
@@ -232,8 +233,8 @@ class Skeleton {
     bool may_load_ahead = s_.chunks > 1 && (s_.loops || s_.row_width == 1 || s_.col_width == 1);
     std::vector<StepId> ahead, in_place;
     for (StepId id : pass.loads) {
-      bool streams = body_.steps[id].varies & ~col_axes(body_, s_) || !has_rows();
-      if (!prefetched_[id]) (may_load_ahead && (streams || s_.loops) ? ahead : in_place).push_back(id);
+      if (!prefetched_[id])
+        (may_load_ahead && (streams(body_, body_.steps[id]) || s_.loops) ? ahead : in_place).push_back(id);
     }
     auto declare = [&](const std::vector<StepId>& ids, bool per_chunk) {
       for (StepId id : ids) {
@@ -241,8 +242,7 @@ class Skeleton {
       }
     };
     auto load = [&](const std::vector<StepId>& ids) {
-      for (StepId id : ids)
-        tile_.load(id, rereads(phase) && (body_.steps[id].varies & ~body_.reduced_axes() || !has_rows()));
+      for (StepId id : ids) tile_.load(id, rereads(phase) && streams(body_, body_.steps[id]));
     };
     declare(ahead, true);
     if (!ahead.empty()) for_chunks([&] { load(ahead); });
@@ -254,11 +254,12 @@ class Skeleton {
   }
 
   void write_loop(const Pass& pass, int phase) {
-    std::string step = fmt::format("warps * lanes * {}", s_.chunks * s_.col_width);
+    int64_t stride = s_.parts * s_.cols_per_step();
+    std::string step = source_.index_parameter("cols_per_round", stride);
+    std::string span = source_.index_parameter("span", (s_.padded_cols() + stride - 1) / stride * stride);
     std::string loop =
-        rereads(phase)
-            ? fmt::format("for ({0} done = {1} - {2}; done >= 0; done -= {2})", index_, span(), step)
-            : fmt::format("for ({} done = 0; done < {}; done += {})", index_, span(), step);
+        rereads(phase) ? fmt::format("for ({0} done = {1} - {2}; done >= 0; done -= {2})", index_, span, step)
+                       : fmt::format("for ({} done = 0; done < {}; done += {})", index_, span, step);
     source_.block("ROLLED " + loop, [&] {
       for (StepId id : pass.reductions) {
         if (is_staged(id)) states_.begin(id, "step");

@@ -82,10 +82,12 @@ std::string Source::evaluate(const Terms& terms, std::string_view first, std::st
   return fmt::format("{}({}){}", function, first, terms.step == 0 ? "" : " + " + scaled(lane));
 }
 
-Launch Source::finish(const std::string& name, const std::vector<std::string>& comment, int max_threads) && {
+Launch Source::finish(const std::string& name, const std::vector<std::string>& comment,
+                      const Schedule& schedule) && {
   std::string kernel = fmt::format(
-      "\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n", max_threads,
-      std::getenv("FW_MINB") ? ", 1" : "", name, wrapped(declarations_), definitions_, statements_);
+      "\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n", schedule.max_threads,
+      schedule.min_blocks > 0 ? fmt::format(", {}", schedule.min_blocks) : "", name, wrapped(declarations_),
+      definitions_, statements_);
   std::string source = fmt::format("// {}\n\n{}{}", fmt::join(comment, "\n// "), prelude_for(kernel), kernel);
   return {.name = name, .source = std::move(source), .schedule = {}, .parameters = std::move(parameters_)};
 }

@@ -47,7 +47,8 @@ class Source {
   std::string evaluate(const Terms& terms, std::string_view first, std::string_view lane, int width);
 
   /// The whole translation unit.
-  Launch finish(const std::string& name, const std::vector<std::string>& comment, int max_threads) &&;
+  Launch finish(const std::string& name, const std::vector<std::string>& comment,
+                const Schedule& schedule) &&;
 
  private:
   bool wide_;

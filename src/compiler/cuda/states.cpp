@@ -89,7 +89,7 @@ void StatePrinter::write_partial(StepId id, int64_t scratch_offset) {
 void StatePrinter::merge_partials(StepId id, int64_t scratch_offset) {
   begin(id);
   std::string loop = fmt::format("for (int p = warp % warps * lanes + x; p < {}; p += warps * lanes)",
-                                 source_.index_parameter("parts", schedule_.parts()));
+                                 source_.index_parameter("parts", schedule_.parts));
   source_.block(loop, [&] {
     source_.block(unrolled("r", schedule_.row_width),
                   [&] { source_.line("{}.merge({});", state(id), partial(id, scratch_offset, "p")); });

@@ -49,6 +49,7 @@ bool TilePrinter::is_uniform(StepId guard, Side side) const {
   Terms along = terms_of(body_, negative->index, schedule_.row_axes, side);
   Terms across = terms_of(body_, negative->index, schedule_.row_axes, other(side));
   int n = width(side);
+  if (schedule_.aligned_to) return !along.varies();
   if (!along.is_even_within(n) || std::abs(along.step) > 1) return false;
   // The sign changes between -1 and 0, which must be a boundary between vectors.
   return along.step == 0 || (along.granule(n) % n == 0 && across.granule(1) % n == 0 &&
@@ -58,6 +59,16 @@ bool TilePrinter::is_uniform(StepId guard, Side side) const {
 TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies, std::optional<StepId> guard) const {
   const Access& access = body_.accesses[id];
   Form form{varies & ~cols_ ? schedule_.row_width : 1, varies & cols_ ? schedule_.col_width : 1};
+  if (schedule_.aligned_to) {
+    bool is_in_step = access.alignment == kVectorBytes &&
+                      access.index.strides == body_.accesses[*schedule_.aligned_to].index.strides;
+    int bytes = schedule_.col_width * size_of(access.dtype);
+    form.straddles =
+        !is_in_step && bytes == kVectorBytes && access.index.strides.back() == 1 && !body_.is_stored(id);
+    if (!guard && (is_in_step || form.straddles)) form.vector = Side::cols;
+    form.alignment = std::min(bytes, kVectorBytes);
+    return form;
+  }
   for (Side side : {Side::cols, Side::rows}) {
     if (width(side) == 1 || (guard && !is_uniform(*guard, side))) continue;
     form.alignment = vector_alignment(body_, access, schedule_.row_axes, side, width(side));
@@ -108,6 +119,13 @@ std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
     parts.push_back(source_.evaluate(terms, "col", with_c ? "c" : "", schedule_.col_width));
   }
   return parts.empty() ? "0" : fmt::to_string(fmt::join(parts, " + "));
+}
+
+std::string TilePrinter::row_shift() {
+  Terms terms = terms_of(body_, body_.accesses[*schedule_.aligned_to].index, schedule_.row_axes, Side::rows);
+  return terms.varies()
+             ? fmt::format("{} & {}", source_.evaluate(terms, "row", "", 1), schedule_.col_width - 1)
+             : "0";
 }
 
 std::string TilePrinter::position(const Affine& index, bool with_r, bool with_c) {
@@ -179,7 +197,7 @@ void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefi
   Form form = form_of(id);
   std::string type =
       form.vector ? pack_type(load->access, form) : std::string(c_type(body_.accesses[load->access].dtype));
-  bool may_be_skipped = !step.operands.empty() || is_ragged();
+  bool may_be_skipped = !step.operands.empty() || schedule_.is_ragged();
   source_.line("{} {}{}{}{}{}{};", type, load_prefix, id, chunks,
                extent(form.vector == Side::rows ? 1 : form.rows),
                extent(form.vector == Side::cols ? 1 : form.cols), may_be_skipped ? " = {}" : "");
@@ -192,7 +210,7 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
 
   std::vector<std::string> conditions;
-  if (cols > 1 && is_ragged()) conditions.emplace_back("c < count");
+  if (cols > 1 && schedule_.is_ragged()) conditions.emplace_back("inside >> c & 1");
   if (!step.operands.empty()) conditions.push_back(guard(step.operands[0], rows > 1, cols > 1));
   std::string head =
       prefixes({unrolled("r", rows), unrolled("c", cols),
@@ -202,16 +220,19 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   std::string at = offset(body_.accesses[access].index, rows > 1, cols > 1);
   if (!form.vector) return source_.line("{}{} = {}[{}];", head, target, pointer(access), at);
 
-  bool is_partial = form.vector == Side::cols && is_ragged();
+  if (form.straddles)
+    return source_.line("load_straddling({}, &{}[{}], col, end);", target, pointer(access), at);
+
+  bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
   bool is_strip = form.vector == Side::rows && schedule_.rows_per_block() == schedule_.row_width &&
                   !body_.accesses[access].aliased && step.operands.empty();
-  const char* helper = is_partial                     ? "load_up_to"
+  const char* helper = is_partial                     ? "load_some"
                        : !is_one_vector(access, form) ? "load"
                        : is_strip                     ? "load_shared_line"
                        : is_last                      ? "load_last"
                                                       : "load";
   source_.line("{}{}({}, &{}[{}]{});", head, helper, target, pointer(access), at,
-               is_partial ? ", count" : "");
+               is_partial ? ", inside" : "");
 }
 
 std::vector<std::string> TilePrinter::operands_of(const Step& step) {
@@ -222,7 +243,7 @@ std::vector<std::string> TilePrinter::operands_of(const Step& step) {
 
 std::optional<Side> TilePrinter::draws_along(const Step& step) const {
   const auto* random = step.as<Random>();
-  if (!random || step.phase > 0 || !(step.varies & cols_)) return std::nullopt;
+  if (!random || schedule_.aligned_to || step.phase > 0 || !(step.varies & cols_)) return std::nullopt;
   // As if the draws were bytes in memory.
   Access draws{0, u8, random->index, static_cast<int>(std::gcd(random->index.offset, kMaxAlignment))};
   for (Side side : {Side::cols, Side::rows}) {
@@ -254,6 +275,10 @@ void TilePrinter::compute(StepId id) {
   } else if (const auto* random = step.as<Random>()) {
     std::string index = position(random->index, !r.empty(), !c.empty());
     expression = fmt::format("draw_one({}, {})", index, fmt::join(operands_of(step), ", "));
+  } else if (const Step& from = body_.steps[step.operands[0]];
+             step.as<Convert>() && step.dtype == i8 && from.dtype == f32 && from.as<Apply>() &&
+             from.as<Apply>()->fn == ir::Fn::round && !declared_[step.operands[0]]) {
+    expression = fmt::format("nearest_i8({})", value(from.operands[0]));
   } else {
     expression = c_expression(body_, step, operands_of(step));
   }
@@ -285,8 +310,8 @@ void TilePrinter::write(const Store& store, bool is_last) {
   const Access& access = body_.accesses[store.access];
   Form form = form_of(store);
   int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
-  std::string head =
-      prefixes({unrolled("r", rows), unrolled("c", cols), cols > 1 && is_ragged() ? "if (c < count)" : ""});
+  std::string head = prefixes({unrolled("r", rows), unrolled("c", cols),
+                               cols > 1 && schedule_.is_ragged() ? "if (inside >> c & 1)" : ""});
   std::string values =
       fmt::format("y{}{}{}", &store - body_.stores.data(), subscript("r", rows), subscript("c", cols));
   std::string at = offset(access.index, rows > 1, cols > 1);
@@ -294,12 +319,12 @@ void TilePrinter::write(const Store& store, bool is_last) {
     if (is_half(access.dtype)) values = fmt::format("{}::narrow({})", access.dtype, values);
     return source_.line("{}{}[{}] = {};", head, pointer(store.access), at, values);
   }
-  bool is_partial = form.vector == Side::cols && is_ragged();
-  const char* helper = is_partial                                     ? "store_up_to"
+  bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
+  const char* helper = is_partial                                     ? "store_some"
                        : is_last && is_one_vector(store.access, form) ? "store_last"
                                                                       : "store";
   source_.line("{}{}(&{}[{}], {}::of({}){});", head, helper, pointer(store.access), at,
-               pack_type(store.access, form), values, is_partial ? ", count" : "");
+               pack_type(store.access, form), values, is_partial ? ", inside" : "");
 }
 
 void TilePrinter::declare_sum(const Store& store) {

@@ -39,7 +39,8 @@ class TilePrinter {
 
   /// "[r]", if tiles have several rows.
   std::string row_subscript() const { return schedule_.row_width > 1 ? "[r]" : ""; }
-  bool is_ragged() const { return schedule_.cols % schedule_.col_width != 0; }
+  /// How far the row starts past a vector boundary, in a schedule that shifts rows.
+  std::string row_shift();
 
  private:
   // How an access's tile lies in registers.
@@ -47,6 +48,7 @@ class TilePrinter {
     int rows, cols;                   // Its extents; 1 along a side where it does not vary.
     std::optional<Side> vector = {};  // The side along which it moves in vectors.
     int alignment = 0;
+    bool straddles = false;  // Its vectors lie across boundaries in memory, since rows are shifted.
   };
 
   Form form_of(int access, fusion::AxisSet varies, std::optional<fusion::StepId> guard) const;

@@ -87,6 +87,26 @@ TEST_P(CudaSchedules, RowsThatFitStayInRegisters) {
   expect("rows, resident", {sample({37, 24})}, [](Value x) { return statistics(x, 1); });
 }
 
+TEST_P(CudaSchedules, RowsOfAnOddLengthAreShiftedIntoAlignment) {
+  for (DType dtype : {bf16, f32}) {
+    for (int64_t length : {1025, 4094, 70001}) {
+      expect("shifted",
+             {sample({9, length}, dtype), sample({length}, dtype),
+              sample({9, length + 1}).slice(1, 1, length + 1)},
+             [](Value x, Value weight, Value y) {
+               return Values{layer_norm(x, {.weight = weight}) + y, argmax(x, 1),
+                             sum(flip(x, {1}) * pad(slice(y, 1, 0, -3), {1, 2}), 1)};
+             });
+    }
+  }
+}
+
+TEST_P(CudaSchedules, QuantisationRoundsTiesToEvenAndSaturates) {
+  Tensors y = run({list({0.5, 1.5, -2.5, 127.5, -1e9, kInf, kNan})},
+                  [](Value x) { return Values{cast(round(x), i8)}; });
+  EXPECT_EQ(integers(y[0]), (Integers{0, 2, -2, 127, -128, 127, 0}));
+}
+
 TEST_P(CudaSchedules, LongRowsTakeOnePassForTheirStatistics) {
   for (const Lambda& lambda : {Lambda(row_norm), Lambda(row_softmax)}) {
     for (int64_t length : {70000, 70001}) {
