@@ -44,7 +44,8 @@ Variants variants_in(std::string_view name) {
 
 std::vector<Case> all_cases(const Variants& variants) {
   std::vector<Case> cases;
-  for (const auto& suite : {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite()}) {
+  for (const auto& suite :
+       {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite(), dropout_suite()}) {
     cases.insert(cases.end(), suite.begin(), suite.end());
   }
   return cases;

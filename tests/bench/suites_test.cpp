@@ -75,6 +75,17 @@ TEST(Cases, ABackwardIsOneKernelAndAtMostOneThatFinishesItsColumnSums) {
   }
 }
 
+TEST_P(Suites, DropoutIsOneKernelEachWayButForItsSums) {
+  for (const cli::Case& chosen : cli::dropout_suite()) {
+    if (!chosen.shape.starts_with("2x4096x4096_f16")) continue;
+    // A sum takes a small kernel to finish. On the CPU, the bias's gradient may also have a pass of its own.
+    const bool trains = chosen.op.ends_with("_bwd"), has_loss = chosen.op.ends_with("_loss_bwd");
+    const int for_bias = chosen.shape.ends_with("_no_bias") ? 0 : GetParam() == "cpu" ? 2 : 1;
+    EXPECT_LE(kernels(chosen, chosen.workload.fused, GetParam()), trains ? 2 + has_loss + for_bias : 1)
+        << chosen.name();
+  }
+}
+
 TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
   std::set<std::string> names, quick;
   std::map<std::string, int> counts;
@@ -84,6 +95,7 @@ TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
     if (chosen.quick) quick.insert(chosen.suite);
   }
   EXPECT_EQ(quick.size(), counts.size());
+  EXPECT_EQ(counts["dropout"], 7 * 36);
   EXPECT_EQ(counts["pointwise"], 15 * 16);
   EXPECT_EQ(counts["norm"], 8 * 10);
 }

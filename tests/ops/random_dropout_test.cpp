@@ -170,6 +170,39 @@ TEST_P(Dropout, NoMaskIsInMemoryAndTheLayoutIsKept) {
   EXPECT_EQ(define(drop)(x, 0.1, kSeed)[0].strides(), x.strides());
 }
 
+TEST_P(Dropout, TheBackwardDrawsTheSameMaskAndKeepsNothing) {
+  Backward back = vjp(define(drop));
+  for (const Tensor& x : {ones({4096}), ones({37, 131}, bf16).transpose(0, 1)}) {
+    for (double p : {0.5, kFineP, 0.0, 1.0}) {
+      const ArgumentList inputs = {x, Number(p), Number(kSeed)};
+      Tensor y = back.forward()(x, p, kSeed)[0], dy = ones(x.shape(), x.dtype());
+      EXPECT_TRUE(Exactly(back(inputs, {Tensor{}}, {dy})[0], reals(y))) << p;
+      Plan plan = back.plan(inputs, {Tensor{}}, {dy});
+      ASSERT_EQ(plan.kernels().size(), 1) << plan;
+      EXPECT_EQ(plan.kernels()[0].bytes(), 2 * std::ssize(reals(y)) * size_of(x.dtype()));
+      EXPECT_EQ(plan.scratch_bytes(), 0);
+    }
+  }
+  Backward::Reads reads = back.reads(ones({8}), 0.5, kSeed);
+  EXPECT_FALSE(reads.inputs[0]);
+  EXPECT_THAT(reads.outputs, testing::ElementsAre(false));
+  EXPECT_THAT([&] { back({ones({8}), Number(2.0), Number(1)}, {Tensor{}}, {ones({8})}); },
+              FailsWith("got 2"));
+}
+
+TEST_P(Dropout, TheGradientOfABiasSumsWhatWasKept) {
+  constexpr int64_t kRows = 150, kColumns = 264;
+  Tensors gradients = run({ones({kRows, kColumns}), ones({kColumns})}, [](Value x, Value bias) {
+    Value y = dropout_bias(x, 0.5, kSeed, {.bias = bias, .activation = Activation::smelu});
+    return grad(y, Values{x, bias}, x);
+  });
+  Mask mask = defined_mask(kRows * kColumns, 0.5, false);
+  Reals sums(kColumns);
+  for (size_t i = 0; i < mask.size(); ++i) sums[i % kColumns] += 2 * mask[i];
+  EXPECT_EQ(mask_of(gradients[0]), mask);
+  EXPECT_TRUE(Exactly(gradients[1], sums));
+}
+
 TEST_P(Dropout, ANumberOutsideZeroToOneIsRefusedAtEveryCall) {
   Tensor x = sample({8}), y = sample({8});
   Function f = define(drop);
@@ -217,9 +250,11 @@ TEST_P(Dropout, DropoutBiasIsItsParts) {
   EXPECT_EQ(mask_of(run({ones({99})}, bare)[0]), defined_mask(99, kCoarseP, false));
 }
 
-TEST_P(Dropout, SmeluNeedsAPositiveBeta) {
+TEST_P(Dropout, SmeluJoinsReluSmoothlyAndNeedsAPositiveBeta) {
   Function f = define([](Value x, Value beta) { return Values{smelu(x, {beta})}; });
   EXPECT_TRUE(Exactly(f(list({-kInf, -1, 0, 1, kInf, kNan}), 1)[0], {0, 0, 0.25, 1, kInf, kNan}));
+  Lambda slope = [](Value x) { return Values{grad(sum(smelu(x)), x)}; };
+  EXPECT_TRUE(Near(run({list({-3, -2, 0, 1, 2, 3})}, slope)[0], {0, 0, 0.5, 0.75, 1, 1}));
   EXPECT_THAT([&] { f(list({1}), 0); }, FailsWith("smelu: beta must be positive and finite, got 0"));
 }
 

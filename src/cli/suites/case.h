@@ -64,6 +64,7 @@ std::vector<Case> pointwise_suite();
 std::vector<Case> micro_suite(const Variants& variants);
 std::vector<Case> norm_suite();
 std::vector<Case> models_suite();
+std::vector<Case> dropout_suite();
 
 /// "1x4096x3072_bf16".
 inline std::string shape_name(const Shape& shape, DType dtype) {
