@@ -27,6 +27,10 @@ const Spec* spec_in(const ArgumentRef& argument) {
   return argument.tensor && argument.tensor->defined() ? &argument.tensor->impl().spec : argument.spec;
 }
 
+bool has_shape(const ArgumentRef& argument, const ArgumentType& type) {
+  return !spec_in(argument) || spec_in(argument)->shape == type.shape;
+}
+
 bool has_type(const ArgumentRef& argument, const ArgumentType& type) {
   if (is_empty(argument)) return !type.is_number;
   const Spec* spec = spec_in(argument);
@@ -41,12 +45,9 @@ struct Signature {
 
   bool takes(detail::Arguments given) const { return std::ranges::equal(given, inputs, has_type); }
 
-  bool returns(detail::Arguments given) const {
-    auto has_shape = [](const ArgumentRef& argument, const ArgumentType& type) {
-      return !spec_in(argument) || spec_in(argument)->shape == type.shape;
-    };
+  bool returns(detail::Arguments given, bool (*agrees)(const ArgumentRef&, const ArgumentType&)) const {
     return given.size() <= results.size() &&
-           std::ranges::equal(given, std::span(results).first(given.size()), has_shape);
+           std::ranges::equal(given, std::span(results).first(given.size()), agrees);
   }
 };
 
@@ -82,7 +83,7 @@ struct Backward::Impl {
                                           detail::Arguments outputs) {
     std::lock_guard lock(mutex);
     auto fits = [&](const Signature& s) {
-      return s.takes(inputs) && s.returns(cotangents) && s.returns(outputs);
+      return s.takes(inputs) && s.returns(cotangents, has_shape) && s.returns(outputs, has_type);
     };
     auto count = std::ranges::count_if(signatures, fits);
     if (count == 1) return std::ranges::find_if(signatures, fits)->inputs;

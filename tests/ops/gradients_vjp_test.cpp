@@ -55,6 +55,14 @@ TEST_P(Vjp, ANormsBackwardAgreesWithTheReferenceIn16Bits) {
   EXPECT_EQ(check(back.flattened(3), arguments).size(), 3);
 }
 
+TEST_P(Vjp, AGatedUnitsBackwardAgreesWithTheReference) {
+  for (int64_t half : {1, 37, 64}) {
+    EXPECT_EQ(
+        check(vjp(define(swiglu)).flattened(1), {sample({5, 2 * half}, f16), sample({5, half}, f16)}).size(),
+        1);
+  }
+}
+
 TEST_P(Vjp, RunsOnWhatReadsSaysToKeepAndNothingElse) {
   Backward back =
       vjp(define([](Value x, Value bias) { return Values{softmax(tanh(x) + bias, -1)}; }), {.wrt = {1}});
@@ -115,13 +123,12 @@ TEST_P(VjpPlans, ALossThatWasKeptIsNotReducedAgain) {
   EXPECT_EQ(kernels(fused_vjp([](Value x) { return Values{norm(gelu(x))}; }), {kRows}, {loss}), 1);
 }
 
-TEST_P(VjpPlans, TheHalvesOfOneTensorGetOneConcatenation) {
+TEST_P(VjpPlans, TheHalvesOfOneTensorAreWrittenSideBySide) {
   const Spec half{{4096, 512}, bf16};
   const Plan plan = fused_vjp(swiglu).plan_for(GetParam(), {kRows}, {half}, {half});
-  const std::string text = to_string(plan);
   EXPECT_EQ(plan.kernels().size(), 1);
-  EXPECT_THAT(text, testing::HasSubstr("concat["));
-  EXPECT_EQ(text.find("concat["), text.rfind("concat["));
+  EXPECT_THAT(to_string(plan), testing::HasSubstr("over [4096,512]"));
+  EXPECT_THAT(to_string(plan), testing::Not(testing::HasSubstr("select")));
 }
 
 TEST_P(VjpPlans, EagerHasAKernelForEachBackwardOperationAndRunsNoForwardOne) {

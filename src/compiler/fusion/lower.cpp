@@ -26,11 +26,21 @@ constexpr StepId kNoStep = -1;
 // The `Negative` steps that all hold wherever a value is wanted.
 using Guard = std::vector<StepId>;
 
+// The concatenation of two equal halves that the write stores, beneath a rounding that the store does itself.
+const Node* halves_stored_by(const ir::Graph& graph, const Write& write) {
+  const Node* node = &graph[write.node];
+  if (node->is<ir::Cast>() && graph[node->operands[0]].dtype == write.to.dtype)
+    node = &graph[node->operands[0]];
+  bool is_pair = node->is<ir::Concat>() && graph[node->operands[0]].shape == graph[node->operands[1]].shape;
+  return is_pair && !write.to.aliased ? node : nullptr;
+}
+
 // One attempt, over one space. It stops early with a cut, or with a refined space to try next.
 class Lowering {
  public:
-  Lowering(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes, Space space)
-      : graph_(graph), writes_(writes), homes_(homes), space_(std::move(space)) {}
+  Lowering(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes, Space space,
+           bool by_halves)
+      : graph_(graph), writes_(writes), homes_(homes), space_(std::move(space)), by_halves_(by_halves) {}
 
   std::variant<Lowered, Cut, Space> run() {
     for (const Write& write : writes_) {
@@ -126,17 +136,29 @@ class Lowering {
   }
 
   void store(const Write& write) {
-    const Shape& shape = graph_[write.node].shape;
+    const Node* pair = by_halves_ ? halves_stored_by(graph_, write) : nullptr;
+    const Shape& shape = graph_[pair ? pair->operands[0] : write.node].shape;
     AxisSet axes = space_.all();
     if (space_.count(axes) != ir::numel(shape)) axes &= ~space_.reduced;
     if (space_.count(axes) != ir::numel(shape)) return void(cut(write.node, "the sizes differ"));
     auto map = accept(unflatten(position_within(space_.extents, axes), shape, space_.extents, write.node));
-    StepId result = map ? value(write.node, *map, {}) : kNoStep;
+    if (!map) return;
+    if (!pair) return store_at(write, *map, value(write.node, *map, {}));
+    if (map->flattened_by) return void(cut_reshape(*map));
+    int axis = pair->as<ir::Concat>()->axis;
+    IndexMap second = *map;
+    second.positions[axis].offset += shape[axis];
+    store_at(write, *map, value(pair->operands[0], *map, {}));
+    store_at(write, second, value(pair->operands[1], *map, {}));
+  }
+
+  void store_at(const Write& write, const IndexMap& map, StepId result) {
     if (stopped()) return;
     if (const auto* round = step(result).as<Round>(); round && round->to == write.to.dtype) {
       result = step(result).operands[0];
     }
-    if (auto access = add_access(shape, write.to, *map)) result_.body.stores.push_back({*access, result});
+    if (auto access = add_access(graph_[write.node].shape, write.to, map))
+      result_.body.stores.push_back({*access, result});
   }
 
   bool is_loaded(NodeId id) const {
@@ -345,6 +367,7 @@ class Lowering {
   std::span<const Write> writes_;
   const Homes& homes_;
   Space space_;
+  bool by_halves_;
 
   Lowered result_;
   std::optional<Cut> cut_;
@@ -358,17 +381,27 @@ class Lowering {
   Budget budget_;
 };
 
-}  // namespace
-
-std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes) {
-  Space space{graph[writes[0].node].shape};
+std::variant<Lowered, Cut> lower_refining(const ir::Graph& graph, std::span<const Write> writes,
+                                          const Homes& homes, bool by_halves) {
+  Space space{graph[by_halves ? halves_stored_by(graph, writes[0])->operands[0] : writes[0].node].shape};
   std::erase(space.extents, 1);
   while (true) {
-    auto attempt = Lowering(graph, writes, homes, std::move(space)).run();
+    auto attempt = Lowering(graph, writes, homes, std::move(space), by_halves).run();
     if (auto* lowered = std::get_if<Lowered>(&attempt)) return std::move(*lowered);
     if (auto* cut = std::get_if<Cut>(&attempt)) return std::move(*cut);
     space = std::get<Space>(std::move(attempt));
   }
+}
+
+}  // namespace
+
+std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes) {
+  // Side by side, two halves share their loads and need no select. That is not worth a cut.
+  if (halves_stored_by(graph, writes[0])) {
+    auto halved = lower_refining(graph, writes, homes, /*by_halves=*/true);
+    if (std::holds_alternative<Lowered>(halved)) return halved;
+  }
+  return lower_refining(graph, writes, homes, /*by_halves=*/false);
 }
 
 }  // namespace fusewright::fusion
