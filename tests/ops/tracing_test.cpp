@@ -29,7 +29,7 @@ Value some(const Shape& shape, DType dtype = f32) { return full(shape, 1, dtype)
 std::vector<std::string> calls_in(const ir::Graph& graph) {
   std::vector<std::string> names;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    if (const auto* call = graph[id].as<ir::Call>()) names.push_back(call->name);
+    if (const auto* call = graph[id].as<ir::Call>(); call && !call->nested) names.push_back(call->name);
   }
   return names;
 }
