@@ -12,7 +12,7 @@
 namespace fusewright::test {
 namespace {
 
-constexpr int64_t kMaxElements = 20'000;
+constexpr int64_t kMaxElements = 40'000;
 constexpr size_t kMaxRank = 5;
 
 /// Gives the same draws with every standard library, so that a seed names one graph.
@@ -40,12 +40,14 @@ class Dice {
 
   Shape shape() {
     Shape extents(one_in(20) ? 0 : 1 + below(4));
+    // Some schedules are only for long reductions.
+    int64_t least = extents.size() > 1 && one_in(5) ? kMaxElements / 3 : 1;
     do {
       for (int64_t& extent : extents) {
         extent = one_in(5) ? among<int>({17, 32, 33, 64, 70, 128, 257, 1030, 4100, 18'000})
                            : among<int>({1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 16});
       }
-    } while (ir::numel(extents) > kMaxElements);
+    } while (ir::numel(extents) < least || ir::numel(extents) > kMaxElements);
     return extents;
   }
 
@@ -84,6 +86,7 @@ class RandomGraph {
     }
     std::vector<Value> results = {pool_.back()};
     while (results.size() < 4 && dice_.one_in(2)) results.push_back(operand());
+    if (Value x = operand(); x.shape().size() > 1 && dice_.one_in(4)) add_row_and_column_sums(x, results);
     if (dice_.one_in(3)) {  // One that can overwrite an input.
       Value input = dice_.among(inputs_);
       results[0] = cast(fitted(results[0], input.shape()), input.dtype());
@@ -93,6 +96,16 @@ class RandomGraph {
 
  private:
   Value operand() { return dice_.one_in(3) ? dice_.among(pool_) : pool_.back(); }
+
+  /// As in a norm's backward, where one kernel can reduce both ways.
+  void add_row_and_column_sums(Value x, std::vector<Value>& results) {
+    std::vector<int> order = dice_.order(x.shape().size());
+    if (dice_.one_in(2)) std::ranges::sort(order);
+    auto middle = order.begin() + 1 + dice_.below(std::ssize(order) - 1);
+    Value centred = x - sum(x, std::vector(middle, order.end()), {.keepdim = true});
+    results.push_back(centred);
+    results.push_back(sum(dice_.one_in(2) ? x : centred * x, std::vector(order.begin(), middle)));
+  }
 
   Value sliced(Value x, int axis, int64_t count) {
     int64_t extent = x.shape()[axis];
@@ -286,7 +299,7 @@ ON_EVERY_BACKEND(RandomGraphs);
 
 TEST_P(RandomGraphs, MatchTheReference) {
   // Eager takes several times the kernels, and so the compilations.
-  int count = from_environment("FUSEWRIGHT_GRAPHS", is_eager() ? 8 : 36);
+  int count = from_environment("FUSEWRIGHT_GRAPHS", is_eager() ? 8 : 48);
   int first = from_environment("FUSEWRIGHT_GRAPH_SEED", 0);
   for (int seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(fmt::format("FUSEWRIGHT_GRAPH_SEED={}", seed));
