@@ -131,6 +131,7 @@ TEST_P(Fusion, EachCutHasItsReason) {
 
 TEST_P(Fusion, SixHundredInputsAreSplitToFitTheParameterLimit) {
   std::vector<Argument> inputs;
+  inputs.reserve(600);
   for (int i = 0; i < 600; ++i) inputs.emplace_back(list({i, i, i}));
   Function total =
       define([](const Values& x) { return Values{std::accumulate(x.begin() + 1, x.end(), x[0])}; });
