@@ -46,6 +46,11 @@ class Planner {
   bool is_tiled() const { return schedule_.row_width > 1 && schedule_.col_width > 1; }
   bool streams(const Step& step) const { return cudagen::streams(body_, step); }
 
+  // With a single chunk there are registers to spare for cached operands too.
+  bool is_loaded_once(const Step& load) const {
+    return streams(load) || (schedule_.chunks == 1 && !is_tiled() && !has_side_sums(body_));
+  }
+
   int registers_of(const Step& step) const {
     int size = size_of(step.as<Load>() ? body_.accesses[step.as<Load>()->access].dtype : step.dtype);
     int along = std::max(schedule_.row_width, schedule_.col_width);
@@ -55,7 +60,7 @@ class Planner {
 
   // Whether holding the value beats recomputing it: in time, or in registers.
   bool is_worth_holding(StepId root) const {
-    if (body_.steps[root].as<Load>()) return streams(body_.steps[root]);
+    if (body_.steps[root].as<Load>()) return is_loaded_once(body_.steps[root]);
     std::vector<bool> needed(root + 1);
     needed[root] = true;
     int cost = 0, registers = 0;
@@ -117,7 +122,7 @@ class Planner {
   void load_early(std::vector<Pass>& list) {
     for (size_t phase = 1; phase < list.size() && !is_tiled(); ++phase) {
       std::erase_if(list[phase].loads, [&](StepId id) {
-        if (!streams(body_.steps[id]) && !(std::getenv("FW_EARLY") && schedule_.chunks == 1)) return false;
+        if (!is_loaded_once(body_.steps[id])) return false;
         list[0].loads.push_back(id);
         computed_in_[id] = 0;
         return true;
@@ -128,7 +133,9 @@ class Planner {
   void count_registers(Passes& passes, int phase) const {
     int held = 0, loaded = 0;
     for (size_t id = 0; id < body_.steps.size(); ++id) {
-      if (computed_in_[id] <= phase && last_use_[id] > phase) held += registers_of(body_.steps[id]);
+      const Step& step = body_.steps[id];
+      bool is_cached_load = step.as<Load>() && !streams(step);
+      if (computed_in_[id] <= phase && last_use_[id] > phase && !is_cached_load) held += registers_of(step);
     }
     for (StepId id : passes.list[phase].loads) {
       if (streams(body_.steps[id]) && !(is_tiled() && body_.phases() > 0 && !schedule_.loops))

@@ -72,15 +72,15 @@ template <class T, bool Rough> struct SumExp {
 // The sum of (x - mean(x))^2 in one pass, by Welford's update and Chan's merge.
 template <class T> struct Spread {
   T squares, mean = 0, count = 0;
+  static DEVICE T inverse(T n) { return sizeof(T) == 4 ? flushed_reciprocal(n) : 1 / n; }
   DEVICE void add(T x) {
     T gap = x - mean;
     count += 1;
-    mean = fma(gap, sizeof(T) == 4 ? T(flushed_reciprocal(count)) : 1 / count, mean);
+    mean = fma(gap, inverse(count), mean);
     squares = fma(gap, x - mean, squares);
   }
   DEVICE void merge(Spread other) {
-    if (other.count == 0) return;
-    T gap = other.mean - mean, share = other.count / (count + other.count);
+    T gap = other.mean - mean, share = count == 0 ? 1 : other.count * inverse(count + other.count);
     squares += other.squares + gap * count * share * gap;
     mean = fma(gap, share, mean);
     count += other.count;

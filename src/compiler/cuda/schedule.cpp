@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
 
 #include "compiler/cuda/passes.h"
 #include "compiler/cuda/terms.h"
@@ -30,11 +31,12 @@ constexpr int64_t kMinShiftedCols = 1024;
 constexpr int kMinorOperandRatio = 8;
 
 // Registers of loads in flight in each thread: enough to cover the latency of memory at full occupancy.
-#define kMapRegisters tuned("FW_MAP_REGS", 16)
-#define kLoopRegisters tuned("FW_LOOP_REGS", 16)
+#define kMapRegisters tuned("FW_MAP_REGS", 8)
+#define kLoopRegisters tuned("FW_LOOP_REGS", 32)
 // Registers of a resident row in each thread: what is best, and the most that leaves room to compute.
-#define kResidentRegisters tuned("FW_RES_REGS", 24)
+#define kResidentRegisters tuned("FW_RES_REGS", 16)
 constexpr int kMaxResidentRegisters = 32;
+constexpr int kOneChunkRegisters = 8;
 constexpr int kMaxChunks = 16;
 #define kMaxVectorChunks tuned("FW_VEC_CHUNKS", 4)
 
@@ -165,7 +167,8 @@ void shape_map(Schedule& s, const Body& body) {
     int64_t vectors = ceil_div(s.cols, s.col_width);
     s.lanes = std::min(lanes_beside(s, 8), ceil_pow2(vectors, kWarpSize));
     s.chunks = std::min(s.chunks, ceil_pow2(ceil_div(vectors, s.lanes), kMaxChunks));
-    s.warps = vectors > s.lanes * s.chunks ? kSmallBlockWarps : 1;
+    s.warps = std::min(tuned("FW_TILE_WX", kSmallBlockWarps),
+                       static_cast<int>(std::gcd(ceil_div(vectors, s.lanes * s.chunks), kSmallBlockWarps)));
     s.row_warps = ceil_pow2(ceil_div(s.rows, s.rows_per_block()), kTileWarps / s.warps);
   }
   s.parts = s.steps();
@@ -201,11 +204,17 @@ bool spread(Schedule& s, int max_warps) {
 bool fit_resident(Schedule& s, const Body& body) {
   int registers = plan_passes(body, s).registers;
   int max_warps = s.rows_are_fastest ? kMaxColumnWarps : kMaxWarps;
-  s.chunks = chunks_for(body, s, kResidentRegisters);
+  // Several operands put enough loads in flight by themselves.
+  s.chunks = plan_passes(body, s).load_registers >= kOneChunkRegisters
+                 ? tuned("FW_ONE", 1)
+                 : chunks_for(body, s, kResidentRegisters);
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
-  if (spread(s, max_warps / 2)) return true;
-  if (2 * s.chunks * registers <= kMaxResidentRegisters) s.chunks *= 2;
-  return s.chunks * registers <= kMaxResidentRegisters ? spread(s, max_warps) : spread(s, max_warps / 2);
+  while (!spread(s, max_warps / 2)) {
+    if (2 * s.chunks * registers > kMaxResidentRegisters)
+      return s.chunks * registers <= kMaxResidentRegisters && spread(s, max_warps);
+    s.chunks *= 2;
+  }
+  return true;
 }
 
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
@@ -213,13 +222,14 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.chunks = chunks_for(body, s, kLoopRegisters);
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
-  spread(s, rereads && !s.rows_are_fastest && s.rows >= target.multiprocessors
-                ? tuned("FW_LONG_WARPS", kMaxWarps)
-                : kLoopWarps);
+  spread(s, s.rows_are_fastest                            ? tuned("FW_COL_WARPS", kMaxColumnWarps)
+            : rereads && s.rows >= target.multiprocessors ? kMaxWarps
+                                                          : kLoopWarps);
 
   // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
   int64_t wave = int64_t{target.multiprocessors} * tuned("FW_WAVE", kResidentThreads) / s.threads();
-  if (s.steps() >= kMinStepsToSplit) s.parts = std::min(wave / s.row_blocks(), s.steps() / kMinStepsPerPart);
+  if (s.steps() >= kMinStepsToSplit)
+    s.parts = std::min(wave / s.row_blocks(), s.steps() / tuned("FW_MINSTEPS", kMinStepsPerPart));
   s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
   if (s.parts > 1) s.min_blocks = tuned("FW_MINB", kResidentThreads) / s.max_threads;
 }

@@ -48,6 +48,8 @@ struct Schedule {
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
   int64_t row_blocks() const { return (rows - 1) / rows_per_block() + 1; }
+  /// Whether one warp merges a row's parts sooner than a block would.
+  bool has_few_parts() const { return parts <= int64_t{4} * lanes; }
   /// Whether the first or the last vector of a row may hang over its end.
   bool is_ragged() const { return aligned_to || cols % col_width != 0; }
   int64_t padded_cols() const { return cols + (aligned_to ? col_width - 1 : 0); }

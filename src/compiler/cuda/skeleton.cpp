@@ -46,7 +46,8 @@ class Skeleton {
     if (is_split()) comment.push_back(fmt::format("Launch {} of {}.", first + 1, passes_.list.size()));
     Launch launch = std::move(source_).finish(name, comment, s_);
     launch.schedule = to_string(s_);
-    launch.threads = s_.threads();
+    launch.threads =
+        is_split() && !is_parted_ && s_.has_few_parts() ? kWarpSize * s_.row_warps : s_.threads();
     launch.blocks = s_.looping_blocks > 0 ? s_.looping_blocks : s_.row_blocks() * (is_parted_ ? s_.parts : 1);
     if (launch.blocks > kMaxBlocks)
       throw Error("{}: {} blocks are more than a launch allows", name, launch.blocks);
@@ -289,7 +290,7 @@ class Skeleton {
       source_.block(is_map() ? "" : fmt::format("/* pass {} */", phase + 1),
                     [&] { write_step(pass, phase); });
     }
-    states_.merge_threads(pass.reductions);
+    states_.merge_threads(pass.reductions, is_split());
     for (StepId id : pass.reductions) {
       if (is_split()) states_.write_partial(id, partials_.at(id));
     }

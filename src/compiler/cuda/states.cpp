@@ -48,7 +48,7 @@ std::string StatePrinter::state(StepId id, std::string_view prefix) const {
   return fmt::format("{}{}[{}]", prefix, id, schedule_.row_width > 1 ? "r" : "0");
 }
 
-void StatePrinter::merge_threads(std::span<const StepId> ids) {
+void StatePrinter::merge_threads(std::span<const StepId> ids, bool first_warp_only) {
   for (StepId id : ids) source_.line("merge_lanes(state{}, mask);", id);
   while (spans_warps() && !ids.empty()) {
     std::vector<std::string> gathers;
@@ -61,7 +61,8 @@ void StatePrinter::merge_threads(std::span<const StepId> ids) {
     }
     source_.line("__syncthreads();");
     ++barriers_;
-    for (const std::string& gather : gathers) source_.line("{}", gather);
+    for (const std::string& gather : gathers)
+      source_.line("{}{}", first_warp_only ? "if (warp == 0) " : "", gather);
   }
 }
 
@@ -88,13 +89,15 @@ void StatePrinter::write_partial(StepId id, int64_t scratch_offset) {
 
 void StatePrinter::merge_partials(StepId id, int64_t scratch_offset) {
   begin(id);
-  std::string loop = fmt::format("for (int p = warp % warps * lanes + x; p < {}; p += warps * lanes)",
-                                 source_.index_parameter("parts", schedule_.parts));
+  bool by_warp = schedule_.has_few_parts();
+  std::string loop =
+      fmt::format("for (int p = {}x; p < {}; p += {}lanes)", by_warp ? "" : "warp % warps * lanes + ",
+                  source_.index_parameter("parts", schedule_.parts), by_warp ? "" : "warps * ");
   source_.block(loop, [&] {
     source_.block(unrolled("r", schedule_.row_width),
                   [&] { source_.line("{}.merge({});", state(id), partial(id, scratch_offset, "p")); });
   });
-  merge_threads({&id, 1});
+  by_warp ? source_.line("merge_lanes(state{}, mask);", id) : merge_threads({&id, 1});
 }
 
 }  // namespace fusewright::cudagen

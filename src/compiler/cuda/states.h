@@ -22,8 +22,8 @@ class StatePrinter {
   void begin(fusion::StepId id, std::string_view prefix = "state");
   /// The state for row r.
   std::string state(fusion::StepId id, std::string_view prefix = "state") const;
-  /// Gives every thread of a row the merged states.
-  void merge_threads(std::span<const fusion::StepId> ids);
+  /// Gives the merged states to every thread of a row, or only to those of its first warp.
+  void merge_threads(std::span<const fusion::StepId> ids, bool first_warp_only = false);
   /// Ends an iteration of a loop around merges.
   void end_iteration();
 

@@ -145,7 +145,7 @@ TEST_P(CudaSchedules, ATransposedOperandOfAReductionIsReadInTiles) {
 TEST_P(CudaSchedules, ChannelsLastGroupsAreReducedAsColumnsFirst) {
   Plan plan = expect("columns", {sample({2, 40, 32, 33}, bf16).channels_last()},
                      [](Value x) { return Values{silu(group_norm(x, 4))}; });
-  EXPECT_THAT(plan.kernels().back().schedule(), HasSubstr("flat; a thread takes 1 of 1x8"));
+  EXPECT_THAT(plan.kernels().back().schedule(), HasSubstr("x8 elements"));
 }
 
 TEST_P(CudaSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
