@@ -151,7 +151,7 @@ Value ops::ruled(std::string_view name, Value y, const std::vector<Value>& input
   std::vector<NodeId> operands{id_of(y)};
   for (Value input : inputs) operands.push_back(id_of(input));
   NodeId id = graph().add({std::move(operands), ir::Call{std::string(name), 0, true}, y.dtype(), y.shape()});
-  rules().try_emplace(id, std::move(rule));
+  rules().insert({id, std::move(rule)});
   return value_of(id);
 }
 
