@@ -78,7 +78,7 @@ class Gradients : public OpsTest {
     const ir::Graph graph = ops::trace(values.definition(), {{f64, kShape}, {f64, kShape}});
     auto total = [&](int output, const std::vector<Argument>& inputs) {
       std::vector<reference::Argument> arguments;
-      results.reserve(formulas.size());
+      arguments.reserve(inputs.size());
       for (const Argument& input : inputs) arguments.push_back({std::get<Tensor>(input).data(), {6, 1}});
       double sum = 0;
       for (Number term : reference::evaluate(graph, arguments, output)) sum += term.as<double>();
