@@ -73,8 +73,7 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
   std::vector<Group> copies;
   while (true) {
     int next_buffer = program.first_temporary() + static_cast<int>(detours.size());
-    Partition result =
-        partition(graph, layouts, input_homes(graph, request), writes, next_buffer, request.target.is_cuda());
+    Partition result = partition(graph, layouts, input_homes(graph, request), writes, next_buffer);
     auto unsafe = std::ranges::find_if(writes, [&](const Write& write) {
       auto clobbers = [&](int input) { return would_clobber(result.groups, write.to.buffer, input); };
       return write.to.aliased &&

@@ -1,6 +1,10 @@
 #include "compiler/cpu/emit.h"
 
+#include <algorithm>
+
 #include "compiler/cpu/reduce.h"
+#include "compiler/fusion/side_sums.h"
+#include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
 namespace {
@@ -14,6 +18,20 @@ void write_map(Context& context, Printer& printer, Loops& loops) {
   Work work{.stores = context.body.stores};
   loops.for_each((AxisSet{1} << context.body.rank()) - 1, work,
                  [&] { loops.along_run(work, [&] { printer.write(work.stores); }); });
+}
+
+/// Gives the block its own row of each side sum, and clears it.
+void start_side_sums(Context& context, Printer& printer, Loops& loops, const Value& block) {
+  Work sums{.stores = context.body.stores};
+  std::erase_if(sums.stores, [](const fusion::Store& store) { return !store.sums_rows; });
+  if (sums.stores.empty()) return;
+  context.code.line("; clear the side sums");
+  Value length = context.parameters.fixed("row_length", context.body.row_length());
+  context.code.named("sums");
+  Value distance = block * length;
+  for (const fusion::Store& sum : sums.stores) printer.index(sum.access).shift(distance);
+  loops.for_each(context.body.reduced_axes(), {},
+                 [&] { loops.along_run_masked({}, [&] { printer.write_zeros(sums.stores); }); });
 }
 
 void write_kernel(Context& context) {
@@ -31,6 +49,7 @@ void write_kernel(Context& context) {
     Value block = number * block_step;
     loops.locate_block(block);
     if (schedule.skeleton == Skeleton::map) return write_map(context, printer, loops);
+    start_side_sums(context, printer, loops, block);
     write_reduction(context, printer, loops, block, stage);
   });
 }
@@ -46,12 +65,11 @@ int64_t bytes_moved(const Body& body, const Work& work) {
   return bytes;
 }
 
-std::vector<Launch> launch_for_each_stage(const Body& body, const Schedule& schedule, const Launch& whole) {
-  std::vector<Launch> launches;
+void add_each_stage(Launches& launches, const Body& body, const Schedule& schedule, const Launch& whole) {
   for (int stage = 0; stage <= row_store_stage(body); ++stage) {
     Work work = work_of_stage(body, stage);
     if (work.roots().empty()) continue;
-    Launch& launch = launches.emplace_back(whole);
+    Launch& launch = launches.list.emplace_back(whole);
     launch.parameters[kStage].value = stage;
     launch.schedule += stage < body.phases() ? fmt::format("; pass {}", stage) : "; stores";
     launch.bytes = bytes_moved(body, work);
@@ -62,14 +80,26 @@ std::vector<Launch> launch_for_each_stage(const Body& body, const Schedule& sche
       launch.threads = 1;
     }
   }
-  return launches;
 }
 
-}  // namespace
+/// Points each side sum at a dense row of scratch memory.
+Body with_sums_in_scratch(Body body) {
+  Strides dense = ir::row_major(body.extents);
+  std::fill_n(dense.begin(), body.kept, 0);
+  for (const fusion::Store& store : body.stores) {
+    if (!store.sums_rows) continue;
+    DType dtype = body.steps[store.value].dtype;
+    body.accesses[store.access] = {.buffer = fusion::kScratchBuffer,
+                                   .dtype = dtype,
+                                   .index = {dense},
+                                   .capacity = body.row_length() * size_of(dtype)};
+  }
+  return body;
+}
 
-Launches emit(const Body& body, const Target& target, const std::string& name) {
-  Schedule schedule = choose_schedule(body, target);
+void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, const std::string& name) {
   Context context(body, schedule);
+  context.parameters.scratch_bytes = launches.scratch_bytes;
   write_kernel(context);
 
   std::string description = describe(schedule, body), source;
@@ -88,12 +118,35 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
                 .blocks = schedule.blocks_along(body, ~AxisSet{0}),
                 .threads = schedule.threads,
                 .bytes = bytes_moved(body)};
-  Launches launches{.list = {}, .scratch_bytes = context.parameters.scratch_bytes};
-  if (schedule.split) {
-    launches.list = launch_for_each_stage(body, schedule, launch);
-  } else {
-    launches.list.push_back(std::move(launch));
+  launches.scratch_bytes = context.parameters.scratch_bytes;
+  if (schedule.split) return add_each_stage(launches, body, schedule, launch);
+  launches.list.push_back(std::move(launch));
+}
+
+}  // namespace
+
+Launches emit(const Body& body, const Target& target, const std::string& name) {
+  Launches launches;
+  if (!has_side_sums(body)) {
+    add_kernel(launches, body, choose_schedule(body, target), name);
+    return launches;
   }
+
+  Body partial = with_sums_in_scratch(body);
+  Schedule schedule = choose_schedule(partial, target);
+  int64_t parts = schedule.blocks_along(partial, ~AxisSet{0});
+  std::map<int, int64_t> offsets;
+  for (int i = 0; i < std::ssize(body.stores); ++i) {
+    if (!body.stores[i].sums_rows) continue;
+    fusion::Access& sums = partial.accesses[body.stores[i].access];
+    offsets[i] = launches.scratch_bytes;
+    sums.index.offset = launches.scratch_bytes / size_of(sums.dtype);
+    launches.scratch_bytes +=
+        ir::ceil_div(parts * sums.capacity, fusion::kMaxAlignment) * fusion::kMaxAlignment;
+  }
+  add_kernel(launches, partial, schedule, name);
+  Body finish = finish_side_sums(body, parts, offsets);
+  add_kernel(launches, finish, choose_schedule(finish, target), name + "_finish");
   return launches;
 }
 

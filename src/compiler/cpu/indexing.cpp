@@ -1,6 +1,7 @@
 #include "compiler/cpu/indexing.h"
 
 #include "compiler/cpu/arithmetic.h"
+#include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -38,9 +39,9 @@ Index::Index(Context& context, int access)
       pattern_(context.schedule.patterns[access]) {
   const fusion::Access& where = context.body.accesses[access];
   element_ = memory_element(where.dtype);
-  origin_ = context.parameters.add(
-      name_, Element::ptr,
-      {Parameter::Kind::buffer, where.buffer, where.index.offset * size_of(where.dtype)});
+  auto kind = where.buffer == fusion::kScratchBuffer ? Parameter::Kind::scratch : Parameter::Kind::buffer;
+  origin_ = context.parameters.add(name_, Element::ptr,
+                                   {kind, where.buffer, where.index.offset * size_of(where.dtype)});
   add_strides(where.index);
 }
 

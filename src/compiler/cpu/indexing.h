@@ -55,6 +55,8 @@ class Index {
   const Value& stride(int axis) const { return strides_[axis]; }
   /// Its value at a position.
   Value at(const std::vector<Value>& position) const;
+  /// Adds `distance` to its value everywhere, from now on.
+  void shift(const Value& distance) { origin_ = shifted(origin_, distance); }
 
   /// The rest take its value at the start of the run. Those of copied operands take the copy's address.
   Value in_lanes(const Value& start, const Vector& vector) const;

@@ -119,9 +119,17 @@ void Printer::write(const std::vector<Store>& stores) {
     DType dtype = body.accesses[store.access].dtype;
     const Round* round = body.steps[store.value].as<Round>();
     Value start = start_of(store.access);
-    context_.code.named(indices_[store.access].name());
-    indices_[store.access].store(to_memory(value(store.value), dtype, round && round->to == dtype), start,
-                                 vector);
+    const Index& index = indices_[store.access];
+    context_.code.named(index.name());
+    Value stored = to_memory(value(store.value), dtype, round && round->to == dtype);
+    index.store(store.sums_rows ? index.load(start, vector, std::nullopt) + stored : stored, start, vector);
+  }
+}
+
+void Printer::write_zeros(const std::vector<Store>& stores) {
+  for (const Store& store : stores) {
+    Type type{memory_element(context_.body.accesses[store.access].dtype), vector.lanes};
+    indices_[store.access].store(context_.code.constant(type, 0), start_of(store.access), vector);
   }
 }
 

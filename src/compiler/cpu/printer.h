@@ -28,8 +28,9 @@ class Printer {
   Vector vector;
 
   Value value(fusion::StepId id);
-  /// Evaluates them all before it stores any.
+  /// Evaluates them all before it stores any. A side sum is added to what its access holds.
   void write(const std::vector<fusion::Store>& stores);
+  void write_zeros(const std::vector<fusion::Store>& stores);
 
   /// Forgets afterwards what `body` has evaluated.
   void in_scope(const Action& body);
@@ -45,7 +46,7 @@ class Printer {
   void supply(fusion::StepId id, std::function<Value()> source) { sources_[id] = std::move(source); }
   bool is_supplied(fusion::StepId id) const { return bool(sources_[id]); }
 
-  const Index& index(int access) const { return indices_[access]; }
+  Index& index(int access) { return indices_[access]; }
   /// In this scope, the run of the access starts at `address`.
   void redirect(int access, const Value& address) { remember(start_key(access), address); }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/cpu/memory.h"
+#include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -25,6 +26,9 @@ constexpr int kMinUnrolledCost = 40;
 constexpr int kMaxUnrolledCost = 150;
 // A sum of this many f32 terms is typically within 1e-6.
 constexpr int64_t kMaxShortSum = 256;
+// The rows whose side sums a block adds up: enough that its partial sums are small beside them, and, since
+// a block may round up to nearly twice as many, few enough to be a short sum.
+constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = kMaxShortSum / 2;
 
 // Copies and partial results live on the stack, and should stay in the second-level cache.
 constexpr int64_t kMaxStackBytes = 512 * 1024;
@@ -66,7 +70,7 @@ int64_t contiguous_bytes(const Body& body, int axis) {
 }
 
 bool prefers_columns(const Body& body) {
-  if (body.kept == 0) return false;
+  if (body.kept == 0 || has_side_sums(body)) return false;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
   if (std::min(across, along) < kTransposeSide) return across > along;
   return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
@@ -121,7 +125,8 @@ int64_t strip_width(const Body& body) {
 int64_t part_length(const Body& body, const Schedule& schedule) {
   bool columns = schedule.skeleton == Skeleton::columns;
   int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
-  if (body.rows() / across * ceil_div(across, width) >= kFewOutputs) return body.row_length();
+  if (body.rows() / across * ceil_div(across, width) >= kFewOutputs || has_side_sums(body))
+    return body.row_length();
   return std::max({kMinPartPoints / width, kMinPartLength, ceil_div(body.row_length(), kMaxParts)});
 }
 
@@ -147,6 +152,8 @@ void choose_tiles(const Body& body, const std::vector<bool>& plain, Schedule& sc
   bool holds_rows = schedule.skeleton != Skeleton::map && axis < body.kept;
   if (holds_rows && (schedule.skeleton == Skeleton::columns || schedule.split || body.rank() > body.kept + 1))
     return;
+  // A tile across an outer axis would put too many rows in a block's side sums.
+  if (axis < body.kept - 1 && has_side_sums(body)) return;
   int64_t columns = schedule.skeleton == Skeleton::columns ? strip_width(body)
                     : holds_rows                           ? body.row_length()
                                                            : kTileColumns;
@@ -177,6 +184,8 @@ void choose_block(const Body& body, Schedule& schedule) {
     schedule.block[--kept] = strip_width(body);
     rows = ceil_div(rows, schedule.block[kept]);
   }
+  if (has_side_sums(body))
+    rows = std::clamp(std::max(rows, body.rows() / kMaxParts), kMinSummedRows, kMaxSummedRows);
   grow_block(body, 0, kept, rows, schedule);
   if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
 }
@@ -263,6 +272,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);
   if (schedule.split) text += ", split into parts";
+  if (has_side_sums(body)) text += ", side sums";
   if (schedule.long_sums) text += ", long";
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
     if (Pattern pattern = schedule.patterns[access]; pattern > Pattern::contiguous)

@@ -68,12 +68,8 @@ bool is_worth_joining(const Body& joined, const Body& first, const Body& second)
 class Partitioner {
  public:
   Partitioner(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-              int first_temporary, bool side_sums)
-      : graph_(graph),
-        layouts_(layouts),
-        homes_(std::move(homes)),
-        first_temporary_(first_temporary),
-        side_sums_(side_sums) {}
+              int first_temporary)
+      : graph_(graph), layouts_(layouts), homes_(std::move(homes)), first_temporary_(first_temporary) {}
 
   void add(const Write& write, Owner owner) {
     Write beneath = beneath_views(graph_, write);
@@ -130,9 +126,7 @@ class Partitioner {
     writes.insert(leads ? writes.begin() : writes.end(), single.writes[0]);
     auto result = lower(graph_, writes, homes_);
     auto* joined = std::get_if<Lowered>(&result);
-    if (!joined || (!side_sums_ && has_side_sums(joined->body)) ||
-        !is_worth_joining(joined->body, group.lowered.body, single.lowered.body))
-      return false;
+    if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body)) return false;
     group.writes = std::move(writes);
     group.lowered = std::move(*joined);
     return true;
@@ -205,7 +199,6 @@ class Partitioner {
   const std::vector<passes::Layout>& layouts_;
   Homes homes_;
   int first_temporary_;
-  bool side_sums_;
   std::vector<Draft> singles_;
   std::vector<Temporary> temporaries_;
 };
@@ -213,8 +206,8 @@ class Partitioner {
 }  // namespace
 
 Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-                    const std::vector<Write>& outputs, int first_temporary, bool side_sums) {
-  Partitioner partitioner(graph, layouts, std::move(homes), first_temporary, side_sums);
+                    const std::vector<Write>& outputs, int first_temporary) {
+  Partitioner partitioner(graph, layouts, std::move(homes), first_temporary);
   for (const Write& output : outputs) partitioner.add(output, {});
   return partitioner.run();
 }

@@ -25,6 +25,6 @@ struct Partition {
 /// two groups would run the same reduction. `homes` places the inputs. Temporary i is buffer
 /// `first_temporary + i`.
 Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-                    const std::vector<Write>& outputs, int first_temporary, bool side_sums);
+                    const std::vector<Write>& outputs, int first_temporary);
 
 }  // namespace fusewright::fusion

@@ -41,6 +41,12 @@ Values statistics(Value x, const Axes& axes) {
   return {sum(x, axes), amax(x, axes), argmin(x, axes), var(x, axes), any(x > 2, axes)};
 }
 
+Values with_column_sums(Value x, Value y) {
+  Axes leading = x.shape().size() == 3 ? Axes{0, 1} : Axes{0};
+  Value n = layer_norm(x);
+  return {y - n * mean(y * n, -1, {.keepdim = true}), sum(y * n, leading), sum(y, leading)};
+}
+
 TEST_P(CpuSchedules, RunsOfAnyLengthEndInAMaskedTail) {
   for (DType dtype : {i8, bf16, f32, f64})
     for (int64_t length : {2, 15, 16, 17, 16385})
@@ -126,6 +132,20 @@ TEST_P(CpuSchedules, ReductionsReadTransposedOperandsThroughTiles) {
     expect("transposed", operands(side, 261), [](Value a, Value b) { return Values{sum(a + b)}; });
 }
 
+TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
+  auto expect_side_sums = [](const Tensor& x, const Tensor& y) {
+    expect("", {x, y}, with_column_sums);
+    Plan plan = define(with_column_sums).plan(x, y);
+    ASSERT_EQ(plan.kernels().size(), 2) << plan;
+    EXPECT_THAT(plan.kernels()[0].schedule(), HasSubstr("side sums"));
+  };
+  for (Shape shape : {Shape{3, 37}, Shape{301, 5}, Shape{71, 1031}})
+    expect_side_sums(sample(shape, bf16), sample(shape, bf16));
+  expect_side_sums(sample({131, 33}, f64), sample({131, 33}, f64));
+  expect_side_sums(sample({5, 61, 33}), sample({61, 5, 33}).transpose(0, 1));
+  expect_side_sums(sample({131, 67}), transposed(131, 67));
+}
+
 TEST_P(CpuSchedules, LongSumsKeepTheirPrecision) {
   constexpr int64_t kCount = 1 << 22;
   for (DType dtype : {f32, f64}) {
@@ -136,7 +156,8 @@ TEST_P(CpuSchedules, LongSumsKeepTheirPrecision) {
 }
 
 TEST_P(CpuSchedules, ResultsDoNotDependOnTheThreadCount) {
-  Function function = define([](Value x) { return Values{sum(x), sum(x, 0), softmax(x, 1), tanh(x)}; });
+  Function function = define(
+      [](Value x) { return Values{sum(x), amax(x, 0), softmax(x, 1), sum(x * softmax(x, 1), 0), tanh(x)}; });
   Tensor x = sample({2051, 131});
   int original = threads();
   set_threads(1);
