@@ -52,11 +52,13 @@ State Combiner::identity(Code& code, int lanes) const {
   return state;
 }
 
-State Combiner::lift(Operands operands) const {
+State Combiner::lift(Operands operands, int lanes) const {
   State state(operands.begin(), operands.end());
+  // A few terms add well enough in their own precision, which leaves fewer to widen.
+  if (kind_ == Kind::sum && is_floating(dtype_)) state = Combiner(kind_, dtype_, false).fold(state, lanes);
   if (held_ != dtype_) state[0] = convert(state[0], dtype_, held_);
   if (compensated_) state.push_back(state[0].code->constant(state[0].type, 0));
-  return state;
+  return fold(state, lanes);
 }
 
 State Combiner::merge(const State& a, const State& b) const {

@@ -17,8 +17,8 @@ class Combiner {
   Combiner(ir::Combiner kind, DType dtype, bool is_long);
 
   State identity(Code& code, int lanes) const;
-  /// The state of one element, from the operands of its `Reduce` step.
-  State lift(Operands operands) const;
+  /// The state of a vector of elements, from the operands of their `Reduce` step, folded to `lanes`.
+  State lift(Operands operands, int lanes) const;
   State merge(const State& a, const State& b) const;
   /// Merges halves of the lanes until `lanes` are left.
   State fold(State state, int lanes) const;

@@ -103,6 +103,15 @@ Value Index::in_lanes(const Value& start, const Vector& vector) const {
   return first + from_first_lane(vector);
 }
 
+Value Index::is_negative(const Value& start, const Vector& vector) const {
+  if (pattern_ != Pattern::contiguous && pattern_ != Pattern::reversed) return in_lanes(start, vector) < 0;
+  // Far from zero all lanes agree, so the first is clamped and they compare in 32 bits.
+  Value first = intrinsic("smax", {start + to_first_lane(vector), -vector.lanes});
+  first = resize(intrinsic("smin", {first, vector.lanes}), Element::i32);
+  Value lanes = context_.code.lane_numbers({Element::i32, vector.lanes});
+  return pattern_ == Pattern::contiguous ? lanes < 0 - first : lanes > first;
+}
+
 Value Index::load_one(const Value& address, const std::optional<Value>& guard) const {
   if (!guard) return cpugen::load({element_}, address);
   Value wanted = mask_bits(*guard) != 0;
@@ -138,6 +147,14 @@ void Index::store(const Value& value, const Value& start, const Vector& vector) 
   Footprint footprint{.pointer = shifted(start, to_first_lane(vector)), .mask = vector.mask};
   if (pattern_ != Pattern::contiguous) footprint.offsets = from_first_lane(vector);
   store_lanes(splat(value, vector.lanes), footprint, context_.schedule.vector_bytes);
+}
+
+void Index::prefetch(const Value& start, const Vector& vector, const Value& distance) const {
+  constexpr int kLineBits = 512;
+  context_.code.named("ahead");
+  Value first = shifted(shifted(start, distance), vector.first);
+  for (int lane = 0; lane < vector.lanes; lane += kLineBits / bits_of(element_))
+    cpugen::prefetch(shifted(first, lane));
 }
 
 }  // namespace fusewright::cpugen

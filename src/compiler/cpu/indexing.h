@@ -60,9 +60,12 @@ class Index {
 
   /// The rest take its value at the start of the run. Those of copied operands take the copy's address.
   Value in_lanes(const Value& start, const Vector& vector) const;
+  Value is_negative(const Value& start, const Vector& vector) const;
   /// In the type that memory holds.
   Value load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const;
   void store(const Value& value, const Value& start, const Vector& vector) const;
+  /// Of a contiguous access, `distance` elements past the vector.
+  void prefetch(const Value& start, const Vector& vector, const Value& distance) const;
 
  private:
   void add_strides(const fusion::Affine& affine);

@@ -143,7 +143,10 @@ void Loops::run(const Work& work, const Action& body, bool whole_vectors) {
 
   auto step = [&](Vector vector) {
     printer_.vector = std::move(vector);
-    printer_.in_scope(body);
+    printer_.in_scope([&] {
+      if (schedule.jump_axis >= 0) printer_.prefetch(work, schedule.jump_axis, kPrefetchedRuns);
+      body();
+    });
     printer_.vector = {};
   };
   printer_.in_scope([&] {

@@ -40,6 +40,10 @@ std::string masked_operands(Type type, const Footprint& footprint) {
                      footprint.mask.value_or(pointer.code->constant(type.of(Element::i1), 1)));
 }
 
+// The hardware does not prefetch across a tile's short pieces of rows. This far ahead covers memory's
+// latency.
+constexpr int kPrefetchedRows = 2 * kTransposeSide;
+
 using Square = std::array<Value, kTransposeSide>;
 
 /// Three rounds of the shuffles that x86 does in one instruction each.
@@ -64,6 +68,7 @@ Square transposed(Square rows) {
 void write_transpose(Element element, const Matrix& to, const Matrix& from, const Value& rows,
                      const Value& columns) {
   Code& code = *rows.code;
+  Value ahead = from.pitch * kPrefetchedRows;
   // The last square in each direction overlaps the one before it, so there are no partial ones.
   auto for_each_square = [&](std::string_view name, const Value& count, const auto& body) {
     Value last = count - kTransposeSide;
@@ -76,6 +81,7 @@ void write_transpose(Element element, const Matrix& to, const Matrix& from, cons
       Value source = advance(from.pointer, element, column * from.pitch + row);
       for (Value& vector : square) {
         vector = load({element, kTransposeSide}, source);
+        prefetch(advance(source, element, ahead));
         source = advance(source, element, from.pitch);
       }
       Value target = advance(to.pointer, element, row * to.pitch + column);
@@ -118,6 +124,10 @@ void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   Value lanes = code.variable("lanes", value.type);
   store(value, lanes);
   copy_kept_lanes(value.type, to, lanes, true);
+}
+
+void prefetch(const Value& pointer) {
+  pointer.code->line("call void @llvm.prefetch({:t}, i32 0, i32 2, i32 1)", pointer);
 }
 
 void transpose(Element element, const Matrix& to, const Matrix& from, const Value& rows,

@@ -1,5 +1,7 @@
 #include "compiler/cpu/printer.h"
 
+#include <set>
+
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/scalar.h"
@@ -93,7 +95,7 @@ Value Printer::evaluate(StepId id) {
           },
           [&](const Extent& extent) { return context_.parameters.fixed("size", extent.value); },
           [&](const Position&) { return index->in_lanes(start, lanes); },
-          [&](const Negative&) { return index->in_lanes(start, lanes) < 0; },
+          [&](const Negative&) { return index->is_negative(start, lanes); },
           [&](const Random&) { return draws_.at(id).at(*index, start, lanes, operands); },
           [&](const Apply& apply) {
             code.named(ir::info(apply.fn).name);
@@ -131,6 +133,22 @@ void Printer::write_zeros(const std::vector<Store>& stores) {
     Type type{memory_element(context_.body.accesses[store.access].dtype), vector.lanes};
     indices_[store.access].store(context_.code.constant(type, 0), start_of(store.access), vector);
   }
+}
+
+void Printer::prefetch(const Work& work, int axis, int steps) {
+  if (vector.mask) return;
+  const Body& body = context_.body;
+  std::set<int> buffers;
+  auto ask = [&](int access) {
+    const Index& index = indices_[access];
+    if (index.pattern() != Pattern::contiguous || index.stride(axis).is_integer(0)) return;
+    if (buffers.insert(body.accesses[access].buffer).second)
+      index.prefetch(start_of(access), vector, index.stride(axis) * steps);
+  };
+  std::vector<bool> needed = needed_for(body, work.roots());
+  for (size_t id = 0; id < needed.size(); ++id)
+    if (const auto* load = body.steps[id].as<Load>(); load && needed[id]) ask(load->access);
+  for (const Store& store : work.stores) ask(store.access);
 }
 
 void Printer::hoist_constants() {

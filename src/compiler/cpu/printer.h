@@ -31,6 +31,8 @@ class Printer {
   /// Evaluates them all before it stores any. A side sum is added to what its access holds.
   void write(const std::vector<fusion::Store>& stores);
   void write_zeros(const std::vector<fusion::Store>& stores);
+  /// Asks for the contiguous memory that the work will touch `steps` further along `axis`, except in a tail.
+  void prefetch(const Work& work, int axis, int steps);
 
   /// Forgets afterwards what `body` has evaluated.
   void in_scope(const Action& body);

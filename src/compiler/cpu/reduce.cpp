@@ -35,9 +35,9 @@ struct Reduction {
   StepId id;
   std::string_view name;
   Combiner combiner;
-  States totals = {};            ///< One for the row, or for each row of the strip.
-  States partials = {};          ///< If split, the totals of every block.
-  States whole = {}, tail = {};  ///< Along a row, the lanes' own states in each of the run's two loops.
+  States totals = {};    ///< One for the row, or for each row of the strip.
+  States partials = {};  ///< If split, the totals of every block.
+  States in_lanes = {};  ///< Along a row, the lanes' own states.
 };
 
 class Reducer {
@@ -55,12 +55,12 @@ class Reducer {
         padded_run_(ir::ceil_div(schedule_.block[schedule_.lane_axis], schedule_.lanes) * schedule_.lanes) {}
 
   void write() {
-    Work all;
     for (int stage = 0; stage <= row_store_stage(body_); ++stage) {
       work_.push_back(work_of_stage(body_, stage));
-      for (StepId root : work_.back().roots()) all.values.push_back(root);
+      for (StepId id : work_.back().values) all_.values.push_back(id);
     }
-    loops_.for_each((AxisSet{1} << body_.kept) - 1, all, [&] {
+    all_.stores = body_.stores;
+    loops_.for_each((AxisSet{1} << body_.kept) - 1, all_, [&] {
       for (int pass = 0; pass < body_.phases(); ++pass) write_pass(pass);
       write_stores();
     });
@@ -143,16 +143,25 @@ class Reducer {
     code_.line("; stores");
     if (!at_points.stores.empty()) {
       if (in_columns_) keep_for_strip(at_points);
-      in_stage(body_.phases(), [&] { at_each_point(at_points, [&] { printer_.write(at_points.stores); }); });
+      in_stage(body_.phases(),
+               [&] { at_each_point(body_.phases(), [&] { printer_.write(at_points.stores); }); });
     }
     if (!for_rows.stores.empty())
       in_stage(row_store_stage(body_),
                [&] { on_totals(for_rows, [&] { printer_.write(for_rows.stores); }); });
   }
 
-  void at_each_point(const Work& work, const Action& body) {
+  void at_each_point(int stage, const Action& body) {
+    const Work& work = work_[stage];
     printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
-    loops_.for_each(body_.reduced_axes(), work, [&] { loops_.along_run(work, body); });
+    loops_.for_each(body_.reduced_axes(), work, [&] {
+      loops_.along_run(work, [&] {
+        // Memory would idle while later passes work on a row that is in cache.
+        if (stage == 1 && schedule_.keeps_values && body_.kept > 0)
+          printer_.prefetch(all_, body_.kept - 1, 1);
+        body();
+      });
+    });
   }
 
   /// Merges the elements of the current vector into `states`.
@@ -161,8 +170,9 @@ class Reducer {
     for (StepId id : body_.steps[reduction.id].operands)
       operands.push_back(splat(printer_.value(id), here().lanes));
     code_.named(reduction.name);
-    State before = states.get(index, here().lanes);
-    State after = reduction.combiner.merge(before, reduction.combiner.lift(operands));
+    int lanes = in_columns_ ? here().lanes : schedule_.lanes;
+    State before = states.get(index, lanes);
+    State after = reduction.combiner.merge(before, reduction.combiner.lift(operands, lanes));
     // Idle lanes of a strip are never stored, but those of a row would be merged with the others.
     if (here().mask && !in_columns_)
       for (size_t k = 0; k < after.size(); ++k) after[k] = select(*here().mask, after[k], before[k]);
@@ -170,28 +180,22 @@ class Reducer {
   }
 
   void accumulate_strip(int pass, const std::vector<Reduction>& reductions) {
-    at_each_point(work_[pass], [&] {
+    at_each_point(pass, [&] {
       for (const Reduction& r : reductions) accumulate(r, r.totals, here().first);
     });
   }
 
   void accumulate_row(int pass, std::vector<Reduction>& reductions) {
-    int lanes = schedule_.lanes, unrolled = lanes * schedule_.unroll;
-    for (Reduction& r : reductions) {
-      r.whole = variables(r, unrolled);
-      r.tail = unrolled == lanes ? r.whole : variables(r, lanes);
-    }
+    for (Reduction& r : reductions) r.in_lanes = variables(r, schedule_.lanes);
     std::vector<Kept> kept = keep_for_later_passes(pass);
-    at_each_point(work_[pass], [&] {
-      for (const Reduction& r : reductions) accumulate(r, here().mask ? r.tail : r.whole, 0);
+    at_each_point(pass, [&] {
+      for (const Reduction& r : reductions) accumulate(r, r.in_lanes, 0);
       save(kept);
     });
     recall(kept);
     for (const Reduction& r : reductions) {
       code_.named(r.name);
-      State state = r.combiner.fold(r.whole.get(0, unrolled), lanes);
-      if (unrolled != lanes) state = r.combiner.merge(state, r.tail.get(0, lanes));
-      r.totals.set(0, r.combiner.fold(state, 1));
+      r.totals.set(0, r.combiner.fold(r.in_lanes.get(0, schedule_.lanes), 1));
     }
   }
 
@@ -306,6 +310,7 @@ class Reducer {
   bool in_columns_;
   int64_t padded_run_;
   std::vector<Work> work_;  ///< Of each stage.
+  Work all_;
   size_t kept_count_ = 0;
 };
 

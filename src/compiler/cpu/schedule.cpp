@@ -12,6 +12,9 @@ namespace {
 using fusion::AxisSet, fusion::Body;
 using ir::ceil_div;
 
+// Costs, in instructions for each vector.
+constexpr int kSlowInstruction = 5, kPolynomial = 20;
+
 // A block is long enough to hide the divisions that locate it, and short enough to share work evenly.
 constexpr int64_t kBlockPoints = 16 * 1024;
 // Waking a thread takes a few microseconds, so each gets this many points times instructions.
@@ -37,6 +40,8 @@ constexpr int64_t kMaxKeptRow = kMaxStackBytes / kMaxKeptValues / sizeof(double)
 constexpr int64_t kTileRows = 64, kTileColumns = 256;
 // A page of f32s, within which the hardware prefetches.
 constexpr int64_t kMaxStrip = 1024;
+// Along a shorter axis, too many prefetches would fall past its end.
+constexpr int64_t kMinPrefetchedExtent = int64_t{8} * kPrefetchedRuns;
 // Short rows are gathered, and a strip of them should stay in the first-level cache between passes.
 constexpr int64_t kMaxGatheredStrip = 256;
 
@@ -190,6 +195,26 @@ void choose_block(const Body& body, Schedule& schedule) {
   if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
 }
 
+int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
+  if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
+      std::ranges::any_of(schedule.patterns, is_gathered))
+    return 1;
+  // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
+  auto is_polynomial = [&](const fusion::Step& step) {
+    return step.as<fusion::Apply>() && (step.varies & schedule.lane_axes()) &&
+           cost_of(step, body, schedule) == kPolynomial;
+  };
+  if (cost <= kMaxUnrolledCost / 2 && std::ranges::any_of(body.steps, is_polynomial)) return 4;
+  return schedule.skeleton == Skeleton::rows || cost >= kMinUnrolledCost ? 2 : 1;
+}
+
+int choose_jump_axis(const Body& body, const Schedule& schedule) {
+  bool holds_rows = schedule.skeleton == Skeleton::rows && schedule.tile_axis < body.kept;
+  int axis = holds_rows ? -1 : schedule.tile_axis;
+  if (axis < 0 && schedule.skeleton == Skeleton::columns) axis = body.rank() - 1;
+  return axis >= 0 && body.extents[axis] >= kMinPrefetchedExtent ? axis : -1;
+}
+
 }  // namespace
 
 AxisSet Schedule::lane_axes() const {
@@ -214,7 +239,6 @@ int64_t Schedule::blocks_along(const Body& body, AxisSet axes) const {
 }
 
 int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule) {
-  constexpr int kSlowInstruction = 5, kPolynomial = 20;
   if (!step.varies) return 0;
   if (const auto* load = step.as<fusion::Load>()) {
     if (is_gathered(schedule.patterns[load->access])) return 2 * schedule.lanes;
@@ -244,15 +268,13 @@ Schedule choose_schedule(const Body& body, const Target& target) {
 
   int64_t cost = std::ssize(body.stores);
   for (const fusion::Step& step : body.steps) cost += cost_of(step, body, schedule);
-  int64_t run = body.rank() ? schedule.block[schedule.lane_axis] : 1, terms = body.row_length();
-  bool waits_on_latency = schedule.skeleton == Skeleton::rows || cost >= kMinUnrolledCost;
-  if (waits_on_latency && run >= kMinUnrolledRun && cost <= kMaxUnrolledCost &&
-      schedule.skeleton != Skeleton::columns && std::ranges::none_of(schedule.patterns, is_gathered))
-    schedule.unroll = 2;
+  schedule.unroll = choose_unroll(body, schedule, cost);
+  schedule.jump_axis = choose_jump_axis(body, schedule);
+  int64_t terms = body.row_length();
   if (schedule.skeleton == Skeleton::rows) {
-    run = body.extents.back();
+    int64_t run = body.extents.back(), step = int64_t{schedule.lanes} * schedule.unroll;
     schedule.keeps_values = body.rank() == body.kept + 1 && run <= kMaxKeptRow;
-    terms = terms / run * ceil_div(run, schedule.lanes * schedule.unroll);
+    terms = terms / run * (run / step + ceil_div(run % step, schedule.lanes));
   }
   schedule.long_sums = terms > kMaxShortSum;
   int64_t paying = ir::numel(body.extents) / ceil_div(kWorkPerThread, cost);

@@ -32,6 +32,8 @@ enum class Pattern : uint8_t {
 inline constexpr int kMaxFoldedRun = 64;
 /// The most values that the rows skeleton keeps from one pass for the next.
 inline constexpr int kMaxKeptValues = 4;
+/// How many runs ahead memory is asked for along the jump axis.
+inline constexpr int kPrefetchedRuns = 4;
 
 struct Schedule {
   Skeleton skeleton = Skeleton::map;
@@ -41,6 +43,7 @@ struct Schedule {
   int lane_axis = -1;
   bool folded = false;  ///< The lanes run on across the ends of the last axis, along the one before it.
   int tile_axis = -1;   ///< Where there are transposed operands, the axis on which they are contiguous.
+  int jump_axis = -1;   ///< Runs follow one another along it with gaps, which the hardware cannot foresee.
   std::vector<Pattern> patterns;  ///< Of each access.
   bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.
   bool keeps_values = false;      ///< Rows are short enough to keep costly values between passes.

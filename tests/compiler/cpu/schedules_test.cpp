@@ -53,6 +53,13 @@ TEST_P(CpuSchedules, RunsOfAnyLengthEndInAMaskedTail) {
       expect("map", {sample({length}, dtype), sample({length}, dtype)}, add);
 }
 
+TEST_P(CpuSchedules, PolynomialsKeepFourVectorsInFlight) {
+  expect("map, 4x", {sample({191})}, [](Value x) { return Values{x * tanh(log1p(exp(x)))}; });
+  expect("rows, 4x", {sample({9, 191})}, [](Value x) { return Values{softmax(x, 1), argmax(x, 1)}; });
+  expect("columns, 4x", {sample({33, 191}, bf16)}, [](Value x) { return Values{softmax(x, 0)}; });
+  expect("map, 4x", {sample({3, 131})}, [](Value x) { return Values{exp(pad(flip(x, 1), {67, 130}))}; });
+}
+
 TEST_P(CpuSchedules, StridedOperandsAreReadInPlace) {
   for (DType dtype : {f16, f32}) {
     Tensor wide = sample({3, 211}, dtype), dense = sample({3, 70}, dtype);
