@@ -72,7 +72,7 @@ Value Draws::neighbours(const Value& first, int lanes, Operands operands) const 
   Value last_offset = (counters_ << shift) - lanes;
   code_.branch("refill", compare("icmp ugt", offset(), last_offset), [&] {
     Value counter = first >> shift;
-    code_.call_helper("fill_window", {"window", "counter", "seed", "salt"},
+    code_.call_helper(fmt::format("fill_window_{}", counters_), {"window", "counter", "seed", "salt"},
                       std::array{window_, counter, operands[0], operands[1]}, fill);
     store(counter << shift, base_);
   });
