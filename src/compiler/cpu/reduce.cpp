@@ -1,18 +1,13 @@
 #include "compiler/cpu/reduce.h"
 
-#include <algorithm>
-
-#include "compiler/cpu/arithmetic.h"
 #include "compiler/cpu/combine.h"
+#include "compiler/cpu/keeper.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
 namespace {
 
 using fusion::AxisSet, fusion::Body, fusion::Reduce, fusion::StepId;
-
-// A value that takes fewer instructions than this is computed again rather than stored and loaded.
-constexpr int kMinKeptCost = 4;
 
 /// Memory for a reduction's states, with an array for each field.
 struct States {
@@ -52,7 +47,8 @@ class Reducer {
         block_(block),
         stage_(stage),
         in_columns_(schedule_.skeleton == Skeleton::columns),
-        padded_run_(ir::ceil_div(schedule_.block[schedule_.lane_axis], schedule_.lanes) * schedule_.lanes) {}
+        padded_run_(ir::ceil_div(schedule_.block[schedule_.lane_axis], schedule_.lanes) * schedule_.lanes),
+        keeper_(context, printer, padded_run_) {}
 
   void write() {
     for (int stage = 0; stage <= row_store_stage(body_); ++stage) {
@@ -190,9 +186,9 @@ class Reducer {
     std::vector<Kept> kept = keep_for_later_passes(pass);
     at_each_point(pass, [&] {
       for (const Reduction& r : reductions) accumulate(r, r.in_lanes, 0);
-      save(kept);
+      keeper_.save(kept);
     });
-    recall(kept);
+    keeper_.recall(kept);
     for (const Reduction& r : reductions) {
       code_.named(r.name);
       r.totals.set(0, r.combiner.fold(r.in_lanes.get(0, schedule_.lanes), 1));
@@ -227,77 +223,24 @@ class Reducer {
     });
   }
 
-  /// A value that is stored for each place along the run.
-  struct Kept {
-    StepId id;
-    Value array;
-  };
-
-  /// The costly steps at which the way down from `roots` first meets one that `is_available`.
-  std::vector<Kept> choose_kept(const std::vector<StepId>& roots,
-                                const std::function<bool(StepId)>& is_available, size_t limit) {
-    std::vector<int> cost(body_.steps.size());
-    for (StepId id = 0; id < std::ssize(cost); ++id) {
-      const fusion::Step& step = body_.steps[id];
-      if (!(printer_.varies(id) & schedule_.lane_axes())) continue;
-      cost[id] = printer_.is_supplied(id) ? 1 : cost_of(step, body_, schedule_);
-      if (!printer_.is_supplied(id))
-        for (StepId operand : step.operands) cost[id] = std::min(cost[id] + cost[operand], kMinKeptCost);
-    }
-    std::vector<Kept> kept;
-    std::vector<bool> needed(cost.size());
-    for (StepId root : roots) needed[root] = true;
-    for (auto id = static_cast<StepId>(cost.size()); id-- > 0 && kept.size() < limit;) {
-      const fusion::Step& step = body_.steps[id];
-      if (!needed[id] || printer_.is_supplied(id) || step.as<Reduce>()) continue;
-      if (!is_available(id)) {
-        for (StepId operand : step.operands) needed[operand] = true;
-      } else if (cost[id] >= kMinKeptCost) {
-        kept.push_back({id, parameters_.buffer("kept", memory_element(step.dtype), padded_run_)});
-      }
-    }
-    kept_count_ += kept.size();
-    return kept;
-  }
-
   std::vector<Kept> keep_for_later_passes(int pass) {
     if (!schedule_.keeps_values) return {};
     std::vector<bool> computed = needed_for(body_, work_[pass].values);
     std::vector<StepId> later;
     for (int stage = pass + 1; stage <= body_.phases(); ++stage)
       for (StepId root : work_[stage].roots()) later.push_back(root);
-    return choose_kept(later, [&](StepId id) { return computed[id]; }, kMaxKeptValues - kept_count_);
+    return keeper_.choose(later, [&](StepId id) { return computed[id]; }, kMaxKeptValues - keeper_.count());
   }
 
   /// Computes ahead of a pass what is the same all along each of the strip's rows.
   void keep_for_strip(const Work& work) {
     auto is_per_row = [&](StepId id) { return !(printer_.varies(id) & body_.reduced_axes()); };
-    std::vector<Kept> kept = choose_kept(work.roots(), is_per_row, body_.steps.size());
+    std::vector<Kept> kept = keeper_.choose(work.roots(), is_per_row, body_.steps.size());
     if (kept.empty()) return;
     Work ahead;
     for (const Kept& value : kept) ahead.values.push_back(value.id);
-    on_totals(ahead, [&] { save(kept); });
-    recall(kept);
-  }
-
-  void save(const std::vector<Kept>& kept) {
-    for (const auto& [id, array] : kept) {
-      Value value = splat(printer_.value(id), here().lanes);
-      code_.named("kept");
-      value = to_memory(value, body_.steps[id].dtype);
-      store(value, advance(array, value.type.element, here().first));
-    }
-  }
-
-  void recall(const std::vector<Kept>& kept) {
-    for (const Kept& value : kept) {
-      printer_.supply(value.id, [this, value] {
-        DType dtype = body_.steps[value.id].dtype;
-        Type type{memory_element(dtype), here().lanes};
-        code_.named("kept");
-        return from_memory(load(type, advance(value.array, type.element, here().first)), dtype);
-      });
-    }
+    on_totals(ahead, [&] { keeper_.save(kept); });
+    keeper_.recall(kept);
   }
 
   const Body& body_;
@@ -310,8 +253,8 @@ class Reducer {
   bool in_columns_;
   int64_t padded_run_;
   std::vector<Work> work_;  ///< Of each stage.
-  Work all_;
-  size_t kept_count_ = 0;
+  Work all_;                ///< Of all stages.
+  Keeper keeper_;
 };
 
 }  // namespace
