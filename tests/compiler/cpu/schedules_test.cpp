@@ -12,7 +12,7 @@ using testing::HasSubstr;
 
 class CpuSchedules : public OpsTest {
  protected:
-  /// Checks the lambda at each width, and that its last kernel's schedule mentions `schedule`.
+  /// Checks the lambda at each width, and that its first kernel's schedule mentions `schedule`.
   static void expect(const std::string& schedule, const std::vector<Argument>& arguments,
                      const Lambda& lambda) {
     const char* setting = std::getenv(kWidth);
@@ -22,7 +22,7 @@ class CpuSchedules : public OpsTest {
       setenv(kWidth, width, 1);
       Function function = define(lambda);
       check(function, arguments);
-      EXPECT_THAT(function.plan(arguments).kernels().back().schedule(), HasSubstr(schedule))
+      EXPECT_THAT(function.plan(arguments).kernels().front().schedule(), HasSubstr(schedule))
           << function.plan(arguments);
     }
     setenv(kWidth, original.c_str(), 1);
@@ -141,10 +141,8 @@ TEST_P(CpuSchedules, ReductionsReadTransposedOperandsThroughTiles) {
 
 TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
   auto expect_side_sums = [](const Tensor& x, const Tensor& y) {
-    expect("", {x, y}, with_column_sums);
-    Plan plan = define(with_column_sums).plan(x, y);
-    ASSERT_EQ(plan.kernels().size(), 2) << plan;
-    EXPECT_THAT(plan.kernels()[0].schedule(), HasSubstr("side sums"));
+    expect("side sums", {x, y}, with_column_sums);
+    EXPECT_EQ(define(with_column_sums).plan(x, y).kernels().size(), 2);
   };
   for (Shape shape : {Shape{3, 37}, Shape{301, 5}, Shape{71, 1031}})
     expect_side_sums(sample(shape, bf16), sample(shape, bf16));
