@@ -35,7 +35,10 @@ TEST_P(Suites, EveryMicroCaseIsOneKernelButAViewAndASplitSum) {
     for (const cli::Case& chosen : cli::micro_suite({{}, (variant & 1) != 0, (variant & 2) != 0})) {
       const size_t count = kernels(chosen, chosen.workload.fused, GetParam());
       if (chosen.op == "sum") {
-        EXPECT_THAT(count, testing::AnyOf(1, 2)) << chosen.name();
+        // A transposed operand adds a stage: tiles are summed along one axis, and their totals after that.
+        EXPECT_THAT(count,
+                    testing::AllOf(testing::Ge(1), testing::Le(chosen.shape.ends_with("_transpose") ? 3 : 2)))
+            << chosen.name();
       } else {
         EXPECT_EQ(count, chosen.op == "view" ? 0 : 1) << chosen.name();
       }
@@ -53,12 +56,13 @@ TEST_P(Suites, EveryNormCaseIsOneKernelFusedAndSeveralEager) {
 
 TEST_P(Suites, EveryModelIsOneKernelUnlessItsReductionIsSplit) {
   // These reduce along a slow axis to too few results to fill a device, so statistics come first.
-  const std::set<std::string> split{"group_norm_silu_channels_last", "softmax_axis0"};
+  // Channels-last groups take two stages of them.
+  const std::map<std::string, size_t> split{{"group_norm_silu_channels_last", 4}, {"softmax_axis0", 3}};
   for (const cli::Case& chosen : cli::models_suite()) {
     if (chosen.op.ends_with("_bwd")) continue;
     const size_t count = kernels(chosen, chosen.workload.fused, GetParam());
     EXPECT_GE(count, 1) << chosen.name();
-    EXPECT_LE(count, split.contains(chosen.op) ? 3 : 1) << chosen.name();
+    EXPECT_LE(count, split.contains(chosen.op) ? split.at(chosen.op) : 1) << chosen.name();
   }
 }
 

@@ -14,9 +14,12 @@
 namespace fusewright::cudagen {
 
 inline constexpr int kWarpSize = 32;
+inline constexpr int kVectorBytes = 16;
 
 struct Schedule {
-  std::string kind;  ///< Names the rule that chose it.
+  /// Where the large operands are contiguous: in a map without rows, along the rows, down the columns, or
+  /// both.
+  enum class Kind { flat, rows, columns, tiles } kind = Kind::flat;
   int row_axes = 0;
   int64_t rows = 1;
   int64_t cols = 1;
@@ -27,12 +30,12 @@ struct Schedule {
   /// If rows start at any alignment: the access that each row's columns are shifted to align with.
   std::optional<int> aligned_to = {};
 
-  int lanes = kWarpSize;          ///< Threads of a warp along the columns; the rest of it spans rows.
-  int warps = 1;                  ///< Warps of a block along the columns.
-  int row_warps = 1;              ///< Warps of a block along the rows.
-  bool rows_are_fastest = false;  ///< Neighbouring threads take neighbouring rows.
-  int max_threads = 0;            ///< The launch bound, which caps the registers.
-  int min_blocks = 0;  ///< For each multiprocessor, if set. The assembler then uses all the registers left.
+  int lanes = kWarpSize;  ///< Threads of a warp along the columns; the rest of it spans rows.
+  int warps = 1;          ///< Warps of a block along the columns.
+  int row_warps = 1;      ///< Warps of a block along the rows.
+
+  int max_threads = 0;  ///< The launch bound, which caps the registers.
+  int min_blocks = 0;   ///< For each multiprocessor, if set. The assembler then uses all the registers left.
 
   /// Which of the counts is left to the launch, so that many row lengths share a kernel.
   enum class Variable { none, lanes, warps } variable = Variable::none;
@@ -44,6 +47,8 @@ struct Schedule {
   /// With side sums, this many blocks loop over all the rows.
   int64_t looping_blocks = 0;
 
+  /// Whether neighbouring threads take neighbouring rows.
+  bool rows_are_fastest() const { return kind == Kind::columns; }
   int threads() const { return kWarpSize * warps * row_warps; }
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }

@@ -89,7 +89,7 @@ class Skeleton {
     source_.line("const int lanes = 1 << lane_bits, warps = {};",
                  s_.variable == Schedule::Variable::warps ? "blockDim.x / 32" : fmt::to_string(s_.warps));
     source_.line("const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;");
-    if (s_.rows_are_fastest) {
+    if (s_.rows_are_fastest()) {
       source_.line("const int x = lane >> (5 - lane_bits), y = lane & (31 >> lane_bits);");
     } else {
       source_.line("const int x = lane & (lanes - 1){};", is_flat() ? "" : ", y = lane >> lane_bits");
@@ -275,7 +275,7 @@ class Skeleton {
 
   void write_pass(int phase) {
     const Pass& pass = passes_.list[phase];
-    source_.line("");
+    source_.blank_line();
     prepare_rows(pass);
     if (!pass.has_work()) return;
     for (const auto* ids : {&pass.loads, &pass.steps}) {

@@ -21,6 +21,7 @@ class Source {
     fmt::format_to(std::back_inserter(statements_), format, std::forward<Args>(args)...);
     statements_ += '\n';
   }
+  void blank_line() { statements_ += '\n'; }
   /// Writes `header { ... }` around what `write` writes, or only that if there is no header.
   template <class Write>
   void block(std::string_view header, Write write) {

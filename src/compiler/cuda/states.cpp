@@ -24,7 +24,8 @@ int StatePrinter::shared_words(StepId id) const {
 }
 
 void StatePrinter::prepare() {
-  source_.line("const int mask = {};", schedule_.rows_are_fastest ? "31 & ~(31 >> lane_bits)" : "lanes - 1");
+  source_.line("const int mask = {};",
+               schedule_.rows_are_fastest() ? "31 & ~(31 >> lane_bits)" : "lanes - 1");
   if (!spans_warps()) return;
   for (const Pass& pass : passes_.list) {
     int words = 0;

@@ -13,7 +13,6 @@ using namespace fusion;
 
 namespace {
 
-constexpr int kVectorBytes = 16;
 // The 32-bit words that one Philox counter yields.
 constexpr int kFineDraws = 4;
 
@@ -224,7 +223,7 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
     return source_.line("load_straddling({}, &{}[{}], col, end);", target, pointer(access), at);
 
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  bool is_strip = form.vector == Side::rows && !schedule_.rows_are_fastest &&
+  bool is_strip = form.vector == Side::rows && !schedule_.rows_are_fastest() &&
                   !body_.accesses[access].aliased && step.operands.empty();
   const char* helper = is_partial                     ? "load_some"
                        : !is_one_vector(access, form) ? "load"

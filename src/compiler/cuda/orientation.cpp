@@ -1,0 +1,114 @@
+#include "compiler/cuda/orientation.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "compiler/cuda/passes.h"
+#include "compiler/cuda/terms.h"
+#include "compiler/fusion/side_sums.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+using namespace fusion;
+
+// Wider tiles of rows only add registers.
+constexpr int kMaxRowWidth = 8;
+constexpr int kTileRows = 4;
+// In a shorter row, most warps would hold one of the slow vectors at its ends.
+constexpr int64_t kMinShiftedCols = 1024;
+// An operand this much smaller than the largest has no say in the schedule.
+constexpr int kMinorOperandRatio = 8;
+
+// The accesses that decide the schedule: stores first, since a scattered store costs most, then by size.
+std::vector<const Access*> major_accesses(const Body& body) {
+  int64_t largest = 0;
+  for (const Access& access : body.accesses) largest = std::max(largest, bytes_moved(body, access));
+  std::vector<const Access*> major;
+  for (const Access& access : body.accesses) {
+    bool varies = body.kept == body.rank() || axes_of(access.index) & body.reduced_axes();
+    if (varies && bytes_moved(body, access) * kMinorOperandRatio >= largest) major.push_back(&access);
+  }
+  std::ranges::stable_sort(major, std::greater(), [&](const Access* access) {
+    return std::pair(body.is_stored(static_cast<int>(access - body.accesses.data())),
+                     bytes_moved(body, *access));
+  });
+  return major;
+}
+
+int fastest_axis(const Access& access) {
+  const Strides& strides = access.index.strides;
+  auto distance = [](int64_t stride) { return static_cast<uint64_t>(std::abs(stride)) - 1; };
+  return static_cast<int>(std::ranges::min_element(strides, {}, distance) - strides.begin());
+}
+
+// A map needs rows only if some operand would otherwise be read against its grain.
+int map_row_axes(const Body& body, const std::vector<const Access*>& major) {
+  for (const Access* access : major) {
+    if (body.rank() > 1 && access->index.strides.back() != 0 && fastest_axis(*access) != body.rank() - 1) {
+      return fastest_axis(*access) + 1;
+    }
+  }
+  return 0;
+}
+
+// Full vectors for the narrowest type.
+int full_width(const std::vector<const Access*>& accesses, int most) {
+  auto [narrowest, widest] =
+      std::ranges::minmax(accesses, {}, [](const Access* a) { return size_of(a->dtype); });
+  return std::min(
+      {kVectorBytes / size_of(narrowest->dtype), 2 * kVectorBytes / size_of(widest->dtype), most});
+}
+
+// The full width if the leading access allows it; else single elements, still coalesced across the warp.
+int vector_width(const Body& body, const Schedule& s, Side side, const std::vector<const Access*>& accesses,
+                 int most) {
+  if (accesses.empty()) return 1;
+  int width = full_width(accesses, most);
+  bool may_be_ragged = side == Side::cols && body.phases() == 0;
+  if (!may_be_ragged && (side == Side::rows ? s.rows : s.cols) % width != 0) return 1;
+  int needed = std::min(kVectorBytes, width * size_of(accesses[0]->dtype));
+  return vector_alignment(body, *accesses[0], s.row_axes, side, width) >= needed ? width : 1;
+}
+
+// Long rows of an odd length still get whole vectors, by starting each a little before its first column.
+void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>& accesses) {
+  const Access& lead = *accesses[0];
+  bool is_dense =
+      s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment == kVectorBytes;
+  if (!is_dense || s.cols < kMinShiftedCols || has_side_sums(body)) return;
+  s.col_width = full_width(accesses, kVectorBytes);
+  s.aligned_to = static_cast<int>(&lead - body.accesses.data());
+}
+
+void choose_widths(Schedule& s, const Body& body, const std::vector<const Access*>& major) {
+  std::vector<const Access*> along_rows, along_cols;
+  for (const Access* access : major) {
+    AxisSet axes = axes_of(access->index);
+    if (axes & col_axes(body, s))
+      (fastest_axis(*access) < s.row_axes ? along_rows : along_cols).push_back(access);
+  }
+  if (has_side_sums(body)) along_rows.clear();
+  bool is_tiled = !along_rows.empty() && !along_cols.empty();
+
+  s.row_width = vector_width(body, s, Side::rows, along_rows, is_tiled ? kTileRows : kMaxRowWidth);
+  s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
+  if (body.phases() > 0 && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
+    shift_rows(s, body, along_cols);
+  using enum Schedule::Kind;
+  s.kind = is_tiled ? tiles : !along_rows.empty() ? columns : body.phases() > 0 ? rows : flat;
+}
+
+}  // namespace
+
+Schedule choose_orientation(const Body& body) {
+  std::vector<const Access*> major = major_accesses(body);
+  Schedule s;
+  s.row_axes = body.phases() > 0 ? body.kept : map_row_axes(body, major);
+  for (int axis = 0; axis < body.rank(); ++axis) (axis < s.row_axes ? s.rows : s.cols) *= body.extents[axis];
+  choose_widths(s, body, major);
+
+  return s;
+}
+
+}  // namespace fusewright::cudagen
