@@ -151,6 +151,18 @@ TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
   expect_side_sums(sample({131, 67}), transposed(131, 67));
 }
 
+TEST_P(CpuSchedules, SideSumsOfOneRowAndOfVeryManyAreAccurate) {
+  check(define(with_column_sums), {sample({1, 37}), sample({1, 37})});
+
+  constexpr int64_t kRows = 1 << 20;
+  Tensor tenth = tensor({0.1}, {1}, f32), x = sample({1, 9}).expand({kRows, 9});
+  Tensor y = define([](Value v) { return Values{v * 1}; })(tenth.expand({kRows, 9}))[0];
+  Function function = define(with_column_sums);
+  EXPECT_THAT(function.plan(x, y).kernels()[0].schedule(), HasSubstr("side sums"));
+  double exact = reals(tenth)[0] * kRows;
+  EXPECT_THAT(reals(function(x, y)[2]), testing::Each(testing::DoubleNear(exact, 3.8e-6 * exact)));
+}
+
 TEST_P(CpuSchedules, LongSumsKeepTheirPrecision) {
   constexpr int64_t kCount = 1 << 22;
   for (DType dtype : {f32, f64}) {
