@@ -10,11 +10,12 @@ namespace {
 using namespace fusion;
 
 // In instructions. Recomputing more than this costs more than the register that would hold the value.
-constexpr int kWorthHolding = 6;
+constexpr int kWorthHolding = 4;
 constexpr int64_t kMinCachedReuse = 8;
 constexpr int kRegisterBytes = 4;
 
-int own_cost(const Step& step) {
+int own_cost(const Body& body, const Step& step) {
+  if (const auto* load = step.as<Load>()) return is_half(body.accesses[load->access].dtype);
   if (step.as<Random>()) return kWorthHolding;
   const auto* apply = step.as<Apply>();
   if (!apply) return step.as<Round>() || step.as<Convert>() ? 1 : 0;
@@ -67,7 +68,7 @@ class Planner {
     for (StepId id = root; id >= 0; --id) {
       const Step& step = body_.steps[id];
       if (!needed[id] || !(step.varies & cols_)) continue;
-      cost += own_cost(step);
+      cost += own_cost(body_, step);
       if (step.as<Load>() && streams(step)) registers += registers_of(step);
       for (StepId operand : step.operands) needed[operand] = !step.as<Load>() || needed[operand];
     }

@@ -1,8 +1,8 @@
 #include "compiler/cuda/prelude.h"
 
 #include <algorithm>
-#include <cctype>
-#include <unordered_map>
+#include <array>
+#include <cstdint>
 #include <vector>
 
 #include "compiler/cuda/helpers.h"
@@ -13,7 +13,7 @@ namespace {
 // Each helper may use only earlier ones.
 struct Library {
   std::vector<Helper> helpers;
-  std::unordered_map<std::string_view, size_t> by_name;
+  std::array<std::vector<size_t>, 256> by_initial;
   std::vector<std::vector<bool>> uses;
 
   Library() {
@@ -22,16 +22,20 @@ struct Library {
     }
     for (const Helper& helper : helpers) {
       uses.push_back(mentioned_in(helper.code));
-      by_name.emplace(helper.name, by_name.size());
+      by_initial[static_cast<uint8_t>(helper.name[0])].push_back(uses.size() - 1);
     }
   }
 
   std::vector<bool> mentioned_in(std::string_view code) const {
-    auto is_word = [](char c) { return c == '_' || std::isalnum(static_cast<unsigned char>(c)); };
+    auto is_word = [](char c) {
+      return c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+    };
     std::vector<bool> mentioned(helpers.size());
     for (auto at = code.begin(); at != code.end();) {
       auto end = std::find_if_not(at, code.end(), is_word);
-      if (auto found = by_name.find({at, end}); found != by_name.end()) mentioned[found->second] = true;
+      for (size_t i : by_initial[static_cast<uint8_t>(*at)]) {
+        if (helpers[i].name == std::string_view(at, end)) mentioned[i] = true;
+      }
       if (std::string_view(end, code.end()).starts_with("//")) end = std::find(end, code.end(), '\n');
       at = end == code.end() ? end : end + 1;
     }

@@ -28,8 +28,15 @@ class Skeleton {
 
   Launch write(const std::string& name, int first, int last) && {
     is_parted_ = is_map() || (is_split() && passes_.list[first].has_work());
-    place_block(first);
-    place_thread();
+    if (is_flat()) {
+      source_.line("constexpr int lanes = 32;");
+      source_.line("const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;");
+      source_.line("const {0} first_col = {0}(blockIdx.x) * {1} + (warp * {2} * lanes + lane) * {3};", index_,
+                   s_.cols_per_step(), s_.chunks, s_.col_width);
+    } else {
+      place_block(first);
+      place_thread();
+    }
     auto write_row = [&] {
       for (int phase = first; phase <= last; ++phase) write_pass(phase);
       if (last == body_.phases()) store_rows();
@@ -92,7 +99,7 @@ class Skeleton {
     if (s_.rows_are_fastest()) {
       source_.line("const int x = lane >> (5 - lane_bits), y = lane & (31 >> lane_bits);");
     } else {
-      source_.line("const int x = lane & (lanes - 1){};", is_flat() ? "" : ", y = lane >> lane_bits");
+      source_.line("const int x = lane & (lanes - 1), y = lane >> lane_bits;");
     }
     std::string part = !is_parted_ ? "" : fmt::format("part * {} + ", cols_per_step());
     source_.line("const {} first_col = {}({} * {} * lanes + x) * {};", index_, part,
@@ -101,8 +108,10 @@ class Skeleton {
   }
 
   std::string own_row(std::string_view row_block) const {
-    std::string warp = s_.row_warps == 1 ? "" : fmt::format(" * {} + warp / warps", s_.row_warps);
-    return fmt::format("(({}{}) * (32 >> lane_bits) + y) * {}", row_block, warp, s_.row_width);
+    std::string row(row_block);
+    if (s_.row_warps > 1) row = fmt::format("({} * {} + warp / warps)", row, s_.row_warps);
+    row += " * (32 >> lane_bits) + y";
+    return s_.row_width == 1 ? row : fmt::format("({}) * {}", row, s_.row_width);
   }
 
   // A thread past the last row still takes part in the shuffles, but has no columns.

@@ -1,6 +1,6 @@
 // t2 = in0 + in1
 // out0 = t2 * (minimum(maximum(t2 + 3, 0), 6) * 0.16666667)
-// Schedule: flat; a thread takes 1 of 1x4 elements.
+// Schedule: flat; a thread takes 2 of 1x4 elements.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -8,7 +8,6 @@ using u32 = unsigned;
 
 // Neighbouring elements, moved in accesses as wide as their alignment.
 template <class T, int N, int Alignment> struct alignas(Alignment) Pack {
-  using Element = T;
   T elements[N];
   DEVICE T operator[](int i) const { return elements[i]; }
   template <class V> static DEVICE Pack of(const V (&values)[N]) {
@@ -48,22 +47,20 @@ extern "C" __global__ void __launch_bounds__(128) bias_hardswish_kernel(
     return int(u32(i) +
                divide(i, run0_multiplier, run0_shift) * offset0_jump1);
   };
-  const int block = blockIdx.x;
-  const int part = block;
-  constexpr int lane_bits = 5;
-  const int lanes = 1 << lane_bits, warps = 4;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const int x = lane & (lanes - 1);
-  const int first_col = part * 512 + (warp * 1 * lanes + x) * 4;
-  
-  if (int col = first_col; col < cols) {
-    Pack<float, 4, 16> x0;
+  constexpr int lanes = 32;
+  const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;
+  const int first_col = int(blockIdx.x) * 1024 + (warp * 2 * lanes + lane) * 4;
+
+  Pack<float, 4, 16> x0[2];
+  UNROLL for (int k = 0; k < 2; ++k) if (int col = first_col + k * lanes * 4; col < cols) {
+    load(x0[k], &in0[col]);
+  }
+  UNROLL for (int k = 0; k < 2; ++k) if (int col = first_col + k * lanes * 4; col < cols) {
     Pack<float, 4, 16> x1;
-    load(x0, &in0[col]);
     load(x1, &in1[offset0(col)]);
     float y0[4];
     UNROLL for (int c = 0; c < 4; ++c) {
-      const float t2 = x0[c] + x1[c];
+      const float t2 = x0[k][c] + x1[c];
       const float t4 = t2 + 3.0f;
       const float t6 = maximum(t4, 0.0f);
       const float t8 = minimum(t6, 6.0f);

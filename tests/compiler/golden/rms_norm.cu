@@ -39,7 +39,6 @@ struct bf16 {
 
 // Neighbouring 16-bit floats, held and converted two to a register.
 template <class T, int N, int Alignment> struct alignas(Alignment) HalfPack {
-  using Element = T;
   u32 pairs[N / 2];
   DEVICE float operator[](int i) const { return T::widen(pairs[i / 2], i % 2); }
   static DEVICE HalfPack of(const float (&values)[N]) {
@@ -109,10 +108,10 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   const int mask = lanes - 1;
   const Team team = {x, y, lanes, mask};
   __shared__ u64 exchange[2][8];  // Used in turn, so that one barrier is enough.
-  const int own_row = ((block) * (32 >> lane_bits) + y) * 1;
+  const int own_row = block * (32 >> lane_bits) + y;
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-  
+
   HalfPack<bf16, 8, 16> x0[4];
   Sum<float> state2[1];
   UNROLL for (auto& state : state2) state = {0.0f};
@@ -131,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   team.share(state2, &exchange[0][0]);
   __syncthreads();
   team.gather(state2, &exchange[0][0], {0.0f});
-  
+
   float t2;
   const float t4 = float(extent3);
   t2 = state2[0].result();

@@ -5,9 +5,14 @@
 #define UNROLL _Pragma("unroll")
 using u32 = unsigned;
 
+template <class To, class From> DEVICE To bit_cast(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 // Neighbouring elements, moved in accesses as wide as their alignment.
 template <class T, int N, int Alignment> struct alignas(Alignment) Pack {
-  using Element = T;
   T elements[N];
   DEVICE T operator[](int i) const { return elements[i]; }
   template <class V> static DEVICE Pack of(const V (&values)[N]) {
@@ -21,28 +26,39 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
 
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; }
 
+// A miss brings 256 bytes into L2, for the blocks that take the neighbouring rows.
+template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
+#if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
+  u32 x, y, z, w;
+  asm("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+  pack = bit_cast<P>(uint4{x, y, z, w});
+#else
+  load(pack, from);
+#endif
+}
+
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; }
 
-extern "C" __global__ void __launch_bounds__(256) transposed_add_kernel(
+extern "C" __global__ void __launch_bounds__(256, 1) transposed_add_kernel(
     const float* __restrict__ in0, const float* __restrict__ in1, float* __restrict__ out0,
     int parts_multiplier, int parts_shift, int parts, int rows, int cols, int stride0, int stride1) {
   const int block = blockIdx.x;
   const int row_block = divide(block, parts_multiplier, parts_shift), part = block - row_block * parts;
-  constexpr int lane_bits = 3;
-  const int lanes = 1 << lane_bits, warps = 2;
+  constexpr int lane_bits = 2;
+  const int lanes = 1 << lane_bits, warps = 4;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int x = lane & (lanes - 1), y = lane >> lane_bits;
-  const int first_col = part * 64 + (warp % warps * 1 * lanes + x) * 4;
-  const int own_row = ((row_block * 4 + warp / warps) * (32 >> lane_bits) + y) * 4;
+  const int first_col = part * warps * lanes * 4 + (warp % warps * 1 * lanes + x) * 4;
+  const int own_row = ((row_block * 2 + warp / warps) * (32 >> lane_bits) + y) * 4;
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-  
+
   if (int col = first_col; col < end) {
     Pack<float, 4, 16> x0[4];
     Pack<float, 4, 16> x1[4];
     UNROLL for (int r = 0; r < 4; ++r) load(x0[r], &in0[(row + r) * stride0 + col]);
-    UNROLL for (int c = 0; c < 4; ++c) load(x1[c], &in1[row + (col + c) * stride1]);
+    UNROLL for (int c = 0; c < 4; ++c) load_shared_line(x1[c], &in1[row + (col + c) * stride1]);
     float y0[4][4];
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int c = 0; c < 4; ++c) {
