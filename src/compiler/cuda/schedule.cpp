@@ -40,8 +40,8 @@ constexpr int64_t kMaxSerialColumn = 32;
 // What a multiprocessor holds of threads with 64 registers.
 constexpr int kResidentThreads = 1024;
 // A shorter loop takes less time than the launch that a split adds.
-constexpr int kMinStepsToSplit = 16;
-constexpr int kMinStepsPerPart = 4;
+constexpr int kMinStepsToSplit = 6;
+constexpr double kFilledShare = 0.85;
 // Bounds the rounding error of a thread's running total.
 constexpr int kMaxStepsPerPart = 256;
 // Leaves room for a block that runs past the end.
@@ -132,13 +132,20 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.chunks = chunks_for(body, s, also_stores ? kMapRegisters : kLoopRegisters);
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
-  spread(s, s.rows_are_fastest()                          ? kMaxColumnWarps
-            : rereads && s.rows >= target.multiprocessors ? kMaxWarps
-                                                          : kLoopWarps);
+  int warps = rereads && s.rows >= target.multiprocessors ? kMaxWarps : kLoopWarps;
+  if (s.rows_are_fastest()) warps = kMaxColumnWarps;
 
   // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
-  int64_t wave = int64_t{target.multiprocessors} * kResidentThreads / s.threads();
-  if (s.steps() >= kMinStepsToSplit) s.parts = std::min(wave / s.row_blocks(), s.steps() / kMinStepsPerPart);
+  // Where whole parts leave much of that wave empty, smaller blocks fill it better.
+  for (;; warps /= 2) {
+    spread(s, warps);
+    int64_t wave = int64_t{target.multiprocessors} * kResidentThreads / s.threads();
+    s.parts = s.steps() < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wave / s.row_blocks(), 1, s.steps());
+    bool has_work_to_spare = s.steps() >= s.parts * kMinStepsToSplit;
+    bool is_filled =
+        static_cast<double>(s.parts * s.row_blocks()) >= kFilledShare * static_cast<double>(wave);
+    if (is_filled || !has_work_to_spare || warps == kSmallBlockWarps || !s.rows_are_fastest()) break;
+  }
   // Tiles taken in a map's order keep both operands' reads together in memory.
   if (s.kind == Schedule::Kind::tiles && !rereads && s.steps() >= kMinStepsToSplit) s.parts = s.steps();
   s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));

@@ -112,7 +112,7 @@ TEST_P(CpuSchedules, RowsServeSiblingAndDependentReductions) {
 }
 
 TEST_P(CpuSchedules, ColumnsAndShortRowsLieAcrossTheLanes) {
-  for (Shape shape : {Shape{2, 9}, Shape{33, 1031}, Shape{300, 17}}) {
+  for (const Shape& shape : {Shape{2, 9}, Shape{33, 1031}, Shape{300, 17}}) {
     expect("reduce columns", {sample(shape)}, [](Value x) { return statistics(x, 0); });
     expect("reduce columns", {sample(shape, bf16)}, [](Value x) { return Values{softmax(x, 0)}; });
   }
@@ -144,7 +144,7 @@ TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
     expect("side sums", {x, y}, with_column_sums);
     EXPECT_EQ(define(with_column_sums).plan(x, y).kernels().size(), 2);
   };
-  for (Shape shape : {Shape{3, 37}, Shape{301, 5}, Shape{71, 1031}})
+  for (const Shape& shape : {Shape{3, 37}, Shape{301, 5}, Shape{71, 1031}})
     expect_side_sums(sample(shape, bf16), sample(shape, bf16));
   expect_side_sums(sample({131, 33}, f64), sample({131, 33}, f64));
   expect_side_sums(sample({5, 61, 33}), sample({61, 5, 33}).transpose(0, 1));
