@@ -71,7 +71,10 @@ int lanes_beside(const Schedule& s, int row_lanes) {
 }
 
 void shape_map(Schedule& s, const Body& body) {
-  s.chunks = std::min(chunks_for(body, s, kMapRegisters), kMaxVectorChunks * (s.col_width == 1 ? 2 : 1));
+  // Threads with one vector each let a short kernel end sooner. Narrower elements are bound by instructions,
+  // so they spread the index arithmetic over more.
+  bool is_narrow = s.col_width == 1 || s.col_width > kVectorBytes / size_of(f32);
+  s.chunks = is_narrow ? chunks_for(body, s, kMapRegisters) : 1;
   s.warps = kSmallBlockWarps;
   if (s.row_axes > 0) {
     // A block reads both kinds of operand in runs of about 256 bytes.

@@ -1,6 +1,6 @@
 // t2 = in0 + in1
 // out0 = t2 * (minimum(maximum(t2 + 3, 0), 6) * 0.16666667)
-// Schedule: flat; a thread takes 2 of 1x4 elements.
+// Schedule: flat; a thread takes 1 of 1x4 elements.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -49,18 +49,16 @@ extern "C" __global__ void __launch_bounds__(128) bias_hardswish_kernel(
   };
   constexpr int lanes = 32;
   const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;
-  const int first_col = int(blockIdx.x) * 1024 + (warp * 2 * lanes + lane) * 4;
+  const int first_col = int(blockIdx.x) * 512 + (warp * 1 * lanes + lane) * 4;
 
-  Pack<float, 4, 16> x0[2];
-  UNROLL for (int k = 0; k < 2; ++k) if (int col = first_col + k * lanes * 4; col < cols) {
-    load(x0[k], &in0[col]);
-  }
-  UNROLL for (int k = 0; k < 2; ++k) if (int col = first_col + k * lanes * 4; col < cols) {
+  if (int col = first_col; col < cols) {
+    Pack<float, 4, 16> x0;
     Pack<float, 4, 16> x1;
+    load(x0, &in0[col]);
     load(x1, &in1[offset0(col)]);
     float y0[4];
     UNROLL for (int c = 0; c < 4; ++c) {
-      const float t2 = x0[k][c] + x1[c];
+      const float t2 = x0[c] + x1[c];
       const float t4 = t2 + 3.0f;
       const float t6 = maximum(t4, 0.0f);
       const float t8 = minimum(t6, 6.0f);
