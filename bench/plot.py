@@ -86,7 +86,7 @@ def panels_of(points: list[Point]) -> dict[str, list[Point]]:
         if len({point.shape for point in own}) > 1:
             panels[operator] = own
         else:
-            panels[""] += [replace(point, shape=f"{operator}\n{point.shape}") for point in own]
+            panels[""] += [replace(point, shape=operator) for point in own]
     return panels
 
 

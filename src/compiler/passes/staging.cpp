@@ -28,9 +28,10 @@ bool contains(const AxisList& axes, int axis) { return std::ranges::count(axes, 
 
 int64_t count_over(const Shape& shape, const AxisList& axes) { return numel(permuted(shape, axes)); }
 
-AxisList without(AxisList axes, const AxisList& removed) {
-  std::erase_if(axes, [&](int axis) { return contains(removed, axis); });
-  return axes;
+AxisList without(const AxisList& axes, const AxisList& removed) {
+  AxisList rest;
+  std::ranges::copy_if(axes, std::back_inserter(rest), [&](int axis) { return !contains(removed, axis); });
+  return rest;
 }
 
 // The axes along which the tensor varies.
@@ -50,7 +51,7 @@ std::set<int> fastest_axes(const Graph& graph, const std::vector<Layout>& layout
   for (size_t i = 0; i < found.size() && i < kMaxNodesSearched; ++i) {
     const Node& node = graph[found[i]];
     if (node.is<Pointwise, Cast>()) {
-      found.insert(found.end(), node.operands.begin(), node.operands.end());
+      std::ranges::copy(node.operands, std::back_inserter(found));
     } else if (AxisList axes = fastest_first(node.shape, layouts[found[i]].strides);
                count_over(node.shape, axes) == numel(node.shape)) {
       fastest.insert(axes.front());
