@@ -21,7 +21,7 @@ Spec input(const std::string& name, int position) {
 }
 
 class Suites : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(, Suites, testing::Values("cpu", "sm_90"),
+INSTANTIATE_TEST_SUITE_P(, Suites, testing::Values("avx2", "sm_90"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Suites, EveryPointwiseCaseIsOneKernel) {
@@ -82,9 +82,9 @@ TEST(Cases, ABackwardIsOneKernelAndAtMostOneThatFinishesItsColumnSums) {
 TEST_P(Suites, DropoutIsOneKernelEachWayButForItsSums) {
   for (const cli::Case& chosen : cli::dropout_suite()) {
     if (!chosen.shape.starts_with("2x4096x4096_f16")) continue;
-    // A sum takes a small kernel to finish. On the CPU, the bias's gradient may also have a pass of its own.
+    // Each sum takes a small kernel to finish.
     const bool trains = chosen.op.ends_with("_bwd"), has_loss = chosen.op.ends_with("_loss_bwd");
-    const int for_bias = chosen.shape.ends_with("_no_bias") ? 0 : GetParam() == "cpu" ? 2 : 1;
+    const int for_bias = chosen.shape.ends_with("_no_bias") ? 0 : 1;
     EXPECT_LE(kernels(chosen, chosen.workload.fused, GetParam()), trains ? 2 + has_loss + for_bias : 1)
         << chosen.name();
   }

@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/combine.h"
 #include "compiler/cpu/keeper.h"
+#include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -139,14 +140,14 @@ class Reducer {
     code_.line("; stores");
     if (!at_points.stores.empty()) {
       if (in_columns_) keep_for_strip(at_points);
-      in_stage(body_.phases(),
-               [&] { at_each_point(body_.phases(), [&] { printer_.write(at_points.stores); }); });
+      in_stage(body_.phases(), [&] { at_each_point(body_.phases(), [] {}); });
     }
     if (!for_rows.stores.empty())
       in_stage(row_store_stage(body_),
                [&] { on_totals(for_rows, [&] { printer_.write(for_rows.stores); }); });
   }
 
+  /// Runs `body`, and then makes the stage's stores.
   void at_each_point(int stage, const Action& body) {
     const Work& work = work_[stage];
     printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
@@ -156,6 +157,7 @@ class Reducer {
         if (stage == 1 && schedule_.keeps_values && body_.kept > 0)
           printer_.prefetch(all_, body_.kept - 1, 1);
         body();
+        if (!work.stores.empty()) printer_.write(work.stores);
       });
     });
   }
@@ -266,7 +268,8 @@ Work work_of_stage(const Body& body, int stage) {
       work.values.insert(work.values.end(), step.operands.begin(), step.operands.end());
   }
   for (const fusion::Store& store : body.stores)
-    if (stage == body.phases() + body.once_per_row(store)) work.stores.push_back(store);
+    if (stage == (body.once_per_row(store) ? row_store_stage(body) : store_phase(body)))
+      work.stores.push_back(store);
   return work;
 }
 

@@ -84,7 +84,7 @@ class Planner {
       for (StepId operand : step.operands) needed[operand] = true;
     }
     for (const Store& store : body_.stores) {
-      if (phase != (body_.once_per_row(store) ? body_.phases() : store_phase())) continue;
+      if (phase != (body_.once_per_row(store) ? body_.phases() : store_phase(body_))) continue;
       needed[store.value] = true;
       if (!body_.once_per_row(store)) pass.stores.push_back(&store);
     }
@@ -105,16 +105,6 @@ class Planner {
       for (StepId operand : step.operands) needed[operand] = true;
     }
     for (auto* ids : {&pass.row_steps, &pass.loads, &pass.steps}) std::ranges::reverse(*ids);
-  }
-
-  // Stores that do not wait for the last reductions are made beside them, which saves a pass. Any earlier,
-  // they could overwrite an input that is still to be read.
-  int store_phase() const {
-    int phase = has_side_sums(body_) ? body_.phases() : std::max(body_.phases() - 1, 0);
-    for (const Store& store : body_.stores) {
-      if (!body_.once_per_row(store)) phase = std::max(phase, body_.steps[store.value].phase);
-    }
-    return phase;
   }
 
   bool is_held(StepId id) const { return last_use_[id] > computed_in_[id]; }

@@ -26,6 +26,14 @@ bool side_sums_fit(const Body& body) {
   return bytes <= kMaxSideSumBytes && largest.index.strides.back() == 1;
 }
 
+int store_phase(const Body& body) {
+  int phase = has_side_sums(body) ? body.phases() : std::max(body.phases() - 1, 0);
+  for (const Store& store : body.stores) {
+    if (!body.once_per_row(store)) phase = std::max(phase, body.steps[store.value].phase);
+  }
+  return phase;
+}
+
 Body finish_side_sums(const Body& body, int64_t parts, const std::map<int, int64_t>& offsets) {
   Body finish;
   finish.extents.assign(body.extents.begin() + body.kept, body.extents.end());

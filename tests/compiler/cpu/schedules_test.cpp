@@ -60,6 +60,25 @@ TEST_P(CpuSchedules, PolynomialsKeepFourVectorsInFlight) {
   expect("map, 4x", {sample({3, 131})}, [](Value x) { return Values{exp(pad(flip(x, 1), {67, 130}))}; });
 }
 
+TEST_P(CpuSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
+  for (int axis : {0, 1}) {
+    auto both = [axis](Value x) { return Values{x * 2 + 1, sum(x * 2 + 1, axis), argmax(x, axis)}; };
+    for (const Shape& shape : {Shape{37, 45}, Shape{3001, 70}, Shape{3, 70001}}) {
+      Tensor x = sample(shape);
+      expect("reduce", {x}, both);
+      Function function = define(both);
+      Plan plan = function.plan(x);
+      EXPECT_LE(plan.kernels().size(), 2) << plan;
+
+      Tensors expected = function(x);
+      Tensor total = empty(expected[1].shape()), position = empty(expected[2].shape(), i64);
+      function.into({x, total, position}, x);
+      EXPECT_EQ(reals(x), reals(expected[0]));
+      EXPECT_EQ(reals(total), reals(expected[1]));
+    }
+  }
+}
+
 TEST_P(CpuSchedules, StridedOperandsAreReadInPlace) {
   for (DType dtype : {f16, f32}) {
     Tensor wide = sample({3, 211}, dtype), dense = sample({3, 70}, dtype);
