@@ -20,6 +20,8 @@ endfunction()
 
 expect_program(ListsANameALine "bench --list -k micro/sum -k micro/view -x view -s 5 -s 7 --transpose" 0
                "^micro/sum/5_transpose\nmicro/sum/7_transpose\n$" "^$")
+expect_program(TakesEachSizeOnceInRisingOrder "bench --list -k micro/sum -s 7 -s 5 -s 7" 0
+               "^micro/sum/5\nmicro/sum/7\n$" "^$")
 expect_program(QuickCoversEverySuite "bench --list --quick" 0 "pointwise/.*micro/.*norm/.*models/" "^$")
 expect_program(DumpsForAnAbsentGpuWithoutAllocating "dump micro/add/1000000_transpose --target sm_90" 0
                "__global__" "^$")

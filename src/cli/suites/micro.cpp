@@ -1,5 +1,7 @@
 // One idea to a graph, on square f32 matrices of growing size.
 
+#include <set>
+
 #include "case.h"
 
 namespace fusewright::cli {
@@ -42,8 +44,8 @@ std::vector<Input> inputs_for(int arity, int64_t n, const Variants& variants) {
 
 std::vector<Case> micro_suite(const Variants& variants) {
   const bool chosen = !variants.sizes.empty();
-  const std::vector<int64_t> sizes =
-      chosen ? variants.sizes : std::vector<int64_t>{64, 256, 1024, 4096, 8192};
+  const std::set<int64_t> sizes = chosen ? std::set<int64_t>(variants.sizes.begin(), variants.sizes.end())
+                                         : std::set<int64_t>{64, 256, 1024, 4096, 8192};
   std::vector<Case> cases;
   for (const Operator& op :
        {define("add", add), define("scale", scale), define("abs_norm", abs_norm), define("view", alias),
