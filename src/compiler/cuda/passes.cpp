@@ -29,6 +29,7 @@ class Planner {
       : body_(body),
         schedule_(schedule),
         cols_(col_axes(body, schedule)),
+        store_phase_(store_phase(body)),
         computed_in_(body.steps.size(), -1),
         last_use_(body.steps.size(), -1) {}
 
@@ -36,7 +37,7 @@ class Planner {
     Passes passes{std::vector<Pass>(body_.phases() + 1), std::vector<bool>(body_.steps.size())};
     for (int phase = 0; phase < std::ssize(passes.list); ++phase) plan(passes.list[phase], phase);
     if (!schedule_.loops) load_early(passes.list);
-    for (size_t id = 0; id < body_.steps.size(); ++id) passes.held[id] = last_use_[id] > computed_in_[id];
+    for (StepId id = 0; id < std::ssize(body_.steps); ++id) passes.held[id] = is_held(id);
     for (int phase = 0; phase < std::ssize(passes.list); ++phase) {
       count_registers(passes, phase);
     }
@@ -84,7 +85,7 @@ class Planner {
       for (StepId operand : step.operands) needed[operand] = true;
     }
     for (const Store& store : body_.stores) {
-      if (phase != (body_.once_per_row(store) ? body_.phases() : store_phase(body_))) continue;
+      if (phase != (body_.once_per_row(store) ? body_.phases() : store_phase_)) continue;
       needed[store.value] = true;
       if (!body_.once_per_row(store)) pass.stores.push_back(&store);
     }
@@ -139,6 +140,7 @@ class Planner {
   const Body& body_;
   const Schedule& schedule_;
   AxisSet cols_;
+  int store_phase_;
   std::vector<int> computed_in_;  // The latest pass to compute each step.
   std::vector<int> last_use_;
 };

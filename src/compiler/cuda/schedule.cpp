@@ -114,11 +114,11 @@ bool spread(Schedule& s, int max_warps) {
 }
 
 bool fit_resident(Schedule& s, const Body& body) {
-  int registers = plan_passes(body, s).registers;
+  Passes passes = plan_passes(body, s);
+  int registers = passes.registers;
   int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
 
-  s.chunks =
-      plan_passes(body, s).load_registers >= kOneChunkRegisters ? 1 : chunks_for(body, s, kResidentRegisters);
+  s.chunks = passes.load_registers >= kOneChunkRegisters ? 1 : chunks_for(body, s, kResidentRegisters);
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
   while (!spread(s, max_warps / 2)) {
     if (2 * s.chunks * registers > kMaxResidentRegisters)
