@@ -58,6 +58,8 @@ Workload with_backward(const Workload& forward, int inputs, const VjpOptions& op
 
 struct Options {
   int repeat = 30;  ///< How many times each contestant is timed.
+  /// Bypasses the disk cache, to measure `compile_ms`. Otherwise the cache is used, and that figure is 0.
+  bool time_compiles = true;
 };
 
 /// Checks fused and eager against the reference interpreter, throwing on a mismatch, and then times both

@@ -52,6 +52,7 @@ struct Stats {
   int64_t launches = 0;
   int64_t plan_cache_hits = 0;    ///< Calls that found their launch list ready.
   int64_t kernel_cache_hits = 0;  ///< Kernels that a new plan found compiled.
+  int64_t disk_cache_hits = 0;    ///< Kernels that were read from disk instead of being compiled.
 };
 
 Stats stats();

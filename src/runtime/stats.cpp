@@ -11,7 +11,7 @@ namespace {
 // Each thread counts in a cache line of its own, so that a warm call needs no locked instruction. Tallies
 // are never freed: one whose thread has ended passes, with its counts, to the next new thread.
 struct alignas(64) Tally {
-  std::array<std::atomic<int64_t>, 4> counts = {};
+  std::array<std::atomic<int64_t>, sizeof(Stats) / sizeof(int64_t)> counts = {};
   std::atomic<bool> is_taken = true;
   Tally* next = nullptr;
 };
@@ -50,7 +50,8 @@ void runtime::count(Counter counter, int64_t amount) {
 
 Stats stats() {
   using enum runtime::Counter;
-  return {total(compilations), total(launches), total(plan_cache_hits), total(kernel_cache_hits)};
+  return {total(compilations), total(launches), total(plan_cache_hits), total(kernel_cache_hits),
+          total(disk_cache_hits)};
 }
 
 }  // namespace fusewright

@@ -4,7 +4,7 @@
 
 namespace fusewright::runtime {
 
-enum class Counter { compilations, launches, plan_cache_hits, kernel_cache_hits };
+enum class Counter { compilations, launches, plan_cache_hits, kernel_cache_hits, disk_cache_hits };
 
 void count(Counter counter, int64_t amount = 1);
 
