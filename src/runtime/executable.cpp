@@ -69,13 +69,12 @@ std::vector<Tensor> Executable::make_outputs(detail::Arguments arguments) const 
   return tensors;
 }
 
-void Executable::run(detail::Arguments arguments, std::span<const Tensor> outputs) const {
-  for (const auto& [argument, range] : ranges_) range.check(arguments[argument].number);
+template <class NumberOf, class AddressOf, class Allocate>
+void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate) const {
+  for (const auto& [argument, range] : ranges_) range.check(number_of(argument));
   std::vector<std::shared_ptr<void>> temporaries(temporary_count_);
   auto address_of = [&](int buffer) -> const void* {
-    if (buffer < std::ssize(arguments)) return arguments[buffer].tensor->impl().data;
-    if (buffer < first_temporary_) return outputs[buffer - arguments.size()].impl().data;
-    return temporaries[buffer - first_temporary_].get();
+    return buffer < first_temporary_ ? given_address(buffer) : temporaries[buffer - first_temporary_].get();
   };
   std::array<int64_t, kMaxParameters> slots;
   for (const Step& step : steps_) {
@@ -85,7 +84,7 @@ void Executable::run(detail::Arguments arguments, std::span<const Tensor> output
     for (const Parameter& parameter : step.launch.parameters) {
       switch (parameter.kind) {
         case Parameter::Kind::fixed: *slot++ = parameter.value; break;
-        case Parameter::Kind::number: *slot++ = ir::bits_of(arguments[parameter.index].number); break;
+        case Parameter::Kind::number: *slot++ = ir::bits_of(number_of(parameter.index)); break;
         case Parameter::Kind::buffer:
         case Parameter::Kind::scratch:
           *slot++ = reinterpret_cast<int64_t>(address_of(parameter.index)) + parameter.value;
@@ -96,6 +95,22 @@ void Executable::run(detail::Arguments arguments, std::span<const Tensor> output
     for (int buffer : step.release) temporaries[buffer - first_temporary_].reset();
   }
   count(Counter::launches, std::ssize(steps_));
+}
+
+void Executable::run(detail::Arguments arguments, std::span<const Tensor> outputs) const {
+  auto address_of = [&](size_t buffer) -> void* {
+    bool is_argument = buffer < arguments.size();
+    return (is_argument ? *arguments[buffer].tensor : outputs[buffer - arguments.size()]).impl().data;
+  };
+  run_steps([&](int argument) { return arguments[argument].number; }, address_of, allocate);
+}
+
+void Executable::run(std::span<const Prepared::Slot> given, const Allocator& allocator) const {
+  run_steps([&](int argument) { return given[argument].number; },
+            [&](int buffer) { return given[buffer].data; },
+            [&](size_t bytes, Device device) {
+              return allocator ? allocator(bytes, device, current_stream()) : allocate(bytes, device);
+            });
 }
 
 }  // namespace fusewright::runtime

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fusewright/argument.h>
+#include <fusewright/prepared.h>
 
 #include "compiler/compile.h"
 #include "runtime/backend.h"
@@ -10,18 +10,18 @@ namespace fusewright::runtime {
 /// A program with its kernels loaded, less all that running does not need.
 class Executable {
  public:
+  using Output = Prepared::Output;
+
   Executable(Program program, const Target& target, Device device);
 
   /// New tensors for the outputs, or views of the arguments where the function returns those.
   std::vector<Tensor> make_outputs(detail::Arguments arguments) const;
   void run(detail::Arguments arguments, std::span<const Tensor> outputs) const;
+  void run(std::span<const Prepared::Slot> given, const Allocator& allocator) const;
+
+  const std::vector<Output>& outputs() const { return outputs_; }
 
  private:
-  struct Output {
-    Spec spec;
-    std::optional<int> view_of;
-    int64_t offset;
-  };
   struct Allocation {
     int buffer;
     int64_t bytes;
@@ -32,6 +32,9 @@ class Executable {
     std::shared_ptr<const Kernel> kernel;
     std::vector<int> release;
   };
+
+  template <class NumberOf, class AddressOf, class Allocate>
+  void run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate) const;
 
   Device device_;
   int first_temporary_;

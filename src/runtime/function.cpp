@@ -43,6 +43,14 @@ inline void require_memory(const Call& call) {
 
 Target target_of(Device device) { return runtime::backend_for(device.is_cuda()).target(device); }
 
+std::shared_ptr<const Executable> make_executable(const Call& call) {
+  Device device = device_of(call);
+  Target target = target_of(device);
+  Program program = compile(call, target);
+  dump_if_asked(program, call, target);
+  return std::make_shared<Executable>(std::move(program), target, device);
+}
+
 }  // namespace
 
 struct Function::Impl {
@@ -60,11 +68,7 @@ struct Function::Impl {
   }
 
   [[gnu::cold]] std::shared_ptr<const Executable> build(const Call& call, runtime::Digest key) {
-    Device device = device_of(call);
-    Target target = target_of(device);
-    Program program = compile(call, target);
-    dump_if_asked(program, call, target);
-    return executables.insert(key, std::make_shared<Executable>(std::move(program), target, device));
+    return executables.insert(key, make_executable(call));
   }
 };
 
@@ -108,6 +112,20 @@ Plan Function::make_plan(std::string_view target_name, detail::Arguments argumen
   Call call{definition(), arguments};
   Target target = runtime::parse_target(target_name);
   return runtime::make_plan(compile(call, target), call.name(), target);
+}
+
+Prepared::Prepared(const Function& function, const std::vector<Argument>& arguments)
+    : executable_(make_executable({function.definition(), detail::borrow(arguments)})),
+      arguments_(arguments.size()) {}
+
+const std::vector<Prepared::Output>& Prepared::outputs() const { return executable_->outputs(); }
+
+void Prepared::run(std::span<const Slot> slots, const Allocator& allocator) const {
+  if (slots.size() != arguments_ + outputs().size()) {
+    throw Error("run: needs slots for {} arguments and {} outputs, got {}", arguments_, outputs().size(),
+                slots.size());
+  }
+  executable_->run(slots, allocator);
 }
 
 }  // namespace fusewright

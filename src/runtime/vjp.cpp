@@ -1,4 +1,5 @@
 #include <fusewright/gradients.h>
+#include <fusewright/prepared.h>
 
 #include <deque>
 #include <mutex>
@@ -60,6 +61,15 @@ struct FlatCall {
   detail::Arguments arguments() const { return borrowed; }
 };
 
+Function define_backward(std::shared_ptr<const ops::Differentiated> function, ops::BackwardLayout layout) {
+  const Definition& of = function->forward;
+  auto body = [function, layout = std::move(layout)](const std::vector<Value>& arguments) {
+    return ops::backward(*function, layout, arguments);
+  };
+  return Function(Definition{std::move(body), Definition::kAnyArity,
+                             of.name.empty() ? "backward" : of.name + "_backward", of.eager});
+}
+
 }  // namespace
 
 struct Backward::Impl {
@@ -70,12 +80,7 @@ struct Backward::Impl {
   std::deque<Signature> signatures;
 
   Function define(ops::BackwardLayout layout) const {
-    const Definition& of = differentiated->forward;
-    auto body = [function = differentiated, layout = std::move(layout)](const std::vector<Value>& arguments) {
-      return ops::backward(*function, layout, arguments);
-    };
-    return Function(Definition{std::move(body), Definition::kAnyArity,
-                               of.name.empty() ? "backward" : of.name + "_backward", of.eager});
+    return define_backward(differentiated, std::move(layout));
   }
 
   // An empty tensor has no shape, but the forward cannot be retraced without one.
@@ -175,6 +180,12 @@ Backward::Impl& Backward::impl() const {
 const Function& Backward::forward() const { return impl().forward; }
 
 Function Backward::flattened(int inputs) const { return impl().define({inputs}); }
+
+Function flat_vjp(const Function& forward, VjpOptions options, int inputs, std::vector<bool> absent) {
+  ops::Differentiated function{forward.definition(), std::move(options.wrt)};
+  return define_backward(std::make_shared<ops::Differentiated>(std::move(function)),
+                         {.inputs = inputs, .absent = std::move(absent)});
+}
 
 Results<Tensor> Backward::operator()(const ArgumentList& inputs, const ArgumentList& outputs,
                                      const ArgumentList& cotangents) const {

@@ -1,0 +1,50 @@
+#pragma once
+
+// For bindings to other array libraries, which keep their own tensors and their own cache of calls.
+
+#include <fusewright/device.h>
+#include <fusewright/gradients.h>
+
+#include <optional>
+
+namespace fusewright {
+namespace runtime {
+class Executable;
+}
+
+/// A function compiled for one layout of its arguments, and run on bare addresses.
+class Prepared {
+ public:
+  /// Dense memory that the caller allocates, aligned to 16 bytes, or else a view of an argument.
+  struct Output {
+    Spec spec;
+    std::optional<int> view_of;
+    int64_t offset;  ///< From that argument's first element, in elements.
+  };
+
+  /// The address of a tensor's first element, or a number.
+  struct Slot {
+    void* data = nullptr;
+    Number number = {};
+  };
+
+  /// Traces, compiles and loads. A `Spec` stands for a tensor that is aligned to 16 bytes.
+  Prepared(const Function& function, const std::vector<Argument>& arguments);
+
+  const std::vector<Output>& outputs() const;
+
+  /// Takes a slot for each argument and then for each output. Nothing checks that a tensor has the layout and
+  /// alignment that it was prepared with. Temporaries come from `allocator`, if one is given.
+  void run(std::span<const Slot> slots, const Allocator& allocator = nullptr) const;
+
+ private:
+  std::shared_ptr<const runtime::Executable> executable_;
+  size_t arguments_;
+};
+
+/// `vjp(forward, options).flattened(inputs)`, less the arguments that are `absent`: zero cotangents, and
+/// inputs and outputs that were not kept. Those only hold their place, an input still with its type and
+/// shape.
+Function flat_vjp(const Function& forward, VjpOptions options, int inputs, std::vector<bool> absent);
+
+}  // namespace fusewright
