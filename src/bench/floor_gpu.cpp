@@ -22,7 +22,7 @@ constexpr LaunchShape kLaunchShapes[] = {{1, 128}, {1, 256}, {1, 512}, {2, 128},
                                          {2, 512}, {4, 128}, {4, 256}, {8, 256}};
 
 // Each block takes an equal share of the reads and of the writes, so the two mix evenly in any ratio.
-constexpr char kSource[] = R"(struct __align__(16) Vector {{ unsigned x, y, z, w; }};
+constexpr char kFloorKernel[] = R"(struct __align__(16) Vector {{ unsigned x, y, z, w; }};
 
 extern "C" __global__ void move_bytes(const Vector* __restrict__ source, Vector* __restrict__ target,
                                       long long reads, long long writes, int block_reads, int block_writes) {{
@@ -61,7 +61,7 @@ gpu::Func kernel_for(int accesses, Device device) {
   gpu::Func& kernel = kernels[{device.index, accesses}];
   if (!kernel) {
     const runtime::Backend& backend = runtime::cuda_backend();
-    const std::string code = backend.compile(fmt::format(kSource, accesses), backend.target(device));
+    const std::string code = backend.compile(fmt::format(kFloorKernel, accesses), backend.target(device));
     gpu::Module module = nullptr;
     gpu::driver().module_load(&module, code.c_str());
     gpu::driver().module_get_function(&kernel, module, "move_bytes");

@@ -30,6 +30,7 @@ using namespace fusewright::runtime::gpu;
 
 #define EMULATOR_DECLARE(name, symbol, Returned, ...) extern "C" Returned symbol(__VA_ARGS__);
 FUSEWRIGHT_NVRTC_FUNCTIONS(EMULATOR_DECLARE)
+#undef EMULATOR_DECLARE
 
 namespace {
 

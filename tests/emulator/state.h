@@ -65,4 +65,5 @@ void queue(Stream stream, std::function<void()> work);
 #define EMULATOR_DECLARE(name, symbol, ...) extern "C" Result symbol(__VA_ARGS__);
 namespace emulator {
 FUSEWRIGHT_DRIVER_FUNCTIONS(EMULATOR_DECLARE)
-}
+#undef EMULATOR_DECLARE
+}  // namespace emulator

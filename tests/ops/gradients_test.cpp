@@ -12,10 +12,10 @@ constexpr ReduceOptions kKeep{.keepdim = true};
 // The gradient of the sum of y.
 Value slope(Value y, Value x) { return grad(y, x, full(y.shape(), 1, y.dtype())); }
 
-using Formula = Value (*)(Value a, Value b);
+using Expression = Value (*)(Value a, Value b);
 struct Named {
   const char* name;
-  Formula formula;
+  Expression formula;
 };
 #define OF(expression)                                                                                  \
   Named {                                                                                               \
@@ -129,16 +129,19 @@ TEST_P(Gradients, ArithmeticAgreesWithFiniteDifferences) {
                             1);
 }
 
-const std::vector<Named> kActivations{OF(relu(a) * squared_relu(b)),
-                                      OF(leaky_relu(a, {.negative_slope = corner(b)})),
-                                      OF(elu(a) + elu(a, {.alpha = corner(b)})),
-                                      OF(sigmoid(a) * logsigmoid(b)),
-                                      OF(silu(a) * mish(b)),
-                                      OF(gelu(a) * gelu(b, {.tanh = true})),
-                                      OF(softplus(a) + softplus(a, {.beta = corner(b), .threshold = 2})),
-                                      OF(hardsigmoid(a) * hardswish(b))};
+const std::vector<Named> kActivationFormulas{
+    OF(relu(a) * squared_relu(b)),
+    OF(leaky_relu(a, {.negative_slope = corner(b)})),
+    OF(elu(a) + elu(a, {.alpha = corner(b)})),
+    OF(sigmoid(a) * logsigmoid(b)),
+    OF(silu(a) * mish(b)),
+    OF(gelu(a) * gelu(b, {.tanh = true})),
+    OF(softplus(a) + softplus(a, {.beta = corner(b), .threshold = 2})),
+    OF(hardsigmoid(a) * hardswish(b))};
 
-TEST_P(Gradients, ActivationsAgreeWithFiniteDifferences) { expect_finite_differences(kActivations, 1, 2.3); }
+TEST_P(Gradients, ActivationsAgreeWithFiniteDifferences) {
+  expect_finite_differences(kActivationFormulas, 1, 2.3);
+}
 
 TEST_P(Gradients, ViewsAgreeWithFiniteDifferences) {
   expect_finite_differences(
@@ -176,7 +179,7 @@ TEST_P(Gradients, NormsAgreeWithFiniteDifferences) {
 }
 
 TEST_P(Gradients, SecondDerivativesAgreeWithFiniteDifferences) {
-  std::vector<Named> formulas = kActivations;
+  std::vector<Named> formulas = kActivationFormulas;
   formulas.insert(formulas.end(), {OF(tanh(a) / b), OF(softmax(a, 1) * logsumexp(b, 1, kKeep)),
                                    OF(layer_norm(a) * rms_norm(b)), OF(prod(a, 1) * norm(b, 1) + var(a, 1))});
   expect_finite_differences(formulas, 2);

@@ -9,14 +9,14 @@ namespace {
 
 constexpr int64_t kQuickSize = 1024;
 
-struct Operator {
+struct MicroOperator {
   std::string name;
   bench::Workload workload;
   int arity;
 };
 
 template <class... Values>
-Operator define(const std::string& name, Value (*body)(Values...)) {
+MicroOperator define(const std::string& name, Value (*body)(Values...)) {
   return {name, bench::workload(body, {.name = name}), sizeof...(Values)};
 }
 
@@ -47,7 +47,7 @@ std::vector<Case> micro_suite(const Variants& variants) {
   const std::set<int64_t> sizes = chosen ? std::set<int64_t>(variants.sizes.begin(), variants.sizes.end())
                                          : std::set<int64_t>{64, 256, 1024, 4096, 8192};
   std::vector<Case> cases;
-  for (const Operator& op :
+  for (const MicroOperator& op :
        {define("add", add), define("scale", scale), define("abs_norm", abs_norm), define("view", alias),
         define("add_relu_softmax", add_relu_softmax), define("sum", add_sum)}) {
     for (int64_t n : sizes) {

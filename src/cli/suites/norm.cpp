@@ -5,7 +5,7 @@
 namespace fusewright::cli {
 namespace {
 
-struct Form {
+struct NormForm {
   bool residual;
   NormKind kind;
   bool affine;
@@ -37,7 +37,7 @@ struct Form {
   }
 };
 
-void add_cases(std::vector<Case>& cases, const Form& form) {
+void add_cases(std::vector<Case>& cases, const NormForm& form) {
   const bench::Workload workload = bench::workload(form, {.name = form.name()});
   for (int64_t rows : {128, 1024, 4096}) {
     for (int64_t length : {1024, 3072, 4096}) {

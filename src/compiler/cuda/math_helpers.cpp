@@ -3,7 +3,7 @@
 namespace fusewright::cudagen {
 namespace {
 
-constexpr Helper kHelpers[] = {
+constexpr Helper kMathHelpers[] = {
     {"maximum", R"cuda(
 template <class T> DEVICE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 #if __CUDA_ARCH__ >= 800
@@ -172,6 +172,6 @@ template <int N> DEVICE void draw(int (&draws)[N], u64 first, u64 seed, u64 salt
 
 }  // namespace
 
-std::span<const Helper> math_helpers() { return kHelpers; }
+std::span<const Helper> math_helpers() { return kMathHelpers; }
 
 }  // namespace fusewright::cudagen

@@ -3,7 +3,7 @@
 namespace fusewright::cudagen {
 namespace {
 
-constexpr Helper kHelpers[] = {
+constexpr Helper kMemoryHelpers[] = {
     {"DEVICE", "#define DEVICE __device__ __forceinline__"},
     {"UNROLL", R"(#define UNROLL _Pragma("unroll"))"},
     {"ROLLED", R"(#define ROLLED _Pragma("unroll 1"))"},
@@ -173,6 +173,6 @@ DEVICE u64 divide_wide(i64 n, i64 multiplier, int shift) { return (__umul64hi(n,
 
 }  // namespace
 
-std::span<const Helper> memory_helpers() { return kHelpers; }
+std::span<const Helper> memory_helpers() { return kMemoryHelpers; }
 
 }  // namespace fusewright::cudagen

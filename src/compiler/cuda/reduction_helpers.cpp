@@ -5,7 +5,7 @@
 namespace fusewright::cudagen {
 namespace {
 
-constexpr Helper kHelpers[] = {
+constexpr Helper kReductionHelpers[] = {
     {"Sum", R"cuda(
 template <class T> struct Sum {
   T total;
@@ -130,6 +130,6 @@ struct Team {
 
 }  // namespace
 
-std::span<const Helper> reduction_helpers() { return kHelpers; }
+std::span<const Helper> reduction_helpers() { return kReductionHelpers; }
 
 }  // namespace fusewright::cudagen
