@@ -207,6 +207,11 @@ TEST_P(Gradients, ExtremeArgumentsNeitherOverflowNorCancel) {
   for (size_t i = 0; i < out.size(); ++i) EXPECT_TRUE(Near(out[i], expected[i], 1e-5, 1e-30)) << i;
 }
 
+TEST_P(Gradients, ASaturatedSigmoidIsExactlyFlat) {
+  Tensors out = run({list({-200, 0, 200})}, [](Value x) { return Values{slope(sigmoid(x), x)}; });
+  EXPECT_TRUE(Near(out[0], {0, 0.25, 0}, 0, 0));
+}
+
 TEST_P(Gradients, KinksAndTiesArePyTorchs) {
   Tensors out = run({list({-3, 0, 1, 3})}, [](Value x) {
     return Values{slope(relu(x), x),

@@ -133,7 +133,7 @@ TEST_P(PointwiseTables, ANumberOutsideAnIntegerTypeIsNotWrappedIntoIt) {
   for (size_t i = 0; i < y.size(); ++i) EXPECT_EQ(integers(y[i]), expected[i]) << "output " << i;
 }
 
-TEST_P(PointwiseTables, ConstantsAreExactInAnyLocale) {
+TEST_P(Pointwise, ConstantsAreExactInAnyLocale) {
   const int64_t odd = (int64_t{1} << 53) + 1;
   auto expect_exact = [&] {
     Tensors y = run({list({1}), list({1}, i64)}, [&](Value x, Value n) {

@@ -300,7 +300,8 @@ TEST_P(CapturedDropout, EachReplayDrawsFromTheSeedTensorAsItIsThen) {
   }
 }
 
-ON_CUDA(CapturedDropout);
+INSTANTIATE_TEST_SUITE_P(, CapturedDropout, testing::Values(Backend{cuda(), false}, Backend{cuda(), true}),
+                         backend_name);
 
 }  // namespace
 }  // namespace fusewright::test

@@ -64,7 +64,7 @@ TEST_P(ReductionTables, OfOneElementAreThatElement) {
   for (size_t i = 0; i < y.size(); ++i) EXPECT_TRUE(Near(y[i], {expected[i]})) << "output " << i;
 }
 
-TEST_P(ReductionTables, OfNoElementsAreTheirIdentities) {
+TEST_P(Reductions, OfNoElementsAreTheirIdentities) {
   Tensors y = run({sample({5, 0}, bf16)}, [](Value x) {
     return Values{sum(x, 1),  prod(x, 1),      any(x, 1), all(x, 1),
                   mean(x, 1), logsumexp(x, 1), sum(x, 0), softmax(x, 1)};
@@ -76,7 +76,7 @@ TEST_P(ReductionTables, OfNoElementsAreTheirIdentities) {
   EXPECT_EQ(y[7].shape(), (Shape{5, 0}));
 }
 
-TEST_P(ReductionTables, ALongSumKeepsCounting) {
+TEST_P(Reductions, ALongSumKeepsCounting) {
   Tensor ones = list({1}).expand({1 << 25});
   Tensor total = define([](Value x) { return Values{sum(x)}; })(ones);
   EXPECT_TRUE(Exactly(total, {33554432}));
@@ -100,10 +100,12 @@ TEST_P(ReductionTables, LogsumexpIsRightForInfiniteRows) {
 }
 
 TEST_P(Reductions, ExtremesPropagateNan) {
-  Tensors y = run({list({1, kNan, -2, kNan}, f16)},
-                  [](Value x) { return Values{amax(x), amin(x), argmax(x), argmin(x)}; });
-  EXPECT_TRUE(Exactly(y[0], {kNan}) && Exactly(y[1], {kNan}));
-  EXPECT_TRUE(Exactly(y[2], {1}) && Exactly(y[3], {1}));
+  for (Number last : {3.0, kNan}) {
+    Tensors y = run({list({1, kNan, -2, last}, f16)},
+                    [](Value x) { return Values{amax(x), amin(x), argmax(x), argmin(x)}; });
+    EXPECT_TRUE(Exactly(y[0], {kNan}) && Exactly(y[1], {kNan}));
+    EXPECT_TRUE(Exactly(y[2], {1}) && Exactly(y[3], {1}));
+  }
 }
 
 TEST_P(Reductions, HalvesAreAccumulatedInF32) {

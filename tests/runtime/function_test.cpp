@@ -23,7 +23,10 @@ constexpr int kMaxCompilations = 8;
 class Functions : public OpsTest {};
 ON_EVERY_DEVICE(Functions);
 
-TEST_P(Functions, EachLayoutAndAliasingOfTheArgumentsGetsItsOwnPlan) {
+class CacheKeys : public OpsTest {};
+ON_EVERY_BACKEND(CacheKeys);
+
+TEST_P(CacheKeys, EachLayoutAndAliasingOfTheArgumentsGetsItsOwnPlan) {
   Function function = define([](Value a, Value b) { return Values{a - 2 * b}; });
   Tensor a = sample({8, 8}), b = sample({8, 8});
   check(function, {a, b});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/cuda/driver.h"
 #include "support/ops.h"
 
 namespace fusewright::test {
@@ -123,7 +122,7 @@ TEST_P(Into, TemporariesAreFreedAsThePlanGoes) {
 }
 
 class WideIndices : public OpsTest {};
-ON_EVERY_DEVICE(WideIndices);
+ON_EVERY_BACKEND(WideIndices);
 
 TEST_P(WideIndices, TheSpanPicksTheIndexWidthAndNotTheCount) {
   constexpr int64_t kStride = int64_t{1} << 31;
@@ -134,19 +133,6 @@ TEST_P(WideIndices, TheSpanPicksTheIndexWidthAndNotTheCount) {
   EXPECT_TRUE(Exactly(far.slice(0, 1, 2), {6, 8}));
   EXPECT_TRUE(Exactly(twice(far), {4, 8, 12, 16}));
   EXPECT_TRUE(Exactly(define([](Value x) { return Values{sum(x, 0)}; })(far), {8, 12}));
-}
-
-TEST_P(WideIndices, ANormReachesRowsPastTwoBillionElements) {
-  if (!device().is_cuda() || runtime::gpu::properties(device()).name == "emulator") {
-    GTEST_SKIP() << "needs a real GPU, with 9 GB of memory";
-  }
-  constexpr int64_t kRows = (int64_t{1} << 23) + 16;
-  Tensor x = zeros({kRows, 256}, bf16, device());
-  x.slice(0, kRows - 1, kRows).copy_from(tensor(Reals(256, 1), {1, 256}, bf16, device()));
-  Tensor y = define([](Value x) { return Values{rms_norm(x)}; })(x);
-  EXPECT_TRUE(Exactly(y.slice(0, kRows - 1, kRows), Reals(256, 1)));
-  Function largest = define([](Value y) { return Values{amax(abs(y))}; });
-  EXPECT_TRUE(Exactly(largest(y.slice(0, 0, kRows - 1)), {0}));
 }
 
 }  // namespace

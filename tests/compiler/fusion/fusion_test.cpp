@@ -32,6 +32,9 @@ ON_EVERY_DEVICE(Fusion);
 class KernelCounts : public Fusion {};
 ON_EVERY_BACKEND(KernelCounts);
 
+class Launching : public OpsTest {};
+ON_EVERY_BACKEND(Launching);
+
 TEST_P(KernelCounts, AChainIsOneKernelFusedAndOneForEachOperationEager) {
   Tensor x = sample({5, 33});
   EXPECT_EQ(kernels({x}, [](Value x) { return Values{x * tanh(log1p(exp(x)))}; }), is_eager() ? 4 : 1);
@@ -129,23 +132,23 @@ TEST_P(Fusion, EachCutHasItsReason) {
   EXPECT_THAT(to_string(stepwise.plan(sample({6}))), HasSubstr("eager mode stores every operation's result"));
 }
 
-TEST_P(Fusion, SixHundredInputsAreSplitToFitTheParameterLimit) {
+TEST_P(KernelCounts, SixHundredInputsAreSplitToFitTheParameterLimit) {
   std::vector<Argument> inputs;
   inputs.reserve(600);
   for (int i = 0; i < 600; ++i) inputs.emplace_back(list({i, i, i}));
   Function total =
       define([](const Values& x) { return Values{std::accumulate(x.begin() + 1, x.end(), x[0])}; });
   EXPECT_TRUE(Exactly(total(inputs), {179700, 179700, 179700}));
-  EXPECT_LE(total.plan(inputs).kernels().size(), 8);
+  EXPECT_LE(total.plan(inputs).kernels().size(), is_eager() ? 599 : 8);
 }
 
-TEST_P(Fusion, AnyAxisMayBeLongerThanAGridIs) {
+TEST_P(Launching, AnyAxisMayBeLongerThanAGridIs) {
   auto mixed = [](Value a, Value b) { return Values{a + b, sum(a, 0)}; };
   run({sample({66'000, 2}), sample({2, 66'000}).transpose(0, 1)}, mixed);
   run({sample({2, 66'000}), sample({2, 1})}, mixed);
 }
 
-TEST_P(Fusion, RowsMayStartAtAnyAlignment) {
+TEST_P(Launching, RowsMayStartAtAnyAlignment) {
   Tensor wide = sample({2, 1493});
   for (int start : {0, 1}) {
     run({sample({2, 1452}), wide.slice(1, start, start + 1452)},
@@ -153,12 +156,12 @@ TEST_P(Fusion, RowsMayStartAtAnyAlignment) {
   }
 }
 
-TEST_P(Fusion, TwelveReversedAxesStayOneKernel) {
+TEST_P(KernelCounts, TwelveReversedAxesAddNoKernel) {
   Tensor ones = tensor(Reals(4096, 1), Shape(12, 2), f32, device());
   Function function =
       define([](Value x) { return Values{sum(x + permute(x, {11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0}))}; });
   EXPECT_TRUE(Exactly(function(ones), {8192}));
-  EXPECT_EQ(function.plan(ones).kernels().size(), 1);
+  EXPECT_EQ(function.plan(ones).kernels().size(), is_eager() ? 2 : 1);
 }
 
 TEST_P(Fusion, AnOuterProductIsSummedWithoutBeingStored) {
