@@ -1,0 +1,25 @@
+"""A small JIT fusion compiler for PyTorch, NumPy and CuPy.
+
+import fusewright as fw
+
+@fw.jit
+def swiglu(x):
+    a, b = x.chunk(2, dim=-1)
+    return fw.silu(a) * b
+"""
+
+# isort: skip_file
+from fusewright import _ops
+from fusewright._core import Error, Kernel, set_threads, threads
+from fusewright._dtypes import DType, bf16, boolean, f16, f32, f64, i8, i32, i64, u8
+from fusewright._dtypes import bfloat16, float16, float32, float64, int8, int32, int64, uint8
+from fusewright._jit import Function, eager, jit
+from fusewright._ops import *
+from fusewright._plan import Plan, Spec, Stats, stats
+from fusewright._value import Value
+
+__all__ = ["Error", "Function", "Kernel", "Plan", "Spec", "Stats", "Value"]
+__all__ += ["eager", "jit", "set_threads", "stats", "threads"]
+__all__ += ["DType", "bf16", "boolean", "f16", "f32", "f64", "i8", "i32", "i64", "u8"]
+__all__ += ["bfloat16", "float16", "float32", "float64", "int8", "int32", "int64", "uint8"]
+__all__ += _ops.__all__

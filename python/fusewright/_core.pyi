@@ -1,0 +1,113 @@
+"""The extension. A type is its position in `DType`, and a device a GPU's index or None."""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+class Error(RuntimeError):
+    """What the compiler refuses or fails to do. It stays usable afterwards."""
+
+class Node:
+    @staticmethod
+    def constant(number: float, /) -> Node: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def dtype(self) -> int: ...
+
+def apply(
+    name: str, operands: Sequence[Node | None], integers: Sequence[int], option: int, /
+) -> list[Node]: ...
+def with_gradient(
+    y: Node, inputs: Sequence[Node], rule: Callable[[Node, Node], Sequence[Node]], /
+) -> Node: ...
+
+class Layout:
+    @staticmethod
+    def of_number(number: float, /) -> Layout: ...
+    @staticmethod
+    def of_spec(
+        shape: Sequence[int], dtype: int, device: int | None, strides: Sequence[int], /
+    ) -> Layout: ...
+
+class Importer:
+    def __init__(
+        self,
+        array_type: type,
+        to_capsule: Callable[[Any], object],
+        current_stream: Callable[[int], int] | None,
+        torch: ModuleType | None,
+        /,
+    ) -> None: ...
+    def layout(self, array: object, /) -> Layout: ...
+
+class Kernel:
+    """One launch of a plan."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def source(self) -> str:
+        """CUDA C or LLVM IR."""
+    @property
+    def schedule(self) -> str: ...
+    @property
+    def bytes(self) -> int:
+        """The bytes that it reads and writes, each counted once."""
+
+class Plan:
+    kernels: list[Kernel]
+    scratch_bytes: int
+    text: str
+    def dump(self, directory: str, /) -> None: ...
+
+class Output:
+    shape: list[int]
+    strides: list[int]
+    dtype: int
+    view_of: int | None
+    offset: int
+
+class Prepared:
+    outputs: list[Output]
+
+class Function:
+    def __init__(
+        self, body: Callable[[list[Node]], Sequence[Node]], name: str, eager: bool, /
+    ) -> None: ...
+    def inline(self, arguments: Sequence[Node], /) -> list[Node]: ...
+    def plan(self, layouts: Sequence[Layout], target: str | None, /) -> Plan: ...
+    def prepare(self, layouts: Sequence[Layout], /) -> Prepared: ...
+    def for_training(self, wrt: Sequence[int], /) -> Function: ...
+    def reads(
+        self, wrt: Sequence[int], layouts: Sequence[Layout], /
+    ) -> tuple[list[bool], list[bool]]: ...
+    def backward(self, wrt: Sequence[int], inputs: int, absent: Sequence[bool], /) -> Function: ...
+
+class Launcher:
+    def __init__(
+        self,
+        prepared: Prepared,
+        importer: Importer,
+        device: int | None,
+        makers: Sequence[Callable[..., object]],
+        pack: Callable[[tuple[Any, ...]], object] | None,
+        scratch: Callable[[int], object],
+        /,
+    ) -> None: ...
+    def run(self, roles: Mapping[type, object], leaves: tuple[Any, ...], /) -> Any: ...
+
+def call(
+    cache: dict[object, Any],
+    roles: Mapping[type, object],
+    specialize: Callable[[tuple[Any, ...], dict[str, Any]], object],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    /,
+) -> Any: ...
+def counters() -> list[int]: ...
+def set_threads(count: int) -> None:
+    """Sets how many threads CPU kernels may use."""
+
+def threads() -> int:
+    """How many threads CPU kernels may use."""

@@ -1,0 +1,54 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import enum
+
+
+class DType(enum.Enum):
+    """An element type. It is equal to PyTorch's and NumPy's types of the same name."""
+
+    bool = 0
+    uint8 = 1
+    int8 = 2
+    int32 = 3
+    int64 = 4
+    float16 = 5
+    bfloat16 = 6
+    float32 = 7
+    float64 = 8
+
+    def __eq__(self, other: object):  # type: ignore[no-untyped-def]  # `bool` is a member here.
+        return _name_of(other) == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"fusewright.{self.name}"
+
+
+def _name_of(dtype: object) -> str:
+    if isinstance(dtype, DType):
+        return dtype.name
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def as_dtype(dtype: object, context: str) -> DType:
+    """Ours for one of PyTorch's or NumPy's types, or for its name. `context` starts the error."""
+    name = _name_of(dtype)
+    if name not in DType.__members__:
+        raise TypeError(
+            f"{context}: the type {name} is not supported; "
+            f"convert to one of {', '.join(DType.__members__)}"
+        )
+    return DType[name]
+
+
+def option_for(dtype: object, context: str) -> int:
+    """An optional type as the extension takes it."""
+    return -1 if dtype is None else as_dtype(dtype, context).value
+
+
+boolean, u8, i8, i32, i64, f16, bf16, f32, f64 = DType
+uint8, int8, int32, int64, float16, bfloat16, float32, float64 = list(DType)[1:]

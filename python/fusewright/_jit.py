@@ -1,0 +1,142 @@
+"""`jit`, `eager`, and the functions that they make."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from fusewright import _core, _tree
+from fusewright._call import Call
+from fusewright._libraries import ROLES, Entry
+from fusewright._plan import Plan
+
+# As many layouts as the C++ library keeps for a function.
+_MAX_ENTRIES = 1024
+
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Function:
+    """A Python function that is traced and compiled for each new layout of its arguments.
+
+    It takes PyTorch, NumPy or CuPy arrays and returns the same kind. Called with traced values, it
+    is inlined into the function that is being traced.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], name: str | None, static: Sequence[str], eager: bool
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"jit: needs a function, got {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name = name or str(getattr(function, "__name__", type(function).__name__))
+        self._eager = eager
+        self._static = frozenset([static] if isinstance(static, str) else static)
+        self._static_positions = self._find_static() if static else frozenset()
+        self._cache: dict[object, Entry] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        marked, named = self._mark_static(args, kwargs) if self._static else (args, kwargs)
+        result = _core.call(self._cache, ROLES, self._specialize, marked, named)
+        return self._function(*args, **kwargs) if result is NotImplemented else result
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
+        """The kernels for these arguments, without running them. A `Spec` may stand for any."""
+        return self._call(*self._mark_static(args, kwargs)).plan(None)
+
+    def plan_for(self, target: str, /, *args: Any, **kwargs: Any) -> Plan:
+        """The plan for "cpu", "avx2", "avx512" or a GPU such as "sm_90", which may be absent."""
+        return self._call(*self._mark_static(args, kwargs)).plan(target)
+
+    def __repr__(self) -> str:
+        return f"<fusewright.{'eager' if self._eager else 'jit'} function {self._name}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Copies and pickles leave the compiled kernels behind."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(pickle.whichmodule(self, name)), name, None) is self:
+            return name
+        return Function, (self._function, self._name, tuple(self._static), self._eager)
+
+    def _find_static(self) -> frozenset[int]:
+        parameters = inspect.signature(self._function).parameters
+        if unknown := self._static - parameters.keys():
+            raise ValueError(f"jit: {self._name} has no parameter named {min(unknown)!r}")
+        return frozenset(
+            position
+            for position, (name, parameter) in enumerate(parameters.items())
+            if name in self._static and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        )
+
+    def _mark_static(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+        positions, names = self._static_positions, self._static
+        return (
+            tuple([self._as_static(x) if i in positions else x for i, x in enumerate(args)]),
+            {name: self._as_static(x) if name in names else x for name, x in kwargs.items()},
+        )
+
+    def _as_static(self, value: Any) -> _tree.Static:
+        if type(value).__hash__ is None or isinstance(ROLES[type(value)], _core.Importer):
+            raise TypeError(
+                f"{self._name}: a static argument must be a constant such as a number or a tuple, "
+                f"got {type(value).__name__}"
+            )
+        return _tree.Static(value, repr(value))
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return Call(self._function, self._name, self._eager, (args, kwargs))
+
+    def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        call = self._call(args, kwargs)
+        entry = call.library.entry_for(call)
+        if len(self._cache) >= _MAX_ENTRIES:
+            for key in list(self._cache)[: _MAX_ENTRIES // 2]:
+                self._cache.pop(key, None)
+        return entry
+
+
+_Decorator = Callable[[Callable[..., Any]], Function]
+
+
+@overload
+def jit(
+    function: Callable[..., Any], *, name: str | None = None, static: Sequence[str] = ()
+) -> Function: ...
+@overload
+def jit(*, name: str | None = None, static: Sequence[str] = ()) -> _Decorator: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    static: Sequence[str] = (),
+) -> Function | _Decorator:
+    """Fuses `function` into the fewest kernels. It is traced for each new shape, so it must be pure.
+
+    `name` names the kernels and the errors. Numbers passed at the call are kernel arguments, so a
+    new value compiles nothing. Those of the parameters named in `static` stay Python's instead,
+    for use as dimensions or in `if`, and each new value is traced again.
+    """
+    define = functools.partial(Function, name=name, static=static, eager=False)
+    return define if function is None else define(function)
+
+
+@overload
+def eager(
+    function: Callable[..., Any], *, name: str | None = None, static: Sequence[str] = ()
+) -> Function: ...
+@overload
+def eager(*, name: str | None = None, static: Sequence[str] = ()) -> _Decorator: ...
+def eager(
+    function: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    static: Sequence[str] = (),
+) -> Function | _Decorator:
+    """Like `jit`, with one kernel for each operation: the baseline for measuring fusion."""
+    define = functools.partial(Function, name=name, static=static, eager=True)
+    return define if function is None else define(function)

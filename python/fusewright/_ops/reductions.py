@@ -1,0 +1,107 @@
+"""Reductions over any dimensions, by default all. 16-bit floats are accumulated in float32."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fusewright._ops.math import cast
+from fusewright._trace import Dims, Operand, apply, listed
+
+if TYPE_CHECKING:
+    from fusewright._value import Value
+
+
+def _reduce(name: str, input: Value, dim: Dims, keepdim: bool, dtype: object = None) -> Value:
+    if dtype is not None:
+        return cast(_reduce(name, cast(input, dtype), dim, keepdim), dtype)
+    return apply(name, input, integers=listed(dim), option=bool(keepdim))
+
+
+def sum(input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Value:
+    """The sum, as int64 for integers and booleans unless `dtype` is given."""
+    return _reduce("sum", input, dim, keepdim, dtype)
+
+
+def prod(input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Value:
+    """The product, as int64 for integers and booleans unless `dtype` is given."""
+    return _reduce("prod", input, dim, keepdim, dtype)
+
+
+def mean(input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Value:
+    """The mean of floats."""
+    return _reduce("mean", input, dim, keepdim, dtype)
+
+
+def amax(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The largest element, or NaN if any is."""
+    return _reduce("amax", input, dim, keepdim)
+
+
+def amin(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The smallest element, or NaN if any is."""
+    return _reduce("amin", input, dim, keepdim)
+
+
+def argmax(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The first position of the largest element or of NaN, counted row-major within `dim`."""
+    return _reduce("argmax", input, dim, keepdim)
+
+
+def argmin(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The first position of the smallest element or of NaN, counted row-major within `dim`."""
+    return _reduce("argmin", input, dim, keepdim)
+
+
+def any(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Whether any element is nonzero."""
+    return _reduce("any", input, dim, keepdim)
+
+
+def all(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Whether every element is nonzero."""
+    return _reduce("all", input, dim, keepdim)
+
+
+def logsumexp(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """log(sum(exp(input))), without overflow."""
+    return _reduce("logsumexp", input, dim, keepdim)
+
+
+def norm(
+    input: Value,
+    p: float | str = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: object = None,
+) -> Value:
+    """The L2 norm."""
+    if p not in (2, "fro"):
+        raise ValueError(f"norm: only p=2 is supported, got p={p!r}; give dimensions as dim=")
+    return _reduce("norm", input, dim, keepdim, dtype)
+
+
+def var(
+    input: Value,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: Operand | None = None,
+) -> Value:
+    """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    less = int(unbiased) if correction is None else correction
+    return apply("var", input, less, integers=listed(dim), option=bool(keepdim))
+
+
+def softmax(input: Value, dim: Dims, dtype: object = None) -> Value:
+    """exp(input) over its sum along `dim`. A row of only -inf gives NaN."""
+    return apply("softmax", input if dtype is None else cast(input, dtype), integers=listed(dim))
+
+
+def log_softmax(input: Value, dim: Dims, dtype: object = None) -> Value:
+    """input less its logsumexp along `dim`."""
+    source = input if dtype is None else cast(input, dtype)
+    return apply("log_softmax", source, integers=listed(dim))

@@ -1,0 +1,17 @@
+"""Ready layers for PyTorch, called like the hand-written kernels that they replace."""
+
+from fusewright.torch.layers import (
+    FusedDropoutBias,
+    LayerNormScaleShift,
+    RMSNormScaleShift,
+    ScaleResidualLayerNormScaleShift,
+    ScaleResidualRMSNormScaleShift,
+)
+
+__all__ = [
+    "FusedDropoutBias",
+    "LayerNormScaleShift",
+    "RMSNormScaleShift",
+    "ScaleResidualLayerNormScaleShift",
+    "ScaleResidualRMSNormScaleShift",
+]

@@ -1,0 +1,123 @@
+"""The layers. Each is one jitted function, with a fused backward."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import fusewright as fw
+from fusewright._ops.random import activation_number
+
+
+@fw.jit(name="dropout_bias")
+def _dropout_bias(
+    x: fw.Value, bias: fw.Value | None, p: float | None, activation: str | None
+) -> fw.Value:
+    bias = None if bias is None else bias.to(x.dtype)
+    return fw.dropout_bias(x, 0 if p is None else p, bias=bias, activation=activation)
+
+
+_norm_scale_shift = fw.jit(fw.norm_scale_shift)
+_scale_residual_norm_scale_shift = fw.jit(fw.scale_residual_norm_scale_shift)
+
+
+class FusedDropoutBias(nn.Module):
+    """dropout(activation(x + bias)), which saves no mask.
+
+    The bias is a parameter of `bias_shape` that starts at zero; None leaves it out. `activation` is
+    None, "relu", "leaky_relu", "gelu", "squared_relu" or "smelu".
+    """
+
+    def __init__(
+        self, p: float, bias_shape: int | Sequence[int] | None, activation: str | None = None
+    ) -> None:
+        super().__init__()
+        if not 0 <= p <= 1:
+            raise ValueError(f"FusedDropoutBias: p must be between 0 and 1, got {p}")
+        activation_number("FusedDropoutBias", activation)
+        self.p = float(p)
+        self.activation = activation
+        self.bias = None if bias_shape is None else nn.Parameter(torch.zeros(bias_shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        p = self.p if self.training and self.p > 0 else None
+        y: Tensor = _dropout_bias(x, self.bias, p, self.activation)
+        return y
+
+    def extra_repr(self) -> str:
+        shape = None if self.bias is None else tuple(self.bias.shape)
+        return f"p={self.p}, bias_shape={shape}, activation={self.activation!r}"
+
+
+class _ModulatedNorm(nn.Module):
+    """`norm` only holds the parameters, under the names that checkpoints give them."""
+
+    kind: str
+
+    def __init__(
+        self,
+        hidden_size: int,
+        eps: float = 1e-6,
+        elementwise_affine: bool = False,
+        dtype: torch.dtype = torch.float32,
+        prefix: str = "",
+    ) -> None:
+        super().__init__()
+        self.eps = eps
+        self.prefix = prefix
+        self.norm = (
+            nn.RMSNorm(hidden_size, eps, dtype=dtype)
+            if self.kind == "rms"
+            else nn.LayerNorm(hidden_size, eps, elementwise_affine, dtype=dtype)
+        )
+
+    def _options(self) -> dict[str, Any]:
+        norm = self.norm
+        bias = norm.bias if self.kind == "layer" else None
+        return {"kind": self.kind, "weight": norm.weight, "bias": bias, "eps": self.eps}
+
+
+class _NormScaleShift(_ModulatedNorm):
+    def forward(self, x: Tensor, shift: Tensor | float, scale: Tensor | float) -> Tensor:
+        y: Tensor = _norm_scale_shift(x, shift, scale, **self._options())
+        return y
+
+
+class _ScaleResidualNormScaleShift(_ModulatedNorm):
+    def forward(
+        self,
+        residual: Tensor,
+        x: Tensor,
+        gate: Tensor | float,
+        shift: Tensor | float,
+        scale: Tensor | float,
+    ) -> tuple[Tensor, Tensor]:
+        y, r = _scale_residual_norm_scale_shift(residual, x, gate, shift, scale, **self._options())
+        return y, r
+
+
+class LayerNormScaleShift(_NormScaleShift):
+    """layer_norm(x) * (1 + scale) + shift, with a weight and a bias if `elementwise_affine`."""
+
+    kind = "layer"
+
+
+class RMSNormScaleShift(_NormScaleShift):
+    """rms_norm(x) * (1 + scale) + shift. It always has a weight."""
+
+    kind = "rms"
+
+
+class ScaleResidualLayerNormScaleShift(_ScaleResidualNormScaleShift):
+    """(y, r), where r = residual + gate * x and y is `LayerNormScaleShift` of r."""
+
+    kind = "layer"
+
+
+class ScaleResidualRMSNormScaleShift(_ScaleResidualNormScaleShift):
+    """(y, r), where r = residual + gate * x and y is `RMSNormScaleShift` of r."""
+
+    kind = "rms"

@@ -1,0 +1,113 @@
+// The warm call: find the launcher for the arguments, allocate the outputs, and launch.
+
+#include "arguments.h"
+
+namespace fusewright::python {
+namespace {
+
+int64_t launcher_hits = 0;  // Guarded by the GIL.
+
+/// A prepared function, and what it needs of the caller's array library.
+class Launcher {
+ public:
+  /// Each of `makers` allocates an output, or takes the argument that the output is a view of. `pack` turns
+  /// the tuple of outputs into the result; if it is None, that is the only output. `scratch` allocates bytes.
+  Launcher(Prepared prepared, const Importer& importer, DeviceIndex device, std::vector<nb::object> makers,
+           nb::object pack, nb::object scratch)
+      : prepared_(std::move(prepared)),
+        importer_(importer),
+        device_(device),
+        makers_(std::move(makers)),
+        pack_(std::move(pack)),
+        scratch_(std::move(scratch)) {}
+
+  nb::object run(Arguments& arguments) const {
+    std::vector<nb::object>& arrays = arguments.leaves;
+    size_t first_output = arrays.size();
+    for (size_t i = 0; i < makers_.size(); ++i) {
+      std::optional<int> base = prepared_.outputs().at(i).view_of;
+      arrays.push_back(base ? makers_[i](arrays.at(*base)) : makers_[i]());
+      arguments.slots.push_back({base ? nullptr : address_of_new(arrays.back())});
+    }
+    launch(arguments.slots);
+    return pack_.is_none() ? arrays.back() : pack_(to_tuple(std::span(arrays).subspan(first_output)));
+  }
+
+ private:
+  void* address_of_new(nb::handle array) const {
+    void* data = importer_.read(array).data();
+    if (reinterpret_cast<uintptr_t>(data) % kAlignment != 0) {
+      throw Error("allocate: the array library returned {}, which is not aligned to 16 bytes", data);
+    }
+    return data;
+  }
+
+  void launch(std::span<const Prepared::Slot> slots) const {
+    Stream stream = device_ ? importer_.stream(*device_) : nullptr;
+    Allocator allocator = [this](size_t bytes, Device, Stream) {
+      nb::gil_scoped_acquire gil;
+      nb::object array = scratch_(bytes);
+      return std::shared_ptr<void>(share(array), address_of_new(array));
+    };
+    nb::gil_scoped_release released;
+    StreamGuard guard(stream);
+    prepared_.run(slots, allocator);
+  }
+
+  Prepared prepared_;
+  Importer importer_;
+  DeviceIndex device_;
+  std::vector<nb::object> makers_;
+  nb::object pack_, scratch_;
+};
+
+nb::object run_launcher(const Launcher& launcher, const nb::dict& roles, const nb::tuple& leaves) {
+  Arguments arguments(roles);
+  for (nb::handle leaf : leaves) arguments.read_addresses(leaf);
+  return launcher.run(arguments);
+}
+
+// An entry of the cache is a `Launcher`, or any callable that takes the leaves.
+nb::object call_cached(nb::handle cache, nb::handle roles, nb::handle specialize, nb::handle args,
+                       nb::handle kwargs) {
+  Arguments arguments(roles);
+  nb::object key, entry;
+  try {
+    arguments.read(args);
+    arguments.read(kwargs);
+    if (arguments.traced) return nb::borrow(Py_NotImplemented);
+    key = arguments.key();
+    entry = nb::borrow(PyDict_GetItemWithError(cache.ptr(), key.ptr()));
+    if (!entry && PyErr_Occurred()) throw nb::python_error();
+  } catch (const nb::python_error&) {
+    specialize(args, kwargs);  // It finds the argument at fault, and says what to do.
+    throw;
+  }
+  if (entry) {
+    ++launcher_hits;
+  } else {
+    entry = specialize(args, kwargs);
+    cache[key] = entry;
+  }
+  if (nb::isinstance<Launcher>(entry)) return nb::inst_ptr<Launcher>(entry)->run(arguments);
+  return entry(to_tuple(arguments.leaves));
+}
+
+std::vector<int64_t> counters() {
+  Stats now = stats();
+  return {now.compilations, now.launches, launcher_hits, now.kernel_cache_hits, now.disk_cache_hits};
+}
+
+}  // namespace
+
+void bind_calls(nb::module_& module) {
+  nb::class_<Launcher>(module, "Launcher")
+      .def(
+          nb::init<Prepared, const Importer&, DeviceIndex, std::vector<nb::object>, nb::object, nb::object>(),
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("run", run_launcher);
+  module.def("call", call_cached);
+  module.def("counters", counters);
+}
+
+}  // namespace fusewright::python

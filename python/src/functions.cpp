@@ -1,0 +1,81 @@
+// Functions whose bodies are Python, their plans, and their backwards.
+
+#include <fusewright/prepared.h>
+
+#include "binding.h"
+
+namespace fusewright::python {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void define_function(Function* function, nb::object body, std::string name, bool eager) {
+  auto traced = [body = share(std::move(body))](const std::vector<Value>& arguments) {
+    nb::gil_scoped_acquire gil;
+    return nb::cast<std::vector<Value>>((*body)(nb::cast(arguments, nb::rv_policy::copy)));
+  };
+  new (function) Function({.body = std::move(traced), .name = std::move(name), .eager = eager});
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<Plan::Kernel>(module, "Kernel", "One launch of a plan.")
+      .def_prop_ro("name", &Plan::Kernel::name)
+      .def_prop_ro("source", &Plan::Kernel::source, "CUDA C or LLVM IR.")
+      .def_prop_ro("schedule", &Plan::Kernel::schedule)
+      .def_prop_ro("bytes", &Plan::Kernel::bytes, "The bytes that it reads and writes, each counted once.");
+  nb::class_<Plan>(module, "Plan")
+      .def_prop_ro("kernels", [](const Plan& plan) { return plan.kernels(); })
+      .def_prop_ro("scratch_bytes", &Plan::scratch_bytes)
+      .def_prop_ro("text", [](const Plan& plan) { return to_string(plan); })
+      .def("dump", &Plan::dump, WithoutGil());
+}
+
+void bind_prepared(nb::module_& module) {
+  using Output = Prepared::Output;
+  nb::class_<Output>(module, "Output")
+      .def_prop_ro("shape", [](const Output& output) { return output.spec.shape; })
+      .def_prop_ro("strides", [](const Output& output) { return output.spec.strides; })
+      .def_prop_ro("dtype", [](const Output& output) { return static_cast<int>(output.spec.dtype); })
+      .def_ro("view_of", &Output::view_of)
+      .def_ro("offset", &Output::offset);
+  nb::class_<Prepared>(module, "Prepared").def_prop_ro("outputs", [](const Prepared& prepared) {
+    return prepared.outputs();
+  });
+}
+
+}  // namespace
+
+void bind_functions(nb::module_& module) {
+  using Layouts = std::vector<Layout>;
+  bind_plans(module);
+  bind_prepared(module);
+
+  auto inlined = [](const Function& function, const std::vector<Value>& arguments) {
+    return std::vector<Value>(function(arguments));
+  };
+  auto plan = [](const Function& function, const Layouts& layouts, const std::optional<std::string>& target) {
+    return target ? function.plan_for(*target, to_arguments(layouts)) : function.plan(to_arguments(layouts));
+  };
+  auto prepare = [](const Function& function, const Layouts& layouts) {
+    return Prepared(function, to_arguments(layouts));
+  };
+  auto for_training = [](const Function& function, const std::vector<int>& wrt) {
+    return Function(vjp(function, {wrt}).forward());
+  };
+  auto reads = [](const Function& function, const std::vector<int>& wrt, const Layouts& layouts) {
+    auto [inputs, outputs] = vjp(function, {wrt}).reads(to_arguments(layouts));
+    return std::pair(inputs, outputs);
+  };
+  auto backward = [](const Function& function, const std::vector<int>& wrt, int inputs,
+                     const std::vector<bool>& absent) { return flat_vjp(function, {wrt}, inputs, absent); };
+  nb::class_<Function>(module, "Function")
+      .def("__init__", define_function)
+      .def("inline", inlined)
+      .def("plan", plan, nb::arg(), nb::arg().none(), WithoutGil())
+      .def("prepare", prepare, WithoutGil())
+      .def("for_training", for_training)
+      .def("reads", reads, WithoutGil())
+      .def("backward", backward);
+}
+
+}  // namespace fusewright::python

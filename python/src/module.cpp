@@ -1,0 +1,21 @@
+#include <fusewright/device.h>
+
+#include "binding.h"
+
+NB_MODULE(_core, module) {
+  using namespace fusewright;
+  using namespace python;
+
+  // Functions in module globals keep their launchers until the process ends.
+  nb::set_leak_warnings(false);
+  nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  error.attr("__doc__") = "What the compiler refuses or fails to do. It stays usable afterwards.";
+
+  bind_operations(module);
+  bind_arguments(module);
+  bind_functions(module);
+  bind_calls(module);
+
+  module.def("set_threads", set_threads, nb::arg("count"), "Sets how many threads CPU kernels may use.");
+  module.def("threads", threads, "How many threads CPU kernels may use.");
+}
