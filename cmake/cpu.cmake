@@ -1,6 +1,8 @@
 # The CPU back end: LLVM compiles and links kernels, and OpenMP runs them on several threads.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(fusewright PRIVATE OpenMP::OpenMP_CXX)
+# Worker threads, loaded kernels and exit handlers outlive any `dlclose`.
+target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
 
 if(FUSEWRIGHT_LLVM)
   find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
@@ -11,6 +13,7 @@ if(FUSEWRIGHT_LLVM)
     COMPILE_OPTIONS "-fvisibility=hidden;-fvisibility-inlines-hidden;-isystem;${LLVM_INCLUDE_DIR}")
   target_sources(fusewright PRIVATE ${llvm_sources})
   target_link_libraries(fusewright PRIVATE ${llvm_libraries})
+  target_link_options(fusewright PRIVATE LINKER:--wrap=__cxa_atexit) # See exit.cpp.
 else()
   set_source_files_properties(${PROJECT_SOURCE_DIR}/src/runtime/cpu/absent_backend.cpp PROPERTIES
     COMPILE_DEFINITIONS FUSEWRIGHT_WITHOUT_LLVM)

@@ -4,8 +4,8 @@
 
 #include "bench/floor.h"
 #include "compiler/ir/shape.h"
-#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/kernel_cache.h"
 
 namespace fusewright::bench {
 namespace {
@@ -59,13 +59,13 @@ gpu::Func kernel_for(int accesses, Device device) {
   static std::map<std::pair<int, int>, gpu::Func> kernels;
   const std::lock_guard lock(mutex);
   gpu::Func& kernel = kernels[{device.index, accesses}];
-  if (!kernel) {
-    const runtime::Backend& backend = runtime::cuda_backend();
-    const std::string code = backend.compile(fmt::format(kFloorKernel, accesses), backend.target(device));
+  if (kernel) return kernel;
+  const Target target = runtime::cuda_backend().target(device);
+  runtime::load_code(fmt::format(kFloorKernel, accesses), target, [&](const std::string& code) {
     gpu::Module module = nullptr;
     gpu::driver().module_load(&module, code.c_str());
     gpu::driver().module_get_function(&kernel, module, "move_bytes");
-  }
+  });
   return kernel;
 }
 

@@ -7,6 +7,7 @@
 #include "bench/floor.h"
 #include "bench/gpu.h"
 #include "runtime/check.h"
+#include "runtime/disk_cache.h"
 
 namespace fusewright::bench {
 namespace {
@@ -128,9 +129,13 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   std::optional<PrivateStream> stream;
   if (device.is_cuda()) stream.emplace(device);
 
+  std::optional<runtime::DiskCacheBypass> bypass;
+  if (options.time_compiles) bypass.emplace();
+
   const std::vector<Argument> host_inputs = on_host(inputs);
   Contestant fused = checked("fused", workload.fused, inputs, host_inputs);
   Contestant eager = checked("eager", workload.eager, inputs, host_inputs);
+  if (!options.time_compiles) fused.result.compile_ms = eager.result.compile_ms = 0;
   Comparison comparison{.device = device,
                         .timed = !is_emulated(device),
                         .eager = eager.result,

@@ -9,6 +9,7 @@
 #include "cli/devices.h"
 #include "cli/progress.h"
 #include "compiler/ir/shape.h"
+#include "runtime/disk_cache.h"
 
 namespace fusewright::cli {
 namespace {
@@ -89,16 +90,17 @@ std::optional<bench::Skipped> too_big(const Case& chosen, const Venue& venue) {
 
 /// Loads the device's compiler, so that the first case's compile time is like the others'.
 void start_compiler(Device device) {
+  const runtime::DiskCacheBypass bypass;
   jit([](Value x) { return ~x; }, {.name = "warm_up"}).prepare(Spec{{1}, i32, device});
 }
 
-bench::Row run_case(const Case& chosen, const Venue& venue, int repeat) {
+bench::Row run_case(const Case& chosen, const Venue& venue, const bench::Options& options) {
   bench::Row row{chosen.suite, chosen.op, chosen.shape, venue.device, {}};
   try {
     if (auto skipped = too_big(chosen, venue)) {
       row.outcome = *skipped;
     } else {
-      row.outcome = bench::measure(chosen.workload, arguments_of(chosen, venue.device), {.repeat = repeat});
+      row.outcome = bench::measure(chosen.workload, arguments_of(chosen, venue.device), options);
     }
   } catch (const Error& error) {
     row.outcome = bench::Failed{error.what()};
@@ -119,12 +121,15 @@ bool run_bench(const BenchOptions& options) {
     for (const Case& chosen : cases) print_now(chosen.name() + "\n");
     return true;
   }
+  // Only a plain table shows no compile times, and so only it can use the disk cache.
+  const bench::Options method{
+      .repeat = options.repeat.value_or(options.quick ? kQuickRepeat : bench::Options{}.repeat),
+      .time_compiles = options.report.verbose || options.report.format != bench::Format::table};
   std::vector<Venue> venues;
   for (Device device : usable_devices(options.devices)) {
-    start_compiler(device);
+    if (method.time_compiles) start_compiler(device);
     venues.push_back({device, available_memory(device), available_memory(cpu)});
   }
-  const int repeat = options.repeat.value_or(options.quick ? kQuickRepeat : bench::Options{}.repeat);
   const int default_threads = threads();
 
   bench::ReportOptions layout = options.report;
@@ -137,12 +142,16 @@ bool run_bench(const BenchOptions& options) {
       set_threads(options.threads.value_or(chosen.single_threaded ? 1 : default_threads));
       const bench::Row row = [&] {
         const ProgressBar bar(done++, venues.size() * cases.size(), chosen.name());
-        return run_case(chosen, venue, repeat);
+        return run_case(chosen, venue, method);
       }();
       print_now(report.add(row));
     }
   }
   print_now(report.end());
+  if (!method.time_compiles) {
+    print_now(fmt::format("Kernels: {} compiled, {} read from the disk cache\n", stats().compilations,
+                          stats().disk_cache_hits));
+  }
   if (layout.format != bench::Format::table) fmt::print(stderr, "{}", report.summary());
   return report.failures() == 0;
 }

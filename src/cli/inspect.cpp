@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "runtime/backend.h"
+#include "runtime/disk_cache.h"
 
 namespace fusewright::cli {
 
@@ -25,7 +26,9 @@ void run_info() {
   for (const runtime::Backend* backend : {&runtime::cpu_backend(), &runtime::cuda_backend()}) {
     for (const std::string& line : backend->describe()) fmt::print("{}\n", line);
   }
-  fmt::print("Cache: kernels are kept in memory, for the life of the process\n");
+  const std::optional<runtime::DiskCache> cache = runtime::DiskCache::of_user();
+  fmt::print("Cache: {}\n",
+             cache ? cache->describe() : "off; set FUSEWRIGHT_CACHE_DIR to a folder to keep kernels on disk");
   fmt::print("Default device: {}\n", default_device());
 }
 

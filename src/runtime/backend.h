@@ -30,6 +30,8 @@ class Backend {
   virtual Target target(Device device) const = 0;
   /// Source to machine code: an object file, a cubin, or PTX for a GPU that is newer than NVRTC.
   virtual std::string compile(const std::string& source, const Target& target) const = 0;
+  /// All that `compile`'s result depends on besides the source: the compiler, its version and its options.
+  virtual std::string recipe(const Target& target) const = 0;
   virtual std::shared_ptr<const Kernel> load(const std::string& code, const std::string& name,
                                              Device device) const = 0;
   /// Assembly or PTX for people to read, if the compiler is present. It needs no device.

@@ -1,6 +1,7 @@
 #include "runtime/call.h"
 
 #include "compiler/ir/shape.h"
+#include "runtime/locks.h"
 #include "runtime/overlap.h"
 
 namespace fusewright::runtime {
@@ -148,6 +149,7 @@ Program compile(const Call& call, const Target& target) {
       request.outputs->push_back(checked_output(call, i, graph[graph.outputs[i]]));
     }
   }
+  ForkDelay delay;  // The compiler makes its tables on first use.
   return fusewright::compile(graph, request);
 }
 

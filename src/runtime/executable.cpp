@@ -4,6 +4,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "runtime/cuda/pool.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/memory.h"
 #include "runtime/stats.h"
@@ -14,6 +15,13 @@ namespace {
 
 // Well above what the limit on a kernel's size allows.
 constexpr size_t kMaxParameters = 1024;
+
+void note_uses(detail::Arguments arguments, std::span<const Tensor> outputs) {
+  for (const detail::ArgumentRef& argument : arguments) {
+    if (argument.tensor) gpu::note_use(argument.tensor->impl().owner);
+  }
+  for (const Tensor& output : outputs) gpu::note_use(output.impl().owner);
+}
 
 }  // namespace
 
@@ -98,6 +106,7 @@ void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate
 }
 
 void Executable::run(detail::Arguments arguments, std::span<const Tensor> outputs) const {
+  if (device_.is_cuda()) note_uses(arguments, outputs);
   auto address_of = [&](size_t buffer) -> void* {
     bool is_argument = buffer < arguments.size();
     return (is_argument ? *arguments[buffer].tensor : outputs[buffer - arguments.size()]).impl().data;

@@ -1,7 +1,6 @@
 #include "runtime/host_memory.h"
 
 #include <fusewright/error.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,7 +8,8 @@
 #include <bit>
 #include <cstdlib>
 #include <deque>
-#include <mutex>
+
+#include "runtime/locks.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -29,14 +29,9 @@ struct Block {
 
 class BlockCache {
  public:
-  /// Never destroyed, since tensors in static storage give their memory back at exit.
   static BlockCache& instance() {
-    static BlockCache* const cache = [] {
-      auto unlock = [] { instance().mutex_.unlock(); };
-      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-      return new BlockCache;
-    }();
-    return *cache;
+    static Lazy<BlockCache> cache;
+    return cache.get();
   }
 
   /// The block of this size that was freed last, and so is the likeliest to be in the processor's cache.
@@ -71,7 +66,7 @@ class BlockCache {
   }
 
   const size_t limit_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / kCacheShareOfMemory;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::deque<Block> blocks_;
   size_t held_ = 0;
 };

@@ -1,39 +1,66 @@
 #include "runtime/kernel_cache.h"
 
+#include <map>
+
+#include "runtime/disk_cache.h"
 #include "runtime/lru_cache.h"
 #include "runtime/stats.h"
 
 namespace fusewright::runtime {
 namespace {
 
-constexpr size_t kMaxKernels = 4096;
-
 // Has its own lock, so that a kernel compiles once and blocks only those who wait for it.
 struct Entry {
   std::mutex mutex;
-  std::shared_ptr<const Kernel> kernel;
+  std::string code;  ///< For other devices of the same kind.
+  std::map<int, std::shared_ptr<const Kernel>> by_device;
 };
+
+Digest code_key(const std::string& source, const Target& target) {
+  std::string text = backend_for(target.is_cuda()).recipe(target) + '\n' + source;
+  return digest_of(std::as_bytes(std::span(text)));
+}
 
 }  // namespace
 
 std::shared_ptr<const Kernel> kernel_for(const Launch& launch, const Target& target, Device device) {
-  // Never destroyed, so that functions in static storage can be called at exit.
-  static auto* cache = new LruCache<Entry>(kMaxKernels);
+  static Lazy<LruCache<Entry>> lazy_cache;
+  LruCache<Entry>& cache = lazy_cache.get([] { return LruCache<Entry>(kMaxCachedKernels); });
+  Digest key = code_key(launch.source, target);
+  std::shared_ptr<Entry> entry = cache.find(key);
+  if (!entry) entry = cache.insert(key, std::make_shared<Entry>());
 
-  Digest key = digest_of(std::as_bytes(std::span(launch.source)));
-  key.mix(device.is_cuda() ? device.index : -target.vector_bytes);
-  std::shared_ptr<Entry> entry = cache->find(key);
-  if (!entry) entry = cache->insert(key, std::make_shared<Entry>());
-
+  ForkDelay delay;
   std::lock_guard lock(entry->mutex);
-  if (entry->kernel) {
-    count(Counter::kernel_cache_hits);
+  std::shared_ptr<const Kernel>& kernel = entry->by_device[device.index];
+  auto load = [&](const std::string& code) {
+    kernel = backend_for(device.is_cuda()).load(code, launch.name, device);
+  };
+  if (entry->code.empty()) {
+    load_code(launch.source, target, [&](const std::string& code) { load(code), entry->code = code; });
   } else {
-    const Backend& backend = backend_for(device.is_cuda());
-    entry->kernel = backend.load(backend.compile(launch.source, target), launch.name, device);
-    count(Counter::compilations);
+    if (!kernel) load(entry->code);
+    count(Counter::kernel_cache_hits);
   }
-  return entry->kernel;
+  return kernel;
+}
+
+void load_code(const std::string& source, const Target& target,
+               const std::function<void(const std::string& code)>& load) {
+  Digest key = code_key(source, target);
+  std::optional<DiskCache> disk = DiskCache::of_user();
+  try {
+    if (std::optional<std::string> code = disk ? disk->find(key) : std::nullopt) {
+      load(*code);
+      return count(Counter::disk_cache_hits);
+    }
+  } catch (const Error&) {
+    // If the entry was not the cause, fresh code fails in the same way.
+  }
+  std::string code = backend_for(target.is_cuda()).compile(source, target);
+  count(Counter::compilations);
+  load(code);
+  if (disk) disk->store(key, code);
 }
 
 }  // namespace fusewright::runtime

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 
 #include "runtime/digest.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime {
 
@@ -71,7 +71,7 @@ class LruCache {
 
   std::array<std::atomic<const Entry*>, kPinnedSlots> slots_ = {};
   size_t capacity_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Entries pinned_;
   Entries entries_;
   std::unordered_map<Digest, typename Entries::iterator, Hash> index_;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
 
 #include "runtime/cuda/pool.h"
 #include "runtime/host_memory.h"
+#include "runtime/locks.h"
 #include "runtime/tensor_impl.h"
 
 namespace fusewright {
@@ -14,13 +14,13 @@ namespace {
 /// The user's allocator. It is shared, so that a call in progress survives its replacement.
 struct Hook {
   std::atomic<bool> is_set = false;  ///< Spares the default path the lock.
-  std::mutex mutex;
+  runtime::Mutex mutex;
   std::shared_ptr<const Allocator> allocator;
 };
 
 Hook& hook() {
-  static Hook* const instance = new Hook;
-  return *instance;
+  static runtime::Lazy<Hook> instance;
+  return instance.get();
 }
 
 std::shared_ptr<const Allocator> users_allocator() {

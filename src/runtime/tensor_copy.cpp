@@ -7,7 +7,9 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "runtime/cuda/pool.h"
 #include "runtime/cuda/transfer.h"
+#include "runtime/locks.h"
 #include "runtime/tensor_impl.h"
 
 namespace fusewright {
@@ -98,9 +100,13 @@ Tensor filled(Tensor to, const Tensor& from) {
 }
 
 void copy_on_gpu(const Tensor& to, const Tensor& from) {
-  if (is_plain_copy(to, from)) return runtime::gpu::copy(to.data(), from.data(), bytes_of(to), to.device());
-  static const auto* const identity = new Function(jit([](Value x) { return x; }, {.name = "copy"}));
-  identity->into(to, from);
+  if (is_plain_copy(to, from)) {
+    runtime::gpu::note_use(to.impl().owner);
+    runtime::gpu::note_use(from.impl().owner);
+    return runtime::gpu::copy(to.data(), from.data(), bytes_of(to), to.device());
+  }
+  static runtime::Lazy<const Function> identity;
+  identity.get([] { return jit([](Value x) { return x; }, {.name = "copy"}); }).into(to, from);
 }
 
 void upload(const Tensor& to, const Tensor& from) {

@@ -10,6 +10,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "runtime/locks.h"
 #include "runtime/tensor_impl.h"
 
 namespace fusewright {
@@ -118,8 +119,8 @@ Tensor rand(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor randn(const Shape& shape, DType dtype, Device device) {
-  static const Ziggurat normal;
-  return draw("randn", {shape, dtype, device}, normal);
+  static runtime::Lazy<const Ziggurat> normal;
+  return draw("randn", {shape, dtype, device}, normal.get());
 }
 
 // Scrambled, so that seeds n and n + 1 do not give the same sequence one call apart.

@@ -2,7 +2,6 @@
 #include <fusewright/prepared.h>
 
 #include <deque>
-#include <mutex>
 
 #include "ops/backward.h"
 #include "ops/trace.h"
@@ -76,7 +75,7 @@ struct Backward::Impl {
   std::shared_ptr<const ops::Differentiated> differentiated;
   Function forward;
   runtime::LruCache<const Function> functions{kMaxLayouts};
-  std::mutex mutex;
+  runtime::Mutex mutex;
   std::deque<Signature> signatures;
 
   Function define(ops::BackwardLayout layout) const {

@@ -48,5 +48,10 @@ if(FUSEWRIGHT_LLVM)
                  "^fuser,[^\n]*\neager,[^\n]*\nfused,[^\n]*\nfloor,[^\n]*,micro\n$" "1 checked")
   expect_program(PrintsJson "bench -k micro/view -s 32 -n 2 --format json" 0
                  "\"fuser\": \"fused\".*\"kernels\": 0" "1 checked")
+  add_test(NAME Program.CompilesNothingTheSecondTimeUnlessItTimesThat
+    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:fusewright_program> -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/cache
+            -P ${CMAKE_CURRENT_LIST_DIR}/scripts/cache.cmake)
+  set_tests_properties(Program.CompilesNothingTheSecondTimeUnlessItTimesThat PROPERTIES
+                       ENVIRONMENT FUSEWRIGHT_LIBCUDA=/absent/libcuda.so)
   expect_program(SkipsACaseThatIsTooBig "bench -k micro/add/ -s 1000000" 0 "skipped: needs .*1 skipped" "^$")
 endif()

@@ -8,12 +8,16 @@
 
 #include "emulator/state.h"
 
+struct CUctx_st {};
+
 struct CUfunc_st {
+  CUctx_st* context;
   const emulator::Entry* entry;
   std::weak_ptr<void> library;
 };
 
 struct CUmod_st {
+  CUctx_st* context;
   std::shared_ptr<void> library;
   std::map<std::string, CUfunc_st> functions = {};
 };
@@ -28,9 +32,11 @@ constexpr size_t kMaxPoisonedBytes = 16 << 20;
 constexpr int kMaxParameterBytes = 4096;
 constexpr int kMaxSharedBytes = 48 << 10;
 
-// There is one context, so a thread's stack of them is a count.
-thread_local int context_depth = 0;
-Context the_context() { return reinterpret_cast<Context>(&state()); }
+// One for each device. The devices share their memory.
+CUctx_st primary_contexts[2];
+// An array, since a vector would be gone by the time that static objects are destroyed.
+thread_local Context context_stack[16];
+thread_local size_t context_depth = 0;
 
 size_t free_bytes() {
   size_t left = kMemoryBytes;
@@ -84,12 +90,14 @@ State& state() {
   return *instance;
 }
 
+Context current_context() { return context_depth > 0 ? context_stack[context_depth - 1] : nullptr; }
+
 Result entry_point(const char* symbol, const std::function<void()>& body) {
   std::lock_guard lock(state().mutex);
   auto injected = state().injected.find(symbol);
-  if (injected != state().injected.end() && injected->second.second-- > 0) {
-    state().last_failure = {injected->second.first, "an injected fault"};
-    return injected->second.first;
+  if (injected != state().injected.end() && injected->second.after-- <= 0 && injected->second.times-- > 0) {
+    state().last_failure = {injected->second.result, "an injected fault"};
+    return injected->second.result;
   }
   try {
     body();
@@ -104,9 +112,12 @@ Result entry_point(const char* symbol, const std::function<void()>& body) {
 Result in_context(const char* symbol, const std::function<void()>& body) {
   return entry_point(symbol, [&] {
     require(context_depth > 0, Result::invalid_context, "no context is current");
+    if (state().fatal) throw Failure(*state().fatal);
     body();
   });
 }
+
+Settings* emulator_own_settings() { return &state().settings; }
 
 void emulator_counts(Counts* counts) {
   std::lock_guard lock(state().mutex);
@@ -114,17 +125,22 @@ void emulator_counts(Counts* counts) {
   counts->allocations = static_cast<int>(allocations().size());
 }
 
-void emulator_inject(const char* symbol, Result result, int times) {
+void emulator_inject(const char* symbol, Result result, int times, int after) {
   std::lock_guard lock(state().mutex);
-  state().injected[symbol] = {result, times};
+  state().injected[symbol] = {result, times, after};
 }
 
-Result cuInit(unsigned) { return entry_point(__func__, export_to_kernels); }
+Result cuInit(unsigned) {
+  return entry_point(__func__, [] {
+    require(state().settings.start == Result::success, state().settings.start, "an injected fault");
+    export_to_kernels();
+  });
+}
 Result cuDriverGetVersion(int* version) {
-  return entry_point(__func__, [&] { *version = 13000; });
+  return entry_point(__func__, [&] { *version = state().settings.driver_version; });
 }
 Result cuDeviceGetCount(int* count) {
-  return entry_point(__func__, [&] { *count = 1; });
+  return entry_point(__func__, [&] { *count = std::size(primary_contexts); });
 }
 Result cuDeviceGet(int* device, int index) {
   return entry_point(__func__, [&] { *device = index; });
@@ -160,22 +176,25 @@ Result cuDeviceGetAttribute(int* value, Attribute attribute, int) {
   });
 }
 
-Result cuDevicePrimaryCtxRetain(Context* context, int) {
-  return entry_point(__func__, [&] { *context = the_context(); });
+Result cuDevicePrimaryCtxRetain(Context* context, int device) {
+  return entry_point(__func__, [&] { *context = &primary_contexts[device]; });
 }
 
 Result cuCtxGetCurrent(Context* context) {
-  return entry_point(__func__, [&] { *context = context_depth > 0 ? the_context() : nullptr; });
+  return entry_point(__func__, [&] { *context = current_context(); });
 }
 
-Result cuCtxPushCurrent_v2(Context) {
-  return entry_point(__func__, [] { ++context_depth; });
+Result cuCtxPushCurrent_v2(Context context) {
+  return entry_point(__func__, [&] {
+    require(context_depth < std::size(context_stack), Result::invalid_value, "too many contexts are pushed");
+    context_stack[context_depth++] = context;
+  });
 }
 
 Result cuCtxPopCurrent_v2(Context* context) {
-  return in_context(__func__, [&] {
-    --context_depth;
-    *context = the_context();
+  return entry_point(__func__, [&] {
+    require(context_depth > 0, Result::invalid_context, "no context is current");
+    *context = context_stack[--context_depth];
   });
 }
 
@@ -254,7 +273,7 @@ Result cuModuleLoadData(Module* module, const void* code) {
     check_safe_during_capture();
     void* library = dlopen(static_cast<const char*>(code), RTLD_NOW);
     if (!library) throw Failure{Result::invalid_image, dlerror()};
-    *module = new CUmod_st{{library, dlclose}};
+    *module = new CUmod_st{current_context(), {library, dlclose}};
     ++state().counts.modules;
   });
 }
@@ -274,7 +293,7 @@ Result cuModuleGetFunction(Func* function, Module module, const char* name) {
     require(entry, Result::not_found, "the module has no such kernel");
     require(entry->end - entry->shared <= kMaxSharedBytes + static_cast<int>(kAlignment),
             Result::invalid_image, "more than 48 KiB of shared memory");
-    *function = &(module->functions[name] = {entry, module->library});
+    *function = &(module->functions[name] = {module->context, entry, module->library});
   });
 }
 
@@ -287,9 +306,15 @@ Result cuLaunchKernel(Func function, unsigned blocks, unsigned grid_y, unsigned 
     require(blocks > 0 && blocks < 1U << 31, Result::invalid_value, "the number of blocks is out of range");
     require(threads > 0 && threads <= std::min<unsigned>(1024, function->entry->max_threads),
             Result::invalid_value, "the number of threads is outside the launch bounds");
+    check_owner(function->context, stream);
     queue(stream, [=, kernel = *function, slots = read_parameters(*function->entry, parameters)] {
       require(!kernel.library.expired(), Result::invalid_handle, "a graph's kernel has been unloaded");
-      run_kernel(*kernel.entry, blocks, threads, slots);
+      try {
+        run_kernel(*kernel.entry, blocks, threads, slots);
+      } catch (const Failure& fault) {
+        if (!state().settings.faults_are_fatal) throw;
+        state().fatal = fault;
+      }
     });
   });
 }

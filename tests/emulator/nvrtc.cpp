@@ -14,6 +14,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "emulator/state.h"
 #include "emulator/translate.h"
 #include "runtime/digest.h"
 
@@ -99,7 +100,7 @@ NvrtcResult copy_of(const std::string& text, char* copy) {
 }  // namespace
 
 NvrtcResult nvrtcVersion(int* major, int* minor) {
-  *major = 13;
+  *major = state().settings.nvrtc_major;
   *minor = 0;
   return NvrtcResult::success;
 }
@@ -120,11 +121,15 @@ NvrtcResult nvrtcGetSupportedArchs(int* architectures) {
 
 NvrtcResult nvrtcCreateProgram(Program* program, const char* source, const char*, int, const char* const*,
                                const char* const*) {
+  std::lock_guard lock(state().mutex);
+  ++state().counts.programs;
   *program = new _nvrtcProgram{source};
   return NvrtcResult::success;
 }
 
 NvrtcResult nvrtcDestroyProgram(Program* program) {
+  std::lock_guard lock(state().mutex);
+  --state().counts.programs;
   delete *program;
   *program = nullptr;
   return NvrtcResult::success;
@@ -142,7 +147,8 @@ NvrtcResult nvrtcCompileProgram(Program program, int count, const char* const* o
     program->log = "the emulator needs --fmad=false and an architecture that it knows";
     return NvrtcResult::invalid_option;
   }
-  return build(*program, sm) ? NvrtcResult::success : NvrtcResult::compilation;
+  if (state().settings.before_compile) program->log = state().settings.before_compile();
+  return program->log.empty() && build(*program, sm) ? NvrtcResult::success : NvrtcResult::compilation;
 }
 
 NvrtcResult nvrtcGetProgramLogSize(Program program, size_t* size) { return size_of(program->log, size); }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -17,6 +18,7 @@ struct CUgraph_st {
 };
 
 struct CUstream_st {
+  CUctx_st* context = nullptr;
   bool blocking = true;  ///< Ordered with the legacy stream.
   fusewright::runtime::gpu::CaptureStatus status = {};
   fusewright::runtime::gpu::CaptureMode mode = {};
@@ -30,16 +32,26 @@ namespace emulator {
 using namespace fusewright::runtime::gpu;
 using fusewright::Stream;
 
+struct Injection {
+  Result result;
+  int times, after;
+};
+
 /// Never destroyed, since objects in static storage call the driver at exit.
 struct State {
   std::mutex mutex;
   std::set<Stream> streams;
-  std::map<std::string, std::pair<Result, int>, std::less<>> injected;
+  std::map<std::string, Injection, std::less<>> injected;
   Counts counts;
+  Settings settings;
+  std::optional<Failure> fatal;
   Failure last_failure = {};
 };
 
 State& state();
+
+/// Null if the thread has none.
+Context current_context();
 
 /// Runs the body of an entry point under the lock, and turns a `Failure` into its result.
 Result entry_point(const char* symbol, const std::function<void()>& body);
@@ -50,6 +62,8 @@ inline void require(bool condition, Result result, const char* cause) {
   if (!condition) throw Failure{result, cause};
 }
 
+/// Refuses a kernel or event that belongs to another context than the stream does.
+void check_owner(Context owner, Stream stream);
 /// Checks that the stream can be used, and says whether it is capturing.
 bool check_stream(Stream stream);
 /// Refuses a call that a capture in progress forbids to this thread, which also ruins that capture.

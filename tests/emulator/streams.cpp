@@ -7,6 +7,7 @@
 #include "emulator/state.h"
 
 struct CUevent_st {
+  CUctx_st* context;
   bool timed;
   std::optional<std::chrono::steady_clock::time_point> time = {};
 };
@@ -57,6 +58,12 @@ void check_not_capturing(Stream stream) {
 
 }  // namespace
 
+void check_owner(Context owner, Stream stream) {
+  check_exists(stream);
+  require(owner == (stream ? stream->context : current_context()), Result::invalid_handle,
+          "the stream belongs to another device");
+}
+
 bool check_stream(Stream stream) {
   check_exists(stream);
   if (!stream) {
@@ -88,7 +95,7 @@ void queue(Stream stream, std::function<void()> work) {
 
 Result cuStreamCreate(Stream* stream, unsigned flags) {
   return in_context(__func__, [&] {
-    *stream = new CUstream_st{.blocking = !(flags & kStreamNonBlocking)};
+    *stream = new CUstream_st{.context = current_context(), .blocking = !(flags & kStreamNonBlocking)};
     state().streams.insert(*stream);
   });
 }
@@ -118,12 +125,15 @@ Result cuStreamWaitEvent(Stream stream, Event, unsigned) {
 Result cuEventRecord(Event event, Stream stream) {
   return in_context(__func__, [&] {
     check_not_capturing(stream);
+    check_owner(event->context, stream);
     event->time = std::chrono::steady_clock::now();
   });
 }
 
 Result cuEventCreate(Event* event, unsigned flags) {
-  return in_context(__func__, [&] { *event = new CUevent_st{.timed = !(flags & kEventDisableTiming)}; });
+  return in_context(__func__, [&] {
+    *event = new CUevent_st{.context = current_context(), .timed = !(flags & kEventDisableTiming)};
+  });
 }
 
 Result cuEventDestroy_v2(Event event) {

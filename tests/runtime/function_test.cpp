@@ -231,6 +231,20 @@ TEST_P(Dumps, AnOddNameStaysOutOfPathsAndSource) {
   EXPECT_EQ(files().size(), 3);
 }
 
+TEST_P(Dumps, TheEnvironmentsStayInTheirFolderWhateverTheName) {
+  Tensor x = sample({9});
+  setenv("FUSEWRIGHT_DUMP", (folder / "inner").c_str(), 1);
+  for (const std::string& name : {std::string(".."), std::string("/up/../..\\\n#error"),
+                                  std::string("a\0b", 3), std::string("llvm.trap"), std::string(5000, 'n')}) {
+    Function function = jit([](Value x) { return -x; }, {.name = name});
+    check(function, {x});
+    EXPECT_TRUE(Exactly(vjp(function)({x}, {Tensor{}}, {x}), reals(function(x))));
+  }
+  unsetenv("FUSEWRIGHT_DUMP");
+  EXPECT_THAT(files(), testing::Each(testing::MatchesRegex("inner/[a-z0-9_]+/[a-z0-9_]+\\.[a-z]+")));
+  EXPECT_THAT(files(), testing::Contains(testing::EndsWith("plan.txt")).Times(10));
+}
+
 TEST_P(Dumps, AFolderThatCannotBeWrittenIsAnError) {
   Plan plan = jit([](Value x) { return -x; }).plan(sample({9}));
   fs::create_directories(folder / "taken" / "plan.txt");

@@ -2,12 +2,14 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+
 namespace fusewright::test {
 
 using namespace runtime::gpu;
 
-OwnedStream new_stream(unsigned flags) {
-  ContextGuard context(cuda());
+OwnedStream new_stream(unsigned flags, Device device) {
+  ContextGuard context(device);
   Stream stream = nullptr;
   driver().stream_create(&stream, flags);
   return {stream, driver().stream_destroy.unchecked};
@@ -55,6 +57,13 @@ void HandWritten::operator()(int64_t blocks, int threads, const std::vector<Tens
   kernel_->run(launch, slots.data());
 }
 
+emulator::Settings* emulator_settings() {
+  const char* path = std::getenv("FUSEWRIGHT_LIBCUDA");
+  void* library = path ? dlopen(path, RTLD_NOW) : nullptr;
+  void* function = library ? dlsym(library, "emulator_own_settings") : nullptr;
+  return function ? reinterpret_cast<decltype(&emulator::emulator_own_settings)>(function)() : nullptr;
+}
+
 void OnEmulator::SetUp() {
   OnBackend::SetUp();
   if (IsSkipped() || HasFailure()) return;
@@ -68,10 +77,10 @@ emulator::Counts OnEmulator::counts() {
   return counts;
 }
 
-void OnEmulator::inject(const char* symbol, Result result, int times) {
+void OnEmulator::inject(const char* symbol, Result result, int times, int after) {
   auto* function =
       reinterpret_cast<decltype(&emulator::emulator_inject)>(dlsym(RTLD_DEFAULT, "emulator_inject"));
-  function(symbol, result, times);
+  function(symbol, result, times, after);
 }
 
 }  // namespace fusewright::test

@@ -14,7 +14,7 @@ namespace fusewright::test {
   INSTANTIATE_TEST_SUITE_P(, Fixture, testing::Values(Backend{cuda(), false}), backend_name)
 
 using OwnedStream = std::shared_ptr<CUstream_st>;
-OwnedStream new_stream(unsigned flags = runtime::gpu::kStreamNonBlocking);
+OwnedStream new_stream(unsigned flags = runtime::gpu::kStreamNonBlocking, Device device = cuda());
 
 /// A graph of what `work` queues, captured in the strictest mode on a stream of its own.
 class CapturedGraph {
@@ -38,14 +38,17 @@ class HandWritten {
   std::shared_ptr<const runtime::Kernel> kernel_;
 };
 
+/// Null unless the environment names the emulator. Asking does not start it.
+emulator::Settings* emulator_settings();
+
 /// Skips the test on a real GPU, which cannot be asked for counts or told to fail.
 class OnEmulator : public OnBackend {
  protected:
   void SetUp() override;
 
   static emulator::Counts counts();
-  /// Makes the driver's next calls of `symbol` fail.
-  static void inject(const char* symbol, runtime::gpu::Result result, int times = 1);
+  /// Makes the driver's next `times` calls of `symbol` fail, once `after` more have passed.
+  static void inject(const char* symbol, runtime::gpu::Result result, int times = 1, int after = 0);
 };
 
 }  // namespace fusewright::test

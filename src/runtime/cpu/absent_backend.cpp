@@ -3,6 +3,7 @@
 #ifdef FUSEWRIGHT_WITHOUT_LLVM
 
 #include "runtime/backend.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -14,6 +15,7 @@ class AbsentBackend final : public Backend {
  public:
   Target target(Device) const override { throw Error("{}", kAbsent); }
   std::string compile(const std::string&, const Target&) const override { throw Error("{}", kAbsent); }
+  std::string recipe(const Target&) const override { throw Error("{}", kAbsent); }
   std::shared_ptr<const Kernel> load(const std::string&, const std::string&, Device) const override {
     throw Error("{}", kAbsent);
   }
@@ -24,8 +26,8 @@ class AbsentBackend final : public Backend {
 }  // namespace
 
 const Backend& cpu_backend() {
-  static const auto* backend = new AbsentBackend;
-  return *backend;
+  static Lazy<AbsentBackend> backend;
+  return backend.get();
 }
 
 }  // namespace fusewright::runtime

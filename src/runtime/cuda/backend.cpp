@@ -7,6 +7,7 @@
 
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/locks.h"
 
 namespace fusewright {
 namespace runtime::gpu {
@@ -97,6 +98,8 @@ class CudaBackend final : public Backend {
     return compile_to_binary(source, target.sm);
   }
 
+  std::string recipe(const Target& target) const override { return binary_recipe(target.sm); }
+
   std::shared_ptr<const Kernel> load(const std::string& code, const std::string& name,
                                      Device device) const override {
     return std::make_shared<CudaKernel>(code, name, device);
@@ -128,20 +131,21 @@ class CudaBackend final : public Backend {
 }  // namespace runtime::gpu
 
 const runtime::Backend& runtime::cuda_backend() {
-  static const auto* const backend = new gpu::CudaBackend;
-  return *backend;
+  static Lazy<gpu::CudaBackend> backend;
+  return backend.get();
 }
 
 Device default_device() {
-  static const Device device = [] {
+  if (runtime::gpu::is_driver_inherited()) return cpu;
+  static runtime::Lazy<Device> device;
+  return device.get([] {
     try {
       runtime::cuda_backend().target(cuda());
       return cuda();
     } catch (const Error&) {
       return cpu;
     }
-  }();
-  return device;
+  });
 }
 
 }  // namespace fusewright

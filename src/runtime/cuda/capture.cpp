@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/locks.h"
+
 namespace fusewright::runtime::gpu {
 namespace {
 
@@ -19,7 +21,8 @@ struct GraphBlock {
   Stream stream;
 };
 
-/// Never destroyed. The driver's callback takes the lock, so the driver is never called under it.
+/// The driver's callback takes the lock, so the driver is never called under it and it never waits for a
+/// `fork`. A forked child has nothing to free, and leaves it alone.
 struct State {
   std::mutex mutex;
   std::vector<Retired> retired;
@@ -28,8 +31,8 @@ struct State {
 };
 
 State& state() {
-  static State* const instance = new State;
-  return *instance;
+  static Lazy<State> instance;
+  return instance.get();
 }
 
 /// The driver calls this once a graph, its instances and their launches are all gone.
@@ -81,13 +84,14 @@ void refuse_during_capture(std::string_view op) {
 }
 
 void retire(Device device, std::function<void()> release) {
+  if (is_driver_inherited()) return;
   std::lock_guard lock(state().mutex);
   state().retired.push_back({device, std::move(release)});
   state().has_retired = true;
 }
 
 void release_retired() noexcept {
-  if (!state().has_retired) return;
+  if (is_driver_inherited() || !state().has_retired) return;
   std::unique_lock lock(state().mutex);
   std::vector<Retired> due = std::exchange(state().retired, {});
   state().has_retired = false;

@@ -1,10 +1,11 @@
 #include "runtime/cuda/driver.h"
 
-#include <atomic>
+#include <pthread.h>
+
 #include <cstdlib>
-#include <mutex>
 
 #include "runtime/cuda/library.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime::gpu {
 namespace {
@@ -36,26 +37,38 @@ Driver open_driver() {
     throw Error("cuda: the NVIDIA driver did not start: {}; check nvidia-smi and CUDA_VISIBLE_DEVICES",
                 explain(api, result));
   }
+  if (api.version / 1000 < kOldestCudaMajor) {
+    throw Error("cuda: the NVIDIA driver is for CUDA {}.{}; install one for CUDA {} or later",
+                api.version / 1000, api.version % 1000 / 10, kOldestCudaMajor);
+  }
   return api;
 }
 
-/// What is learnt of one GPU, each part on first use.
+Lazy<Driver> opened_driver;
+
+bool driver_is_inherited = false;
+[[maybe_unused]] const int kDriverAtFork =
+    pthread_atfork(nullptr, nullptr, [] { driver_is_inherited = opened_driver.peek() != nullptr; });
+
+/// What is learnt of one GPU.
 struct Gpu {
-  std::mutex mutex;
-  std::optional<Properties> properties;
-  std::atomic<Context> context = nullptr;
+  Lazy<Properties> properties;
+  Lazy<Context> context;  ///< The primary one, which is never released.
 };
 
-/// Null until a GPU is asked for, and never freed.
-std::atomic<Gpu*> gpus = nullptr;
+Lazy<std::vector<Gpu>> gpus;
 
 Gpu& gpu_at(Device device) {
+  if (driver_is_inherited) {
+    throw Error(
+        "cuda: a GPU cannot be used in a process that was forked after CUDA started; fork earlier, or start "
+        "a new program");
+  }
   int count = driver().devices;
   if (!device.is_cuda() || device.index < 0 || device.index >= count) {
     throw Error("cuda: there is no GPU {}; the driver sees {}", device, count);
   }
-  static Gpu* const all = gpus = new Gpu[count];
-  return all[device.index];
+  return gpus.get([&] { return std::vector<Gpu>(count); })[device.index];
 }
 
 int handle_of(Device device) {
@@ -83,30 +96,35 @@ Properties query(int handle) {
 }
 
 Context primary_context(Device device) {
-  Gpu& gpu = gpu_at(device);
-  if (Context known = gpu.context) return known;
-  // Threads that race here get the same context, which is never released.
-  Context context = nullptr;
-  driver().primary_context_retain(&context, handle_of(device));
-  return gpu.context = context;
+  return gpu_at(device).context.get([&] {
+    Context context = nullptr;
+    driver().primary_context_retain(&context, handle_of(device));
+    return context;
+  });
+}
+
+/// Whether a kernel went wrong, after which the driver gives this result for every call in its context.
+bool is_fatal(Result result) {
+  return result == Result::illegal_address || result == Result::launch_timeout ||
+         (result >= Result::hardware_stack_error && result <= Result::launch_failed);
 }
 
 }  // namespace
 
 void throw_driver_error(const char* symbol, Result result) {
-  throw Error("cuda: {} failed: {}", symbol, explain(driver(), result));
+  constexpr std::string_view kFatal =
+      "; a kernel faulted, perhaps on a bad pointer given to `view`. That is fatal to the CUDA context, so "
+      "the "
+      "GPU cannot be used until the process restarts; the CPU still can";
+  throw Error("cuda: {} failed: {}{}", symbol, explain(driver(), result), is_fatal(result) ? kFatal : "");
 }
 
-const Driver& driver() {
-  static const auto* const opened = new Opened(open_driver);
-  return opened->get();
-}
+const Driver& driver() { return opened_driver.get(open_driver); }
+
+bool is_driver_inherited() { return driver_is_inherited; }
 
 const Properties& properties(Device device) {
-  Gpu& gpu = gpu_at(device);
-  std::lock_guard lock(gpu.mutex);
-  if (!gpu.properties) gpu.properties = query(handle_of(device));
-  return *gpu.properties;
+  return gpu_at(device).properties.get([&] { return query(handle_of(device)); });
 }
 
 ContextGuard::ContextGuard(Device device) {
@@ -124,9 +142,9 @@ ContextGuard::~ContextGuard() {
 
 std::vector<Device> devices_in_use() {
   std::vector<Device> devices;
-  Gpu* all = gpus;
-  for (int index = 0; all && index < driver().devices; ++index) {
-    if (all[index].context) devices.push_back(cuda(index));
+  const std::vector<Gpu>* all = driver_is_inherited ? nullptr : gpus.peek();
+  for (int index = 0; all && index < std::ssize(*all); ++index) {
+    if ((*all)[index].context.peek()) devices.push_back(cuda(index));
   }
   return devices;
 }

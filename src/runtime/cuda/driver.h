@@ -46,6 +46,8 @@ enum class Result {
   invalid_handle = 400,
   not_found = 500,
   illegal_address = 700,
+  launch_timeout = 702,
+  hardware_stack_error = 714,
   misaligned_address = 716,
   launch_failed = 719,
   capture_unsupported = 900,
@@ -58,6 +60,7 @@ enum class CaptureMode { global = 0, thread_only = 1, relaxed = 2 };
 enum class CaptureStatus { none = 0, active = 1, invalidated = 2 };
 enum class PoolAttribute { release_threshold = 4 };
 
+inline constexpr int kOldestCudaMajor = 12;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kUserObjectNoDestructorSync = 1;
@@ -146,8 +149,12 @@ struct Driver {
   int devices = 0;
 };
 
-/// The initialised driver. Throws, with the cause and the remedy, if there is none.
+/// The initialised driver. Throws, with the cause and the remedy, if there is none, and looks again next
+/// time.
 const Driver& driver();
+
+/// Whether this process was forked from one that had started the driver, which then does not work here.
+bool is_driver_inherited();
 
 struct Properties {
   std::string name;  ///< "emulator" for the tests' stand-in, whose timings mean nothing.

@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 #include <fusewright/error.h>
 
-#include <optional>
 #include <string>
 
 namespace fusewright::runtime::gpu {
@@ -26,28 +25,6 @@ class Library {
  private:
   std::string path_;
   void* handle_;
-};
-
-/// The outcome of one attempt to open something, so that a failure is reported again without a new search.
-template <class T>
-class Opened {
- public:
-  explicit Opened(T (*open)()) {
-    try {
-      value_ = open();
-    } catch (const Error& error) {
-      failure_ = error.what();
-    }
-  }
-
-  const T& get() const {
-    if (!value_) throw Error("{}", failure_);
-    return *value_;
-  }
-
- private:
-  std::optional<T> value_;
-  std::string failure_;
 };
 
 }  // namespace fusewright::runtime::gpu

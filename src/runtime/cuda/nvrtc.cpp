@@ -8,11 +8,11 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/library.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime::gpu {
 namespace {
 
-constexpr int kOldestMajor = 12;
 // Without a driver NVRTC only writes listings, and any version will do.
 constexpr int kNewestKnownMajor = 13;
 
@@ -41,7 +41,7 @@ std::vector<std::string> candidates(int newest_major) {
   }
   roots.insert(roots.end(), {"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"});
   std::vector<std::string> paths;
-  for (int major = newest_major; major >= kOldestMajor; --major) {
+  for (int major = newest_major; major >= kOldestCudaMajor; --major) {
     paths.push_back(fmt::format("libnvrtc.so.{}", major));
     for (const std::string& root : roots) {
       std::ranges::copy(matching_paths(fmt::format("{}/lib*/libnvrtc.so.{}", root, major)),
@@ -76,6 +76,14 @@ Nvrtc open_at(const std::string& path) {
   return api;
 }
 
+std::atomic<bool> is_exiting = false;
+
+/// Lets compiles in progress finish, and refuses later ones, before the static objects that NVRTC has made
+/// so far are destroyed. (`atexit` is not an option; see cpu/llvm/exit.cpp.)
+void stop_compiling_at_exit() {
+  on_exit([](int, void*) { is_exiting = true, wait_for_fork_delays(); }, nullptr);
+}
+
 Nvrtc open_nvrtc() {
   int newest = newest_usable_major();
   const char* chosen = std::getenv("FUSEWRIGHT_LIBNVRTC");
@@ -83,18 +91,19 @@ Nvrtc open_nvrtc() {
   for (const std::string& path : chosen && *chosen ? std::vector<std::string>{chosen} : candidates(newest)) {
     try {
       Nvrtc api = open_at(path);
-      if (api.major <= newest) return api;
-      cause = fmt::format("{} is version {}, newer than the driver", path, api.major);
+      if (api.major >= kOldestCudaMajor && api.major <= newest) {
+        stop_compiling_at_exit();
+        return api;
+      }
+      cause = fmt::format("{} is version {}", path, api.major);
     } catch (const Error& error) {
       if (cause.empty()) cause = error.what();
     }
   }
-  if (cause.empty()) cause = fmt::format("the driver is older than CUDA {}", kOldestMajor);
   throw Error(
       "cuda: no usable NVRTC ({}); install the CUDA toolkit, or only its cuda-nvrtc package, of a version "
-      "from "
-      "{} to {}, or set FUSEWRIGHT_LIBNVRTC to a libnvrtc.so such as the one that PyTorch brings",
-      cause, kOldestMajor, std::max(newest, kOldestMajor));
+      "from {} to {}, or set FUSEWRIGHT_LIBNVRTC to a libnvrtc.so such as the one that PyTorch brings",
+      cause, kOldestCudaMajor, newest);
 }
 
 using SizeGetter = NvrtcResult (*)(Program, size_t*);
@@ -113,19 +122,29 @@ std::string without_terminator(std::string text) {
   return text;
 }
 
+std::vector<const char*> fixed_options(const Nvrtc& api) {
+  // The emitter writes each FMA itself, so that a value has the same bits in every kernel.
+  std::vector<const char*> options = {"-std=c++17", "--fmad=false"};
+  // NVRTC's own disk cache would make compile times look better than they are.
+  if (std::pair(api.major, api.minor) >= std::pair(12, 9)) options.push_back("--no-cache");
+  return options;
+}
+
 std::string compile(const std::string& source, const std::string& architecture, SizeGetter get_size,
                     Getter get) {
+  ForkDelay delay;
+  if (is_exiting) throw Error("cuda: cannot compile a kernel while the process exits");
   const Nvrtc& api = nvrtc();
   Program program = nullptr;
   check(api, api.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   std::unique_ptr<Program, NvrtcResult (*)(Program*)> owner(&program, api.destroy);
 
   std::string target = "--gpu-architecture=" + architecture;
-  // The emitter writes each FMA itself, so that a value has the same bits in every kernel.
-  std::vector<const char*> options = {target.c_str(), "-std=c++17", "--fmad=false"};
-  // NVRTC's own disk cache would make compile times look better than they are.
-  if (std::pair(api.major, api.minor) >= std::pair(12, 9)) options.push_back("--no-cache");
+  std::vector<const char*> options = fixed_options(api);
+  options.push_back(target.c_str());
   NvrtcResult result = api.compile(program, static_cast<int>(options.size()), options.data());
+  // NVRTC makes many of its static objects only during its first compile.
+  if (static std::atomic_flag has_compiled; !has_compiled.test_and_set()) stop_compiling_at_exit();
   if (result != NvrtcResult::success) {
     throw Error("cuda: NVRTC could not compile a kernel for {}: {}\n{}", architecture,
                 api.get_error_string(result),
@@ -137,13 +156,19 @@ std::string compile(const std::string& source, const std::string& architecture, 
 }  // namespace
 
 const Nvrtc& nvrtc() {
-  static const auto* const opened = new Opened(open_nvrtc);
-  return opened->get();
+  static Lazy<Nvrtc> opened;
+  return opened.get(open_nvrtc);
 }
 
 std::string compile_to_binary(const std::string& source, int sm) {
   if (!std::ranges::binary_search(nvrtc().architectures, sm)) return compile_to_ptx(source, sm);
   return compile(source, fmt::format("sm_{}", sm), nvrtc().get_cubin_size, nvrtc().get_cubin);
+}
+
+std::string binary_recipe(int sm) {
+  const Nvrtc& api = nvrtc();
+  return fmt::format("NVRTC {}.{} {} sm_{} {}", api.major, api.minor, api.path, sm,
+                     fmt::join(fixed_options(api), " "));
 }
 
 std::string compile_to_ptx(const std::string& source, int sm) {

@@ -46,5 +46,7 @@ const Nvrtc& nvrtc();
 /// A cubin, or PTX if NVRTC does not know the architecture. A failure throws with the compiler's log.
 std::string compile_to_binary(const std::string& source, int sm);
 std::string compile_to_ptx(const std::string& source, int sm);
+/// What `compile_to_binary` depends on besides the source.
+std::string binary_recipe(int sm);
 
 }  // namespace fusewright::runtime::gpu

@@ -1,40 +1,42 @@
 #include "runtime/cuda/pool.h"
 
 #include <limits>
-#include <mutex>
 
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/stream.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime::gpu {
 namespace {
 
 /// Our own, so that the settings of the device's default pool stay the caller's. Null if the GPU has none.
-Pool pool_of(Device device) {
-  static std::mutex mutex;
-  static auto* const pools = new Pool[driver().devices]();
-  std::lock_guard lock(mutex);
-  Pool& pool = pools[device.index];
-  if (!pool && properties(device).has_memory_pools) {
-    PoolProperties settings{.device = device.index};
-    driver().pool_create(&pool, &settings);
-    // By default a pool gives its free memory back at every synchronisation.
-    uint64_t threshold = std::numeric_limits<uint64_t>::max();
-    driver().pool_set_attribute(pool, PoolAttribute::release_threshold, &threshold);
-  }
+Pool new_pool(Device device) {
+  if (!properties(device).has_memory_pools) return nullptr;
+  Pool pool = nullptr;
+  PoolProperties settings{.device = device.index};
+  driver().pool_create(&pool, &settings);
+  // By default a pool gives its free memory back at every synchronisation.
+  uint64_t threshold = std::numeric_limits<uint64_t>::max();
+  driver().pool_set_attribute(pool, PoolAttribute::release_threshold, &threshold);
   return pool;
 }
 
-struct Free {
-  Device device;
-  Stream stream;
+Pool pool_of(Device device) {
+  static Lazy<std::vector<Lazy<Pool>>> pools;
+  Lazy<Pool>& pool = pools.get([] { return std::vector<Lazy<Pool>>(driver().devices); })[device.index];
+  return pool.get([&] { return new_pool(device); });
+}
 
-  void operator()(void* data) const noexcept {
+struct Free {
+  BlockUsers users;
+
+  void operator()(void* data) noexcept {
     try {
-      ContextGuard context(device);
+      ContextGuard context(users.device());
       RelaxedCapture relaxed;
-      if (take_over_block(stream)) return driver().mem_free_async(address_of(data), current_stream());
-      retire(device, [*this, data] { (*this)(data); });
+      if (users.hand_over()) return driver().mem_free_async(address_of(data), current_stream());
+      users.add_current();
+      retire(users.device(), [*this, data]() mutable { (*this)(data); });
     } catch (const Error&) {
       return;  // The context is broken or has shut down, and has taken its memory with it.
     }
@@ -65,8 +67,11 @@ std::shared_ptr<void> allocate(size_t bytes, Device device) {
   }
   if (result == Result::out_of_memory) throw_out_of_memory(bytes, device);
   if (result != Result::success) throw_driver_error(take.symbol, result);
-  add_block(device);
-  return {reinterpret_cast<void*>(address), Free{device, stream}};
+  return {reinterpret_cast<void*>(address), Free{BlockUsers(device)}};
+}
+
+void note_use(const std::shared_ptr<const void>& memory) {
+  if (Free* free = std::get_deleter<Free>(memory)) free->users.add_current();
 }
 
 }  // namespace fusewright::runtime::gpu

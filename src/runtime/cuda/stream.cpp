@@ -1,10 +1,11 @@
 #include "runtime/cuda/stream.h"
 
+#include <algorithm>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "runtime/cuda/capture.h"
+#include "runtime/locks.h"
 
 namespace fusewright {
 namespace runtime::gpu {
@@ -13,7 +14,9 @@ namespace {
 thread_local Stream current = nullptr;
 
 struct DestroyEvent {
-  void operator()(Event event) const { driver().event_destroy.unchecked(event); }
+  void operator()(Event event) const {
+    if (!is_driver_inherited()) driver().event_destroy.unchecked(event);
+  }
 };
 using OwnedEvent = std::unique_ptr<CUevent_st, DestroyEvent>;
 
@@ -32,15 +35,15 @@ struct StreamUse {
   OwnedEvent left;  ///< Follows the work that was queued when the last guard ended.
 };
 
-/// Never destroyed. The legacy stream always exists, and has no entry.
+/// The legacy stream always exists, and has no entry.
 struct Streams {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<Stream, StreamUse> uses;
 };
 
 Streams& streams() {
-  static Streams* const instance = new Streams;
-  return *instance;
+  static Lazy<Streams> instance;
+  return instance.get();
 }
 
 void add_guard(Stream stream) {
@@ -58,11 +61,17 @@ void remove_guard(Stream stream) {
   }
   try {
     ContextGuard context(use.device);
-    if (!is_capturing(stream)) use.left = record_event(stream);
+    if (is_capturing(stream)) return;
+    // Making an event costs more than recording one, and some callers take a guard for every call.
+    if (!use.left || driver().event_record.unchecked(use.left.get(), stream) != Result::success) {
+      use.left = record_event(stream);
+    }
   } catch (const Error&) {
     use.left = nullptr;  // The context is broken, and the next call reports it.
   }
 }
+
+// These order the current stream after `stream`, unless that is capturing.
 
 bool wait_for_live(Stream stream) {
   if (stream == current) return true;
@@ -71,24 +80,43 @@ bool wait_for_live(Stream stream) {
   return true;
 }
 
-}  // namespace
-
-void add_block(Device device) {
-  if (!current) return;
-  std::lock_guard lock(streams().mutex);
-  StreamUse& use = streams().uses[current];
-  use.device = device;
-  ++use.blocks;
+bool wait_for_used(Stream stream) {
+  const StreamUse& use = streams().uses[stream];
+  if (use.guards > 0) return wait_for_live(stream);
+  if (use.left) driver().stream_wait_event(current, use.left.get(), 0);
+  return true;
 }
 
-bool take_over_block(Stream stream) {
-  if (is_capturing(current)) return false;
-  if (!stream) return wait_for_live(stream);
+}  // namespace
+
+BlockUsers::BlockUsers(Device device) : device_(device), latest_(nullptr), has_legacy_(!current) {
+  add_current();
+}
+
+void BlockUsers::add_current() {
+  std::atomic_ref latest(latest_);
+  if (latest.load(std::memory_order_relaxed) == current) return;
   std::lock_guard lock(streams().mutex);
-  StreamUse& use = streams().uses[stream];
-  if (use.guards > 0 && !wait_for_live(stream)) return false;
-  if (use.guards == 0 && use.left) driver().stream_wait_event(current, use.left.get(), 0);
-  if (--use.blocks == 0 && use.guards == 0) streams().uses.erase(stream);
+  if (!current) {
+    has_legacy_ = true;
+  } else if (std::ranges::find(others_, current) == others_.end()) {
+    others_.push_back(current);
+    StreamUse& use = streams().uses[current];
+    use.device = device_;
+    ++use.blocks;
+  }
+  latest.store(current, std::memory_order_relaxed);
+}
+
+bool BlockUsers::hand_over() {
+  if (is_capturing(current) || (has_legacy_ && !wait_for_live(nullptr))) return false;
+  if (others_.empty()) return true;
+  std::lock_guard lock(streams().mutex);
+  if (!std::ranges::all_of(others_, wait_for_used)) return false;
+  for (Stream stream : others_) {
+    StreamUse& use = streams().uses[stream];
+    if (--use.blocks == 0 && use.guards == 0) streams().uses.erase(stream);
+  }
   return true;
 }
 

@@ -1,17 +1,30 @@
 #pragma once
 
-// Memory may outlive the stream it was allocated on, which is only known to exist while a `StreamGuard`
-// holds it. So the last guard leaves an event behind for whoever frees that memory later.
+// Memory may outlive the streams that used it, which are only known to exist while a `StreamGuard` holds
+// them. So a stream's last guard leaves an event behind for whoever frees that memory later.
 
 #include "runtime/cuda/driver.h"
 
 namespace fusewright::runtime::gpu {
 
-/// Notes that a block was allocated on the current stream.
-void add_block(Device device);
+/// The streams that have used one block of memory.
+class BlockUsers {
+ public:
+  /// The block is allocated on the current stream.
+  explicit BlockUsers(Device device);
 
-/// Orders the current stream after `stream`, so that a block from there can be freed on it, and forgets the
-/// block. Returns false, having done nothing, if either stream is capturing. Needs a `ContextGuard`.
-bool take_over_block(Stream stream);
+  Device device() const { return device_; }
+  /// Any thread that holds the block may call this.
+  void add_current();
+  /// Orders the current stream after them all, so that the block can be freed on it. Returns false if a
+  /// capture is in the way, and must then be called again later. Needs a `ContextGuard`.
+  bool hand_over();
+
+ private:
+  Device device_;
+  Stream latest_;  ///< Spares most calls the lock.
+  bool has_legacy_;
+  std::vector<Stream> others_;
+};
 
 }  // namespace fusewright::runtime::gpu

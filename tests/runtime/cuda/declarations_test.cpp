@@ -62,6 +62,8 @@ TEST(Declarations, ConstantsMatchTheHeaders) {
   expect_same(Result::invalid_handle, CUDA_ERROR_INVALID_HANDLE);
   expect_same(Result::not_found, CUDA_ERROR_NOT_FOUND);
   expect_same(Result::illegal_address, CUDA_ERROR_ILLEGAL_ADDRESS);
+  expect_same(Result::launch_timeout, CUDA_ERROR_LAUNCH_TIMEOUT);
+  expect_same(Result::hardware_stack_error, CUDA_ERROR_HARDWARE_STACK_ERROR);
   expect_same(Result::misaligned_address, CUDA_ERROR_MISALIGNED_ADDRESS);
   expect_same(Result::launch_failed, CUDA_ERROR_LAUNCH_FAILED);
   expect_same(Result::capture_unsupported, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);

@@ -50,10 +50,13 @@ TEST_P(Streams, TheCallersContextIsLeftAsItWas) {
   std::thread([&] {
     work();
     EXPECT_EQ(current(), nullptr);
-    ContextGuard context(cuda());
-    Context before = current();
-    work();
-    EXPECT_EQ(current(), before);
+    for (int index = 0; index < std::min(driver().devices, 2); ++index) {
+      ContextGuard context(cuda(index));
+      Context before = current();
+      work();
+      EXPECT_THAT([] { empty({int64_t{1} << 47}, f32, cuda()); }, FailsWith("out of memory"));
+      EXPECT_EQ(current(), before);
+    }
   }).join();
 }
 
@@ -68,6 +71,28 @@ TEST_P(Streams, ATensorOutlivesItsStream) {
   EXPECT_THAT(y.to_vector<int>(), Each(1));
   y = {};
   EXPECT_THAT(gpu_zeros().to_vector<int>(), Each(0));
+}
+
+// Only a real GPU can fail this, since the emulator finishes work as it is queued.
+TEST_P(Streams, ATensorFreedWhileAnotherStreamReadsItIsNotReusedEarly) {
+  HandWritten delay(R"(
+    extern "C" __global__ void kernel(volatile int* steps) { while (steps[0] > 0) steps[0] = steps[0] - 1; })");
+  Function twice = jit([](Value x) { return x + x; });
+  OwnedStream reader = new_stream(), writer = new_stream();
+  StreamGuard on_writer(writer.get());
+  Tensor x = tensor(std::vector<int>(kCount, 3), {kCount}, f32, cuda()), y = twice(x);
+  Tensor steps = tensor({emulator_settings() ? 1 : 200'000}, {1}, i32, cuda());
+  synchronize();
+  {
+    StreamGuard on_reader(reader.get());
+    delay(1, 1, {steps});
+    twice.into(y, x);
+  }
+  x = {};
+  std::vector<Tensor> successors(8);
+  for (Tensor& successor : successors) successor = gpu_zeros();
+  StreamGuard on_reader(reader.get());
+  EXPECT_THAT(y.to_vector<int>(), Each(6));
 }
 
 TEST_P(Streams, ATensorAndAKernelInStaticStorageAreSafeAtExit) {
@@ -172,6 +197,25 @@ TEST_P(DriverCalls, AFreeOnAnotherStreamFollowsTheAllocatingOne) {
   EXPECT_EQ(counts().refusals, before.refusals);
 }
 
+TEST_P(DriverCalls, AFreeFollowsEachStreamThatUsedTheMemoryAndNoOther) {
+  Function twice = jit([](Value x) { return x + x; });
+  Tensor read = gpu_zeros(), written = gpu_zeros(), copied = gpu_zeros(), idle = gpu_zeros();
+  OwnedStream first = new_stream(), second = new_stream();
+  for (Stream stream : {first.get(), second.get(), first.get()}) {
+    StreamGuard guard(stream);
+    twice.into(written.slice(0, 0, 4), read.slice(0, 4, 8));
+    if (stream == second.get()) copied.copy_from(read);
+  }
+  first = second = nullptr;
+  for (auto [freed, waits] : {std::pair{&read, 2}, {&written, 2}, {&copied, 1}, {&idle, 0}}) {
+    emulator::Counts before = counts();
+    *freed = {};
+    EXPECT_EQ(counts().event_waits, before.event_waits + waits);
+    EXPECT_EQ(counts().allocations, before.allocations - 1);
+    EXPECT_EQ(counts().refusals, before.refusals);
+  }
+}
+
 TEST_P(DriverCalls, MemoryIsFreedOnceNoCaptureOrGraphNeedsIt) {
   emulator::Counts before = counts();
   {
@@ -201,7 +245,7 @@ TEST_P(DriverCalls, AFaultNamesTheCallLeaksNothingAndPasses) {
   for (const char* symbol :
        {"cuModuleLoadData", "cuModuleGetFunction", "cuMemAllocFromPoolAsync", "cuMemsetD8Async",
         "cuLaunchKernel", "cuMemcpyDtoHAsync_v2", "cuStreamSynchronize", "cuCtxPushCurrent_v2"}) {
-    inject(symbol, Result::launch_failed);
+    inject(symbol, Result::invalid_value);
     EXPECT_THAT(work, FailsWith(symbol));
     EXPECT_EQ(counts().allocations, before.allocations) << symbol;
     EXPECT_EQ(counts().modules, before.modules) << symbol;

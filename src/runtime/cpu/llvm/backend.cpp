@@ -2,23 +2,19 @@
 
 #include <fusewright/device.h>
 #include <llvm/Config/llvm-config.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
-#include <shared_mutex>
 
 #include "runtime/cpu/llvm/codegen.h"
 #include "runtime/cpu/llvm/link.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime {
 namespace {
 
-// A fork waits until no thread is inside LLVM, so that the child inherits none of LLVM's locks held.
-std::shared_mutex inside_llvm;
-[[maybe_unused]] const int kForkHandler = pthread_atfork(
-    [] { inside_llvm.lock(); }, [] { inside_llvm.unlock(); }, [] { std::construct_at(&inside_llvm); });
+// LLVM splits vectors that are wider than the host's.
+int runnable_bytes(const Target& target) { return std::min(target.vector_bytes, host().vector_bytes); }
 
 int chosen_vector_bytes() {
   const char* setting = std::getenv("FUSEWRIGHT_VECTOR_BYTES");
@@ -31,24 +27,21 @@ int chosen_vector_bytes() {
 class CpuBackend final : public Backend {
  public:
   Target target(Device) const override {
-    std::shared_lock lock(inside_llvm);
     return {.kind = Target::Kind::cpu, .vector_bytes = chosen_vector_bytes()};
   }
 
   std::string compile(const std::string& source, const Target& target) const override {
-    std::shared_lock lock(inside_llvm);
-    // LLVM splits vectors that are wider than the host's.
-    return generate_code(source, std::min(target.vector_bytes, host().vector_bytes), CodeForm::object);
+    return generate_code(source, runnable_bytes(target), CodeForm::object);
   }
+
+  std::string recipe(const Target& target) const override { return code_recipe(runnable_bytes(target)); }
 
   std::shared_ptr<const Kernel> load(const std::string& code, const std::string& name,
                                      Device) const override {
-    std::shared_lock lock(inside_llvm);
     return link_kernel(code, name);
   }
 
   std::optional<std::string> listing(const std::string& source, const Target& target) const override {
-    std::shared_lock lock(inside_llvm);
     return generate_code(source, target.vector_bytes, CodeForm::assembly);
   }
 
@@ -63,8 +56,8 @@ class CpuBackend final : public Backend {
 
 // Visible, like the rest of the library; only LLVM is hidden.
 [[gnu::visibility("default")]] const Backend& cpu_backend() {
-  static const auto* backend = new CpuBackend;  // Never destroyed, so that it can be used during exit.
-  return *backend;
+  static Lazy<CpuBackend> backend;
+  return backend.get();
 }
 
 }  // namespace fusewright::runtime

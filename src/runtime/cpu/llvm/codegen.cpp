@@ -3,6 +3,7 @@
 #include <fusewright/error.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/AsmParser/Parser.h>
+#include <llvm/Config/llvm-config.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -19,8 +20,13 @@
 
 #include <algorithm>
 
+#include "runtime/locks.h"
+
 namespace fusewright::runtime {
 namespace {
+
+// Part of the disk cache's key, so it changes with the options and passes below.
+constexpr std::string_view kSettings = "O1 pic strict-fp no-lsr always-inline mem2reg early-cse dce";
 
 Host detect_host() {
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
@@ -73,11 +79,12 @@ std::unique_ptr<llvm::Module> parse(const std::string& source, llvm::LLVMContext
 }  // namespace
 
 const Host& host() {
-  static const auto* detected = new Host(detect_host());
-  return *detected;
+  static Lazy<Host> detected;
+  return detected.get(detect_host);
 }
 
 std::string generate_code(const std::string& source, int vector_bytes, CodeForm form) {
+  ForkDelay delay;
   std::unique_ptr<llvm::TargetMachine> machine = make_machine(vector_bytes);
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = parse(source, context);
@@ -99,6 +106,12 @@ std::string generate_code(const std::string& source, int vector_bytes, CodeForm 
     throw Error("compile: LLVM cannot generate code for {}", machine->getTargetTriple().str());
   passes.run(*module);
   return std::string(code);
+}
+
+std::string code_recipe(int vector_bytes) {
+  llvm::Triple triple(llvm::sys::getProcessTriple());
+  return fmt::format("LLVM " LLVM_VERSION_STRING " {} {} {}", triple.str(),
+                     instruction_set(triple, vector_bytes), kSettings);
 }
 
 }  // namespace fusewright::runtime

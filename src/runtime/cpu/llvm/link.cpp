@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "runtime/cpu/threads.h"
+#include "runtime/locks.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -75,7 +76,11 @@ class LinkedKernel final : public Kernel {
 }  // namespace
 
 std::shared_ptr<const Kernel> link_kernel(const std::string& object, const std::string& name) {
-  auto kernel = std::make_shared<LinkedKernel>();
+  ForkDelay delay;
+  std::shared_ptr<LinkedKernel> kernel(new LinkedKernel, [](LinkedKernel* dropped) {
+    ForkDelay while_unlinking;
+    delete dropped;
+  });
   kernel->link(object, name);
   return kernel;
 }
