@@ -72,3 +72,9 @@ foreach(mode install fetch)
             -DLLVM=${FUSEWRIGHT_LLVM} -DPROGRAM=${FUSEWRIGHT_PROGRAM}
             -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 endforeach()
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cuda cuda_example)
+
+# No test uses the user's disk cache.
+get_directory_property(all_tests TESTS)
+set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT FUSEWRIGHT_CACHE_DIR=off)
