@@ -97,14 +97,11 @@ class Launcher:
     ) -> None: ...
     def run(self, roles: Mapping[type, object], leaves: tuple[Any, ...], /) -> Any: ...
 
-def call(
-    cache: dict[object, Any],
-    roles: Mapping[type, object],
-    specialize: Callable[[tuple[Any, ...], dict[str, Any]], object],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    /,
-) -> Any: ...
+class Dispatcher:
+    """Its call reads `_state`, and turns to `_specialize` on a miss or `_function` in a trace."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
 def counters() -> list[int]: ...
 def set_threads(count: int) -> None:
     """Sets how many threads CPU kernels may use."""

@@ -20,7 +20,37 @@ _MAX_ENTRIES = 1024
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class Function:
+class _StaticParameters:
+    """The parameters whose arguments are compiled in."""
+
+    def __init__(self, function: Callable[..., Any], name: str, names: Sequence[str]) -> None:
+        self.name = name
+        self.names = (names,) if isinstance(names, str) else tuple(names)
+        parameters = inspect.signature(function).parameters if names else {}
+        if unknown := set(self.names) - parameters.keys():
+            raise ValueError(f"jit: {name} has no parameter named {min(unknown)!r}")
+        self.positions = {
+            position
+            for position, (key, parameter) in enumerate(parameters.items())
+            if key in self.names and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        }
+
+    def mark(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+        return (
+            tuple([self._marked(x) if i in self.positions else x for i, x in enumerate(args)]),
+            {key: self._marked(x) if key in self.names else x for key, x in kwargs.items()},
+        )
+
+    def _marked(self, value: Any) -> _tree.Static:
+        if type(value).__hash__ is None or ROLES[type(value)] not in (None, int, float):
+            raise TypeError(
+                f"{self.name}: a static argument must be a constant such as a number or a tuple, "
+                f"got {type(value).__name__}"
+            )
+        return _tree.Static(value, repr(value))
+
+
+class Function(_core.Dispatcher):
     """A Python function that is traced and compiled for each new layout of its arguments.
 
     It takes PyTorch, NumPy or CuPy arrays and returns the same kind. Called with traced values, it
@@ -36,22 +66,17 @@ class Function:
         self._function = function
         self._name = name or str(getattr(function, "__name__", type(function).__name__))
         self._eager = eager
-        self._static = frozenset([static] if isinstance(static, str) else static)
-        self._static_positions = self._find_static() if static else frozenset()
+        self._static = _StaticParameters(function, self._name, static)
         self._cache: dict[object, Entry] = {}
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        marked, named = self._mark_static(args, kwargs) if self._static else (args, kwargs)
-        result = _core.call(self._cache, ROLES, self._specialize, marked, named)
-        return self._function(*args, **kwargs) if result is NotImplemented else result
+        self._state = self._cache, ROLES, self._static.mark if static else None
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The kernels for these arguments, without running them. A `Spec` may stand for any."""
-        return self._call(*self._mark_static(args, kwargs)).plan(None)
+        return self._call(*self._static.mark(args, kwargs)).plan(None)
 
     def plan_for(self, target: str, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan for "cpu", "avx2", "avx512" or a GPU such as "sm_90", which may be absent."""
-        return self._call(*self._mark_static(args, kwargs)).plan(target)
+        return self._call(*self._static.mark(args, kwargs)).plan(target)
 
     def __repr__(self) -> str:
         return f"<fusewright.{'eager' if self._eager else 'jit'} function {self._name}>"
@@ -61,32 +86,7 @@ class Function:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(pickle.whichmodule(self, name)), name, None) is self:
             return name
-        return Function, (self._function, self._name, tuple(self._static), self._eager)
-
-    def _find_static(self) -> frozenset[int]:
-        parameters = inspect.signature(self._function).parameters
-        if unknown := self._static - parameters.keys():
-            raise ValueError(f"jit: {self._name} has no parameter named {min(unknown)!r}")
-        return frozenset(
-            position
-            for position, (name, parameter) in enumerate(parameters.items())
-            if name in self._static and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-        )
-
-    def _mark_static(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
-        positions, names = self._static_positions, self._static
-        return (
-            tuple([self._as_static(x) if i in positions else x for i, x in enumerate(args)]),
-            {name: self._as_static(x) if name in names else x for name, x in kwargs.items()},
-        )
-
-    def _as_static(self, value: Any) -> _tree.Static:
-        if type(value).__hash__ is None or isinstance(ROLES[type(value)], _core.Importer):
-            raise TypeError(
-                f"{self._name}: a static argument must be a constant such as a number or a tuple, "
-                f"got {type(value).__name__}"
-            )
-        return _tree.Static(value, repr(value))
+        return Function, (self._function, self._name, self._static.names, self._eager)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return Call(self._function, self._name, self._eager, (args, kwargs))

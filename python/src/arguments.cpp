@@ -5,14 +5,13 @@
 namespace fusewright::python {
 namespace {
 
-// Enough that a usual call grows no vector.
 constexpr size_t kUsualLeaves = 12, kUsualWords = 96;
 // Keeps a list that holds itself from overflowing the stack.
 constexpr int kMaxNesting = 32;
 
 constexpr int kNegated = 1, kRequiresGrad = 2;
 
-// Each node of the arguments starts its part of the key with one of these.
+// Each node of the arguments starts its part of the key with one of these, in the lowest byte.
 enum Tag : int64_t { kNone, kFalse, kTrue, kInteger, kReal, kArray, kTuple, kList, kDict, kConstant };
 
 nb::object checked(PyObject* result) {
@@ -119,10 +118,10 @@ void Arguments::read(nb::handle tree, int depth) {
   if (depth > kMaxNesting) throw Error("jit: the arguments are nested more than {} deep", kMaxNesting);
   PyObject* node = tree.ptr();
   if (PyTuple_CheckExact(node) || PyList_CheckExact(node)) {
-    words_.insert(words_.end(), {PyTuple_CheckExact(node) ? kTuple : kList, Py_SIZE(node)});
+    words_.push_back((PyTuple_CheckExact(node) ? kTuple : kList) | Py_SIZE(node) << 8);
     for (Py_ssize_t i = 0; i < Py_SIZE(node); ++i) read(PySequence_Fast_GET_ITEM(node, i), depth + 1);
   } else if (PyDict_CheckExact(node)) {
-    words_.insert(words_.end(), {kDict, PyDict_GET_SIZE(node)});
+    words_.push_back(kDict | PyDict_GET_SIZE(node) << 8);
     for (auto [name, value] : nb::borrow<nb::dict>(tree)) {
       add_constant(name);
       read(value, depth + 1);
@@ -161,10 +160,11 @@ void Arguments::add_array(nb::handle leaf, const Importer& importer) {
   const DLTensor& tensor = array.tensor;
   // A tensor subclass that only wraps others has the layout of a real tensor, but no address.
   int64_t placement = tensor.data ? std::bit_cast<uintptr_t>(array.data()) % kAlignment : kAlignment;
-  int64_t details = placement | marks << 8 | !tensor.strides << 16 | int64_t{tensor.ndim} << 32;
-  words_.insert(words_.end(),
-                {kArray, std::bit_cast<int64_t>(&importer), std::bit_cast<int64_t>(tensor.device),
-                 std::bit_cast<int32_t>(tensor.dtype), details});
+  words_.push_back(kArray | placement << 8 | marks << 16 | !tensor.strides << 24 |
+                   int64_t{tensor.ndim} << 32);
+  words_.push_back(std::bit_cast<uint32_t>(tensor.dtype) | int64_t{tensor.device.device_type} << 32 |
+                   int64_t{tensor.device.device_id} << 40);
+  words_.push_back(std::bit_cast<int64_t>(&importer));
   words_.insert(words_.end(), tensor.shape, tensor.shape + tensor.ndim);
   if (tensor.strides) words_.insert(words_.end(), tensor.strides, tensor.strides + tensor.ndim);
   leaves.push_back(nb::borrow(leaf));

@@ -5,6 +5,8 @@
 #include <dlpack/dlpack.h>
 #include <fusewright/prepared.h>
 
+#include <memory_resource>
+
 #include "binding.h"
 
 namespace fusewright::python {
@@ -40,6 +42,10 @@ class Importer {
 
 /// One walk through nested tuples, lists and dicts, in the order of the package's `flatten`.
 class Arguments {
+  // A usual call's vectors fit here, and so cost no allocation.
+  std::byte room_[2048];
+  std::pmr::monotonic_buffer_resource arena_{room_, sizeof room_};
+
  public:
   /// `roles` maps any other type to an `Importer`, to `int` or `float` for a number, to None for a constant,
   /// or to NotImplemented for a traced value.
@@ -52,8 +58,8 @@ class Arguments {
   /// Equal for two calls if one launch list serves both.
   nb::object key();
 
-  std::vector<nb::object> leaves;
-  std::vector<Prepared::Slot> slots;
+  std::pmr::vector<nb::object> leaves{&arena_};
+  std::pmr::vector<Prepared::Slot> slots{&arena_};
   bool traced = false;
 
  private:
@@ -63,8 +69,8 @@ class Arguments {
   void add_constant(nb::handle constant);
 
   nb::handle roles_;
-  std::vector<int64_t> words_;
-  std::vector<nb::object> constants_;
+  std::pmr::vector<int64_t> words_{&arena_};
+  std::pmr::vector<nb::object> constants_{&arena_};
   const Importer* importer_ = nullptr;
   int marks_ = 0;
 };

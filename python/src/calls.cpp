@@ -6,6 +6,7 @@ namespace fusewright::python {
 namespace {
 
 int64_t launcher_hits = 0;  // Guarded by the GIL.
+PyObject* error_type = nullptr;
 
 /// A prepared function, and what it needs of the caller's array library.
 class Launcher {
@@ -22,7 +23,7 @@ class Launcher {
         scratch_(std::move(scratch)) {}
 
   nb::object run(Arguments& arguments) const {
-    std::vector<nb::object>& arrays = arguments.leaves;
+    auto& arrays = arguments.leaves;
     size_t first_output = arrays.size();
     for (size_t i = 0; i < makers_.size(); ++i) {
       std::optional<int> base = prepared_.outputs().at(i).view_of;
@@ -67,30 +68,56 @@ nb::object run_launcher(const Launcher& launcher, const nb::dict& roles, const n
   return launcher.run(arguments);
 }
 
-// An entry of the cache is a `Launcher`, or any callable that takes the leaves.
-nb::object call_cached(nb::handle cache, nb::handle roles, nb::handle specialize, nb::handle args,
-                       nb::handle kwargs) {
+// `self._state` is (cache, roles, what marks the static arguments or None). An entry of the cache is a
+// `Launcher`, or any callable that takes the leaves.
+nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
+  static PyObject* const state_name = PyUnicode_InternFromString("_state");
+  nb::tuple state = nb::cast<nb::tuple>(nb::getattr(self, state_name));
+  nb::object cache = state[0], roles = state[1], mark_static = state[2];
+  nb::object marked_args = nb::borrow(args), marked_kwargs = nb::borrow(kwargs);
+  if (!mark_static.is_none()) {
+    nb::object marked = mark_static(args, kwargs);
+    marked_args = marked[0];
+    marked_kwargs = marked[1];
+  }
+  auto specialize = [&] { return self.attr("_specialize")(marked_args, marked_kwargs); };
+
   Arguments arguments(roles);
   nb::object key, entry;
   try {
-    arguments.read(args);
-    arguments.read(kwargs);
-    if (arguments.traced) return nb::borrow(Py_NotImplemented);
+    arguments.read(marked_args);
+    arguments.read(marked_kwargs);
     key = arguments.key();
     entry = nb::borrow(PyDict_GetItemWithError(cache.ptr(), key.ptr()));
     if (!entry && PyErr_Occurred()) throw nb::python_error();
   } catch (const nb::python_error&) {
-    specialize(args, kwargs);  // It finds the argument at fault, and says what to do.
+    specialize();  // It finds the argument at fault, and says what to do.
     throw;
   }
+  if (arguments.traced) return self.attr("_function")(*args, **kwargs);
   if (entry) {
     ++launcher_hits;
   } else {
-    entry = specialize(args, kwargs);
+    entry = specialize();
     cache[key] = entry;
   }
   if (nb::isinstance<Launcher>(entry)) return nb::inst_ptr<Launcher>(entry)->run(arguments);
   return entry(to_tuple(arguments.leaves));
+}
+
+// A bare slot, since a `__call__` in Python or through nanobind would be a quarter of the whole call.
+PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
+  static PyObject* const no_kwargs = PyDict_New();
+  try {
+    return call_cached(self, args, kwargs ? kwargs : no_kwargs).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(error_type, error.what());
+  }
+  return nullptr;
 }
 
 std::vector<int64_t> counters() {
@@ -106,7 +133,11 @@ void bind_calls(nb::module_& module) {
           nb::init<Prepared, const Importer&, DeviceIndex, std::vector<nb::object>, nb::object, nb::object>(),
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg())
       .def("run", run_launcher);
-  module.def("call", call_cached);
+  error_type = nb::object(module.attr("Error")).release().ptr();
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {}};
+  static PyType_Spec spec = {"fusewright._core.Dispatcher", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                             slots};
+  module.attr("Dispatcher") = nb::steal(PyType_FromSpec(&spec));
   module.def("counters", counters);
 }
 

@@ -1,0 +1,24 @@
+import os
+import tempfile
+
+import pytest
+import torch
+
+# Tests count compilations, so they start from an empty kernel cache and leave the user's alone.
+_kernel_cache = tempfile.TemporaryDirectory()
+os.environ["FUSEWRIGHT_CACHE_DIR"] = _kernel_cache.name
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

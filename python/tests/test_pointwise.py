@@ -1,0 +1,216 @@
+import itertools
+import operator
+
+import pytest
+import torch
+import torch.nn.functional as F
+from comparing import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    LAYOUTS,
+    check_gradients,
+    check_values,
+    expect_alike,
+    name_of,
+    sample,
+    special,
+)
+
+import fusewright as fw
+
+
+def named(names, module=torch):
+    return {name: (getattr(fw, name), getattr(module, name)) for name in names.split()}
+
+
+def smelu(x, beta=2.0):
+    corner = (x.clamp(-beta, beta) + beta) ** 2 / (4 * beta)
+    return torch.where(x >= beta, x, corner)
+
+
+UNARY = {
+    **named("neg abs sign square reciprocal floor ceil round trunc sqrt rsqrt exp exp2 expm1"),
+    **named("log log2 log1p sin cos tanh erf isnan isinf isfinite logical_not sigmoid relu"),
+    **{f"** {n}": lambda x, n=n: x**n for n in (0, 1, 2, 3, 0.5, -0.5, 1.5)},
+    "2 ** x": lambda x: 2.0**x,
+    "clamp": lambda x: x.clamp(1, 3),
+    "clamp from below": lambda x: torch.clamp(x, min=0.5),
+    "1.5 - x": lambda x: 1.5 - x,
+    "x / 3": lambda x: x / 3,
+    "x * 0": lambda x: x * 0,
+    "full_like": lambda x: torch.full_like(x, 1),
+    "zeros_like": lambda x: torch.zeros_like(x, dtype=torch.int32),
+    "ones_like": torch.ones_like,
+}
+ACTIVATIONS = {
+    **named("logsigmoid silu mish hardsigmoid hardswish leaky_relu elu gelu softplus", F),
+    "leaky_relu with a slope": lambda x: F.leaky_relu(x, 0.25),
+    "elu with an alpha": lambda x: F.elu(x, alpha=0.5),
+    "gelu by tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "softplus with options": lambda x: F.softplus(x, beta=2, threshold=5),
+    "squared_relu": (fw.squared_relu, lambda x: x.relu() ** 2),
+    "smelu": (fw.smelu, smelu),
+}
+ARITHMETIC = {
+    **named("add sub mul div minimum maximum eq ne lt le gt ge"),
+    **named("logical_and logical_or logical_xor"),
+    "add with an alpha": lambda a, b: torch.add(a, b, alpha=2),
+    "where": lambda a, b: torch.where(a > 0, a, b),
+    "masked_fill": lambda a, b: a.masked_fill(b > 0, 1),
+    "clamp by tensors": lambda a, b: torch.clamp(a, b, None),
+}
+DIVISION = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "div, rounding down": lambda a, b: torch.div(a, b, rounding_mode="floor"),
+}
+BITWISE = {
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "~": lambda a, b: ~a,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+}
+
+
+def every_pair(dtype, device):
+    values = special(dtype, device)
+    return torch.cartesian_prod(values, values).T.contiguous()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_unary_operations_match_pytorch(dtype, device):
+    check_values(UNARY, special(dtype, device))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+def test_activations_match_pytorch(dtype, device):
+    x = special(dtype, device)
+    check_values(ACTIVATIONS, x[~x.isinf()])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_binary_operations_match_pytorch(dtype, device):
+    table = ARITHMETIC | ({"**": operator.pow} if dtype.is_floating_point else BITWISE)
+    check_values(table, *every_pair(dtype, device))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=name_of)
+def test_division_that_rounds_down_matches_pytorch(dtype, device):
+    a, b = every_pair(dtype, device)
+    if not dtype.is_floating_point:
+        a, b = a[b != 0], b[b != 0]
+    check_values(DIVISION, a, b)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=name_of)
+def test_integer_powers_match_pytorch(dtype, device):
+    check_values({"**": operator.pow}, sample((40,), dtype, device), sample((40,), dtype, device))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize("table", [UNARY, ACTIVATIONS], ids=["unary", "activations"])
+def test_unary_gradients_match_pytorch(table, dtype, device):
+    x = special(dtype, device)
+    check_gradients(table, x[x.isfinite()])
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+def test_binary_gradients_match_pytorch(dtype, device):
+    a, b = every_pair(dtype, device)
+    moderate = (a.abs() < 10) & (b.abs() < 10) & (b != 0)
+    check_gradients(ARITHMETIC | {"%": operator.mod, "**": operator.pow}, a[moderate], b[moderate])
+
+
+def test_gradients_are_summed_over_broadcast_dimensions(device):
+    table = {name: ARITHMETIC[name] for name in ("mul", "maximum")}
+    check_gradients(table, sample((3, 1, 5), device=device), sample((4, 1), device=device))
+
+
+def test_types_promote_as_in_pytorch():
+    operands = [torch.ones(shape, dtype=dtype) for shape in [(2,), ()] for dtype in DTYPES]
+    operands += [True, 2, 2.5]
+    pairs = [
+        (i, j)
+        for i, j in itertools.product(range(len(operands)), repeat=2)
+        if torch.is_tensor(operands[i]) or torch.is_tensor(operands[j])
+    ]
+    table = {"*": operator.mul, "/": operator.truediv, "==": operator.eq}
+    traced = {}
+
+    def record(xs):
+        for name, (i, j) in itertools.product(table, pairs):
+            traced[name, i, j] = table[name](xs[i], xs[j]).dtype
+        return xs[0]
+
+    fw.jit(record)(operands)
+    for (name, i, j), dtype in traced.items():
+        expected = table[name](operands[i], operands[j]).dtype
+        assert dtype == (torch.int32 if expected == torch.int16 else expected), (name, i, j)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_casts_match_pytorch(dtype, device):
+    x = special(dtype, device)
+    table = {name_of(to): lambda x, to=to: x.to(to) for to in [torch.bool, *FLOATS]}
+    check_values(table | {"methods": lambda x: x.double().float().half().bfloat16().bool()}, x)
+    table = {name_of(to): lambda x, to=to: x.to(to) for to in INTEGERS}
+    check_values(table, x[(x >= 0) & (x <= 100)] if dtype.is_floating_point else x)
+
+
+def test_the_documented_exceptions_hold(device):
+    x = torch.tensor([torch.nan, 1e30, -1e30], device=device)
+    n = torch.tensor([7, -7, 0], device=device)
+    results = fw.jit(lambda x, n: (x.int(), n // 0, n % 0))(x, n)
+    assert [y.tolist() for y in results] == [[0, 2**31 - 1, -(2**31)], [0, 0, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_results_have_the_strides_of_pytorchs(layout, device):
+    table = {
+        "unary": lambda a, b, c: a.exp(),
+        "first operand": lambda a, b, c: a + b,
+        "second operand": lambda a, b, c: b * a,
+        "broadcast": lambda a, b, c: c - a,
+        "comparison": lambda a, b, c: a < 0,
+        "where": lambda a, b, c: torch.where(a > 0, b, c),
+        "cast": lambda a, b, c: a.double(),
+    }
+    a, b = (sample((2, 3, 4, 5), device=device) for _ in range(2))
+    check_values(table, LAYOUTS[layout](a), b, sample((3, 1, 1), device=device))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_tensors_without_dimensions_or_elements_work(shape, device):
+    check_values(ARITHMETIC, sample(shape, device=device), sample(shape, device=device))
+
+
+def test_numbers_at_the_call_act_like_constants(device):
+    table = {"*": operator.mul, "reflected /": lambda x, k: k / x, "**": operator.pow}
+    check_values(table, sample((9,), torch.bfloat16, device), 3)
+    check_values(table, sample((9,), torch.int32, device), 0.5)
+
+
+def test_factories_match_pytorch(device):
+    def make(m, x):
+        return {
+            "arange": m.arange(5),
+            "arange in steps": m.arange(1, 2, 0.25),
+            "arange of a type": m.arange(7, 0, -2, dtype=torch.int32),
+            "arange of an extent": m.arange(fw.size(x, 0) if m is fw else len(x)),
+            "full": m.full((2, 3), 7),
+            "zeros": m.zeros(2, 3),
+            "ones": m.ones((4,), dtype=torch.bfloat16),
+        }
+
+    x = sample((6,), device=device)
+    with torch.device(device):
+        expected = make(torch, x)
+    expect_alike(fw.jit(lambda x: make(fw, x))(x), expected)
+
+
+def test_eager_mode_matches_pytorch(device):
+    table = {name: ACTIVATIONS[name] for name in ("gelu", "squared_relu")}
+    check_values(table, sample((5, 7), device=device).T, define=fw.eager)
