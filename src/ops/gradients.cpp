@@ -43,8 +43,13 @@ std::span<const NodeId> sources_of(const Node& node) {
   return is_operation(node) ? operands.first(1) : operands.subspan(1);
 }
 
+// A flip is a copy in PyTorch, whose strides cannot be negative, and so is its gradient.
+bool is_free_view(const Node& node) {
+  return node.is_view() && !(node.is<ir::Slice>() && node.as<ir::Slice>()->step < 0);
+}
+
 bool is_view_of(NodeId id, NodeId base) {
-  while (id != base && graph()[id].is_view()) id = graph()[id].operands[0];
+  while (id != base && is_free_view(graph()[id])) id = graph()[id].operands[0];
   return id == base;
 }
 
