@@ -67,7 +67,7 @@ class Training:
     def __call__(self, leaves: tuple[Any, ...]) -> Any:
         if self.draw_seed:
             leaves = (*leaves, self.draw_seed())
-        outputs = Fused.apply(self, *leaves)
+        outputs = Fused.apply(self, *leaves)  # type: ignore[no-untyped-call]
         return self.pack(outputs) if self.pack else outputs[0]
 
 

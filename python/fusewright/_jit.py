@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import pickle
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -84,7 +83,7 @@ class Function(_core.Dispatcher):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Copies and pickles leave the compiled kernels behind."""
         name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(pickle.whichmodule(self, name)), name, None) is self:
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
         return Function, (self._function, self._name, self._static.names, self._eager)
 

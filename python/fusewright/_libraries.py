@@ -85,6 +85,10 @@ class NumPy(NumPyLike):
         self.importer = _core.Importer(numpy.ndarray, export, None, None)
 
     def device_of(self, array: Any, context: str) -> Device:
+        if hasattr(array, "mask"):
+            raise TypeError(
+                f"{context}: kernels would ignore the array's mask; call filled() first"
+            )
         if not array.flags.aligned:
             raise TypeError(f"{context}: the array is not aligned to its type; pass a copy")
         return None
@@ -167,7 +171,7 @@ class _Roles(dict[type, Any]):
             role = library.importer
         elif kind is fusewright.Value:
             role = NotImplemented
-        elif issubclass(kind, numbers.Real) and kind is not bool:
+        elif kind is not bool and issubclass(kind, numbers.Real):
             role = int if issubclass(kind, numbers.Integral) else float
         return self.setdefault(kind, role)
 

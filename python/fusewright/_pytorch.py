@@ -28,7 +28,7 @@ class PyTorch(Library):
         def current_stream(device: int) -> int:
             return torch.cuda.current_stream(device).cuda_stream
 
-        self.importer = _core.Importer(torch.Tensor, torch.to_dlpack, current_stream, torch)
+        self.importer = _core.Importer(torch.Tensor, torch._C._to_dlpack, current_stream, torch)
 
     def device_of(self, array: torch.Tensor, context: str) -> Device:
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
@@ -53,7 +53,7 @@ class PyTorch(Library):
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Device
     ) -> Callable[[], Any]:
         # Inductor's entry points skip the dispatcher, which is most of the cost of `empty_strided`.
-        quick = torch._C._dynamo.guards
+        quick: Any = torch._C._dynamo.guards
         if device is None:
             return functools.partial(quick._empty_strided_cpu, shape, strides, dtype)
         on_current = functools.partial(quick._empty_strided_cuda, shape, strides, dtype)

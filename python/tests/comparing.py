@@ -1,7 +1,7 @@
 """Runs tables of operations through Fusewright and PyTorch, a whole table in one jitted function.
 
 An entry is a function of tensors that PyTorch can run and Fusewright can trace, or a pair of them:
-(ours, PyTorch's).
+(ours, PyTorch's). PyTorch always runs on the CPU, so that every device is held to the same results.
 """
 
 import math
@@ -66,7 +66,7 @@ def _strides(x):
 def _difference(actual, expected, strides):
     rtol, atol = TOLERANCES.get(expected.dtype, (0, 0))
     try:
-        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+        torch.testing.assert_close(actual.cpu(), expected, rtol=rtol, atol=atol, equal_nan=True)
     except AssertionError as error:
         return " ".join(str(error).split())
     if strides and actual.numel() and _strides(actual) != _strides(expected):
@@ -75,12 +75,19 @@ def _difference(actual, expected, strides):
 
 
 def expect_alike(actual, expected, strides=True):
-    """Compares two dicts of tensors by value, type, shape, device and strides."""
+    """Compares two dicts of tensors by value, type, shape and strides."""
     assert actual.keys() == expected.keys()
     assert expected
     differences = {name: _difference(actual[name], expected[name], strides) for name in expected}
     lines = [f"{name}: {difference}" for name, difference in differences.items() if difference]
     assert not lines, "\n".join(lines)
+
+
+def _on_cpu(x):
+    if not torch.is_tensor(x) or x.is_cpu:
+        return x
+    memory = x.as_strided((x.untyped_storage().nbytes() // x.itemsize,), (1,), 0)
+    return memory.cpu().as_strided(x.shape, x.stride(), x.storage_offset())
 
 
 def _widened(x):
@@ -93,32 +100,34 @@ def check_values(table, *inputs, strides=True, define=fw.jit):
     PyTorch rounds 16-bit floats between the steps of some operations, and we do not. So it gives
     those results their type and layout, and their values are its own in float64, rounded once.
     """
-    expected = {}
+    expected, on_cpu = {}, [_on_cpu(x) for x in inputs]
     for name, entry in table.items():
         try:
-            expected[name] = result = _sides(entry)[1](*inputs)
+            expected[name] = result = _sides(entry)[1](*on_cpu)
         except (RuntimeError, NotImplementedError):
             if all(x.is_floating_point() for x in inputs if torch.is_tensor(x)):
                 raise
             continue
         if result.dtype in FLOATS[:2]:
-            exact = _sides(entry)[1](*map(_widened, inputs)).to(result.dtype)
+            exact = _sides(entry)[1](*map(_widened, on_cpu)).to(result.dtype)
             expected[name] = result if torch.equal(result, exact) else result.clone().copy_(exact)
     function = define(lambda *xs: {name: _sides(table[name])[0](*xs) for name in expected})
-    expect_alike(function(*inputs), expected, strides)
+    actual = function(*inputs)
+    assert all(y.device == inputs[0].device for y in actual.values())
+    expect_alike(actual, expected, strides)
 
 
 def check_gradients(table, *inputs):
     """Checks each entry's gradient by each input, against PyTorch's in float64 rounded once."""
-    wide = [x.detach().double().requires_grad_() for x in inputs]
+    wide = [x.detach().cpu().double().requires_grad_() for x in inputs]
     by_shape, names, expected = {}, [], {}
     for name, entry in table.items():
         y = _sides(entry)[1](*wide)
         if not y.requires_grad:
             continue
         names.append(name)
-        dy = by_shape.setdefault(y.shape, sample(y.shape, inputs[0].dtype, y.device))
-        gradients = torch.autograd.grad(y, wide, dy.double(), materialize_grads=True)
+        dy = by_shape.setdefault(y.shape, sample(y.shape, inputs[0].dtype, inputs[0].device))
+        gradients = torch.autograd.grad(y, wide, dy.cpu().double(), materialize_grads=True)
         for i, (gradient, x) in enumerate(zip(gradients, inputs, strict=True)):
             expected[f"{name}, by input {i}"] = gradient.to(x.dtype)
 

@@ -44,13 +44,22 @@ UNARY = {
     "ones_like": torch.ones_like,
 }
 ACTIVATIONS = {
-    **named("logsigmoid silu mish hardsigmoid hardswish leaky_relu elu gelu softplus", F),
+    **named("logsigmoid silu mish hardsigmoid hardswish leaky_relu elu softplus", F),
+    # In float32 on the CPU alone, PyTorch gives NaN at infinity.
+    "gelu": (F.gelu, lambda x: F.gelu(x.double()).to(x.dtype)),
     "leaky_relu with a slope": lambda x: F.leaky_relu(x, 0.25),
     "elu with an alpha": lambda x: F.elu(x, alpha=0.5),
     "gelu by tanh": lambda x: F.gelu(x, approximate="tanh"),
     "softplus with options": lambda x: F.softplus(x, beta=2, threshold=5),
     "squared_relu": (fw.squared_relu, lambda x: x.relu() ** 2),
     "smelu": (fw.smelu, smelu),
+}
+# Entries for the gradients in which PyTorch is at odds with itself.
+CONSISTENT = {
+    "** -0.5": (lambda x: x**-0.5, torch.rsqrt),  # It differs from rsqrt's at -0.0.
+    "** 1.5": lambda x: x.clamp(min=-1e4) ** 1.5,  # NaN at -inf, where the power is inf.
+    "mish": lambda x: F.mish(x.clamp(max=1e4)),  # NaN at inf, where the slope is 1.
+    "hardsigmoid": (fw.hardsigmoid, lambda x: F.relu6(x + 3) / 6),  # A float32 sixth in any type.
 }
 ARITHMETIC = {
     **named("add sub mul div minimum maximum eq ne lt le gt ge"),
@@ -87,8 +96,7 @@ def test_unary_operations_match_pytorch(dtype, device):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 def test_activations_match_pytorch(dtype, device):
-    x = special(dtype, device)
-    check_values(ACTIVATIONS, x[~x.isinf()])
+    check_values(ACTIVATIONS, special(dtype, device))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
@@ -114,14 +122,13 @@ def test_integer_powers_match_pytorch(dtype, device):
 @pytest.mark.parametrize("table", [UNARY, ACTIVATIONS], ids=["unary", "activations"])
 def test_unary_gradients_match_pytorch(table, dtype, device):
     x = special(dtype, device)
-    check_gradients(table, x[x.isfinite()])
+    check_gradients({name: CONSISTENT.get(name, entry) for name, entry in table.items()}, x)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 def test_binary_gradients_match_pytorch(dtype, device):
     a, b = every_pair(dtype, device)
-    moderate = (a.abs() < 10) & (b.abs() < 10) & (b != 0)
-    check_gradients(ARITHMETIC | {"%": operator.mod, "**": operator.pow}, a[moderate], b[moderate])
+    check_gradients(ARITHMETIC | {"%": operator.mod, "**": operator.pow}, a, b)
 
 
 def test_gradients_are_summed_over_broadcast_dimensions(device):
@@ -206,8 +213,7 @@ def test_factories_match_pytorch(device):
         }
 
     x = sample((6,), device=device)
-    with torch.device(device):
-        expected = make(torch, x)
+    expected = make(torch, x)
     expect_alike(fw.jit(lambda x: make(fw, x))(x), expected)
 
 

@@ -57,9 +57,14 @@ def test_reductions_of_rows_match_pytorch(dtype, device):
     check_values(rows(-1), x)
 
 
-@pytest.mark.parametrize(("dim", "keepdim"), [(0, True), ((0, 2), False), (None, False)], ids=str)
+@pytest.mark.parametrize(("dim", "keepdim"), [(0, True), ((0, 2), False), ((-1, 1), True)], ids=str)
 def test_reductions_over_other_dimensions_match_pytorch(dim, keepdim, device):
     check_values(reductions(dim, keepdim), sample((3, 4, 5), device=device))
+
+
+def test_reductions_are_over_everything_by_default(device):
+    table = {name: getattr(torch, name) for name in ("sum", "prod", "argmin", "var", "norm", "any")}
+    check_values(table, sample((3, 4), device=device))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, overload
 
 import fusewright
 from fusewright import _core
-from fusewright._ops.math import unary
+from fusewright._ops.math import Unary, unary
 from fusewright._trace import Operand, apply, apply_many, to_node
 
 if TYPE_CHECKING:
     from fusewright._value import Value
 
-detach = unary("detach", "The same value, through which no gradient flows.")
+detach: Unary = unary("detach", "The same value, through which no gradient flows.")
 
 
 @overload

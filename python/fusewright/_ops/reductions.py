@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fusewright._dtypes import DType
 from fusewright._ops.math import cast
 from fusewright._trace import Dims, Operand, apply, listed
 
@@ -15,6 +16,11 @@ def _reduce(name: str, input: Value, dim: Dims, keepdim: bool, dtype: object = N
     if dtype is not None:
         return cast(_reduce(name, cast(input, dtype), dim, keepdim), dtype)
     return apply(name, input, integers=listed(dim), option=bool(keepdim))
+
+
+def _truth(name: str, input: Value, dim: Dims, keepdim: bool) -> Value:
+    result = _reduce(name, input, dim, keepdim)
+    return cast(result, input.dtype) if input.dtype == DType.uint8 else result
 
 
 def sum(input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Value:
@@ -53,13 +59,13 @@ def argmin(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
 
 
 def any(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    """Whether any element is nonzero."""
-    return _reduce("any", input, dim, keepdim)
+    """Whether any element is nonzero; as uint8 for uint8, like PyTorch's."""
+    return _truth("any", input, dim, keepdim)
 
 
 def all(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    """Whether every element is nonzero."""
-    return _reduce("all", input, dim, keepdim)
+    """Whether every element is nonzero; as uint8 for uint8, like PyTorch's."""
+    return _truth("all", input, dim, keepdim)
 
 
 def logsumexp(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
@@ -91,7 +97,7 @@ def var(
 ) -> Value:
     """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
+        return var(input, None, dim, keepdim, correction=correction)
     less = int(unbiased) if correction is None else correction
     return apply("var", input, less, integers=listed(dim), option=bool(keepdim))
 

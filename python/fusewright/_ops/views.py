@@ -150,7 +150,7 @@ def indexed(input: Value, key: Any) -> Value:
             input, dim = unsqueeze(input, dim), dim + 1
         elif isinstance(part, slice):
             input, dim = _sliced(input, dim, part), dim + 1
-        elif isinstance(part, bool | Sequence) or getattr(part, "ndim", 0):
+        elif isinstance(part, bool | Sequence) or getattr(part, "ndim", 0) > 0:
             raise TypeError(
                 "index: only integers, slices, None and ... are supported; use fw.where for a "
                 "mask, and gather outside the jitted function"

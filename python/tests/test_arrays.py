@@ -1,0 +1,80 @@
+"""NumPy and CuPy."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fusewright as fw
+
+
+@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.cuda)])
+def xp(request):
+    return pytest.importorskip(request.param)
+
+
+def expect_equal(xp, actual, expected):
+    assert type(actual) is xp.ndarray
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert actual.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float64"])
+def test_each_type_comes_back_as_the_callers_kind(xp, dtype):
+    x = np.arange(6).astype(dtype)
+    expect_equal(xp, fw.jit(fw.add)(xp.asarray(x), xp.asarray(x)), x + x)
+
+
+@pytest.mark.parametrize("key", [np.s_[::-1, ::-2], np.s_[1:, 1], np.s_[:0], np.s_[1, 1, ...]])
+def test_any_strides_are_read_in_place(xp, key):
+    x = np.arange(12, dtype="float32").reshape(3, 4)
+    expect_equal(xp, fw.jit(lambda x: x * 2)(xp.asarray(x)[key]), x[key] * 2)
+
+
+def test_results_keep_the_order_of_dimensions(xp):
+    x = xp.asarray(np.ones((3, 4), "float32")).T
+    assert fw.jit(fw.exp)(x).strides == x.strides
+
+
+def test_a_returned_view_shares_memory(xp):
+    x = xp.asarray(np.arange(12.0).reshape(3, 4))
+    view = fw.jit(lambda x: x[1:, 2])(x[::-1])
+    x[0, 2] = -1
+    expect_equal(xp, view, np.array([6.0, -1.0]))
+
+
+def test_temporaries_and_seeds_work(xp):
+    f = fw.eager(lambda x, seed: fw.dropout(x + 1, 0.5, seed).amax())
+    expect_equal(xp, f(xp.asarray(np.ones(99)), 7), np.array(4.0))
+    with pytest.raises(TypeError, match="dropout: .* pass seed="):
+        fw.jit(fw.dropout)(xp.asarray(np.ones(99)))
+
+
+def test_read_only_arrays_and_numpys_scalars_are_taken():
+    x = np.broadcast_to(np.float32(3), (2, 2))
+    f = fw.jit(lambda x, k, n: np.float32(0.5) * x * k + n)
+    expect_equal(np, f(x, np.float32(4), np.int64(1)), np.full((2, 2), 7, "float32"))
+
+
+def test_numpy_alone_does_not_import_pytorch():
+    program = (
+        "import sys, numpy, fusewright as fw\n"
+        "assert fw.jit(fw.neg)(numpy.ones(1)) == -1 and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.cuda
+def test_cupys_current_stream_is_used():
+    cupy = pytest.importorskip("cupy")
+    f, x = fw.jit(lambda x: x + 1), cupy.asarray(np.zeros(8, "float32"))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        f(x)
+        stream.begin_capture()
+        y = f(x)
+        graph = stream.end_capture()
+        x.set(np.full(8, 5, "float32"))
+        graph.launch(stream)
+        stream.synchronize()
+    assert y.tolist() == [6] * 8
