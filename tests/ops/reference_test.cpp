@@ -119,6 +119,19 @@ TEST(Reference, CatchesOneElementDroppedFromASum) {
   EXPECT_FALSE(f.allows({total - 0.1}));
 }
 
+TEST(Reference, FiniteTermsMayOverflowAgainstAnInfiniteOne) {
+  auto total = [](Value v) { return Values{sum(v)}; };
+  EXPECT_TRUE(Traced(tensor({-3e38, -3e38, kInf}, {3}), total).allows({kNan}));
+  EXPECT_FALSE(Traced(tensor({3e38, 3e38, kInf}, {3}), total).allows({kNan}));
+  EXPECT_FALSE(Traced(tensor({-3e38, 3e38, 1}, {3}), total).allows({kInf}));
+}
+
+TEST(Reference, ARemainderWhoseQuotientOverflowsMayLieAnywhereBelowTheDivisor) {
+  Traced f(tensor({-2}, {1}, f64), [](Value x) { return Values{1.7e308 % exp(x)}; });
+  EXPECT_TRUE(f.allows({0}) && f.allows({0.135}));
+  EXPECT_FALSE(f.allows({0.136}));
+}
+
 TEST(Reference, CatchesASmallErrorInEveryElementOfANormOrASoftmax) {
   manual_seed(0);
   for (DType dtype : {f32, bf16}) {

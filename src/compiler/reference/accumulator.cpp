@@ -25,18 +25,22 @@ class RealSum : public Accumulator {
 
   void add(std::span<const Cell> elements) override {
     Partial value = 0, low = 0, high = 0;
-    double magnitude = 0;
+    double magnitude = 0, rise = 0, fall = 0;
     for (const Cell& element : elements) {
       const Real& x = element.real;
       value += x.value;
       low += x.low;
       high += x.high;
       magnitude += finite_or_zero(std::max(-x.low, x.high));
+      rise += finite_or_zero(std::max(x.high, 0.0));
+      fall += finite_or_zero(std::max(-x.low, 0.0));
     }
     value_ += value;
     low_ += low;
     high_ += high;
     magnitude_ += magnitude;
+    rise_ += rise;
+    fall_ += fall;
   }
 
   Cell result() const override {
@@ -44,15 +48,16 @@ class RealSum : public Accumulator {
     Wide slack = roundings_ * tolerance.epsilon / 2 * std::min<Wide>(magnitude_, tolerance.greatest);
     Real sum =
         either(double(value_), Real::exactly(double(low_ - slack)), Real::exactly(double(high_ + slack)));
-    // Terms that cancel may still overflow a partial sum.
-    bool may_overflow = magnitude_ > tolerance.greatest && std::abs(value_) < magnitude_ - slack;
-    return {.real = computed_in(dtype_, may_overflow ? Real::unknown(sum.value) : sum)};
+    // The terms of one sign may overflow a partial sum, whatever the others add.
+    if (!sum.is_nan() && rise_ + slack > tolerance.greatest) sum.high = kInfinity;
+    if (!sum.is_nan() && fall_ + slack > tolerance.greatest) sum.low = -kInfinity;
+    return {.real = computed_in(dtype_, sum)};
   }
 
  private:
   DType dtype_;
   double roundings_;
-  Wide value_ = 0, low_ = 0, high_ = 0, magnitude_ = 0;
+  Wide value_ = 0, low_ = 0, high_ = 0, magnitude_ = 0, rise_ = 0, fall_ = 0;
 };
 
 class RealProduct : public Accumulator {

@@ -78,7 +78,10 @@ Real remainder(const Real& a, const Real& b) {
   Real x = image(remainder_of, a, b);
   if (x.is_nan() || x.is_unknown()) return x;
   if (spans_zero(b)) return Real::unknown(x.value);
-  return image(floor_quotient_of, a, b).is_exact() ? x : including_zero({x.value, b.low, b.high});
+  // Quotients that overflow look alike, however far apart they are.
+  Real whole = image(floor_quotient_of, a, b);
+  bool has_no_jump = (a.is_exact() && b.is_exact()) || (whole.is_exact() && std::isfinite(whole.low));
+  return has_no_jump ? x : including_zero({x.value, b.low, b.high});
 }
 
 Real power(const Real& a, const Real& b) {
