@@ -47,6 +47,8 @@ if(FUSEWRIGHT_LLVM)
           ENVIRONMENT FUSEWRIGHT_VECTOR_BYTES=${other_width})
 endif()
 
+add_subdirectory(fuzz)
+
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
 foreach(example IN LISTS examples)
   cmake_path(GET example STEM name)

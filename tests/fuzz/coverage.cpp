@@ -1,0 +1,67 @@
+#include "fuzz/coverage.h"
+
+#include <algorithm>
+
+namespace fusewright::fuzz {
+
+bool ScheduleKind::matches(std::string_view schedule) const {
+  return schedule.starts_with(phrases.front()) && std::ranges::all_of(phrases, [&](std::string_view phrase) {
+           return schedule.find(phrase) != std::string_view::npos;
+         });
+}
+
+std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
+  static const ScheduleKind kCpu[] = {
+      {{"map of one element"}},
+      {{"map", " 1x"}},
+      {{"map", " 2x"}},
+      {{"map", " 4x"}},
+      {{"map", "reversed"}},
+      {{"map", "alternate"}},
+      {{"map", "strided"}},
+      {{"map", "tiled", "transposed"}},
+      {{"map", "folded", "periodic"}},
+      {{"map", "folded", "irregular"}},
+      {{"reduce rows", " 1x"}},
+      {{"reduce", " 2x"}},
+      {{"reduce rows", " 4x"}},
+      {{"reduce rows", "reversed"}},
+      {{"reduce rows", "alternate"}},
+      {{"reduce rows", "strided"}},
+      {{"reduce rows", "tiled"}},
+      {{"reduce rows", ", long"}},
+      {{"reduce rows", "split"}},
+      {{"reduce rows", "side sums"}},
+      {{"reduce columns", " 1x"}},
+      {{"reduce columns", " 4x"}},
+      {{"reduce columns", "reversed"}},
+      {{"reduce columns", "strided"}},
+      {{"reduce columns", "tiled"}},
+      {{"reduce columns", ", long"}},
+      {{"reduce columns", "split"}},
+  };
+  static const ScheduleKind kCuda[] = {
+      {{"flat"}},
+      {{"flat", "64-bit"}},
+      {{"tiles;"}},
+      {{"tiles, resident"}},
+      {{"tiles, in a loop"}},
+      {{"tiles, split"}},
+      {{"rows, resident"}},
+      {{"rows, resident", "shifted"}},
+      {{"rows, resident", "side sums"}},
+      {{"rows, in a loop"}},
+      {{"rows, in a loop", "shifted"}},
+      {{"rows, split"}},
+      {{"rows, split", "shifted"}},
+      {{"rows", "64-bit"}},
+      {{"columns;"}},
+      {{"columns, resident"}},
+      {{"columns, in a loop"}},
+      {{"columns, split"}},
+  };
+  if (is_cuda) return kCuda;
+  return kCpu;
+}
+
+}  // namespace fusewright::fuzz

@@ -1,0 +1,215 @@
+// The graph fuzzer. Graphs run in child processes, so that a crash or a hang costs only its own graph.
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <atomic>
+#include <chrono>
+#include <cstring>
+
+#include "compiler/ir/shape.h"
+#include "fuzz/coverage.h"
+#include "fuzz/tracer.h"
+#include "runtime/backend.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxJobs = 256;
+constexpr size_t kMaxScheduleKinds = 64;
+// Even a large graph on the emulator, under a sanitizer, takes less.
+constexpr unsigned kHangSeconds = 300;
+// Up to this size, checking other values costs much less than compiling another graph.
+constexpr int64_t kMaxRerunElements = 1000;
+constexpr int kNoDevice = 77;  // Which ctest takes for a skip.
+
+struct Options {
+  uint64_t seed = 0;
+  int64_t count = 1000;
+  std::string device = "cpu";
+  double seconds = INFINITY;
+  double shrink_seconds = 10;
+  int values = 1;
+  int jobs = 1;
+  bool all_schedules = false;
+  bool print = false;
+
+  bool only_plans() const { return device != "cpu" && device != "cuda"; }
+  bool is_cuda() const { return device == "cuda" || device.starts_with("sm_"); }
+};
+
+/// Lies in memory that all the processes share.
+struct Tally {
+  std::atomic<int64_t> started, finished, mismatches;
+  std::atomic<int64_t> reached[kMaxScheduleKinds];
+  std::atomic<uint64_t> running[kMaxJobs];  ///< Each job's seed.
+};
+
+pid_t spawn(const std::function<int()>& work) {
+  pid_t child = fork();
+  if (child < 0) throw Error("fork: {}", std::strerror(errno));
+  if (child == 0) std::exit(work());
+  return child;
+}
+
+int status_of(const std::function<int()>& work) {
+  int status = 0;
+  waitpid(spawn(work), &status, 0);
+  return status;
+}
+
+class Campaign {
+ public:
+  explicit Campaign(const Options& options)
+      : options_(options),
+        device_(options.is_cuda() ? cuda() : cpu),
+        kinds_(schedule_kinds(options.is_cuda())),
+        tally_(*new(mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
+                   Tally{}) {}
+
+  int run() {
+    if (!options_.only_plans() && status_of([&] { return probe_device(); }) != 0) return kNoDevice;
+    for (int job = 0; job < options_.jobs; ++job) spawn([&] { return supervise(job); });
+    while (wait(nullptr) > 0) continue;
+    return summarize();
+  }
+
+ private:
+  int probe_device() const try {
+    runtime::backend_for(device_.is_cuda()).target(device_);
+    return 0;
+  } catch (const Error& error) {
+    fmt::print("{}\n", error.what());
+    return 1;
+  }
+
+  // This process never touches the device, so its children can.
+  int supervise(int job) {
+    while (int status = status_of([&] { return work(job); })) {
+      auto dies = [&](const Recipe& recipe) {
+        return status_of([&] { return examine(recipe, false), 0; }) != 0;
+      };
+      uint64_t seed = tally_.running[job];
+      report(seed, shrink(draw_recipe(seed), dies, options_.shrink_seconds),
+             WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "the process failed");
+      ++tally_.finished;
+    }
+    return 0;
+  }
+
+  int work(int job) {
+    for (int64_t index; elapsed() < options_.seconds && (index = tally_.started++) < options_.count;
+         ++tally_.finished) {
+      uint64_t seed = tally_.running[job] = options_.seed + index;
+      Recipe recipe = draw_recipe(seed);
+      std::optional<std::string> fault = examine(recipe, true);
+      while (!fault && ir::numel(recipe.steps[0].input->shape) <= kMaxRerunElements &&
+             ++recipe.values < options_.values)
+        fault = examine(recipe, false);
+      if (!fault) continue;
+      auto fails = [&](const Recipe& candidate) {
+        std::optional<std::string> found = examine(candidate, false);
+        if (found) fault = found;
+        return found.has_value();
+      };
+      recipe = shrink(recipe, fails, options_.shrink_seconds);
+      report(seed, recipe, *fault);
+    }
+    // A failure at exit would be blamed on the last graph for ever.
+    std::_Exit(0);
+  }
+
+  std::optional<std::string> examine(const Recipe& recipe, bool counts) {
+    alarm(kHangSeconds);
+    Trial trial = prepare(recipe).trial;
+    if (!options_.only_plans()) {
+      if (std::optional<std::string> fault = find_fault(trial, device_)) {
+        if (device_.is_cuda())
+          zeros({1}, f32, device_).to(cpu);  // After a fault in a kernel, this ends the process.
+        return fault;
+      }
+      if (!counts || !trial.outputs.empty())
+        return std::nullopt;  // `into` may have run other schedules than the plan's.
+    }
+    try {
+      for (const std::string& schedule : schedules_of(trial, target())) {
+        auto matches = [&](const ScheduleKind& kind) { return kind.matches(schedule); };
+        if (std::ranges::none_of(kinds_, matches)) return "the fuzzer does not list the schedule " + schedule;
+        for (size_t i = 0; counts && i < kinds_.size(); ++i) tally_.reached[i] += matches(kinds_[i]);
+      }
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return std::nullopt;
+  }
+
+  std::string target() const {
+    if (options_.device != "cuda") return options_.device;
+    return fmt::format("sm_{}", runtime::cuda_backend().target(device_).sm);
+  }
+
+  void report(uint64_t seed, const Recipe& recipe, std::string_view fault) {
+    ++tally_.mismatches;
+    fmt::print("/* Seed {} on {}: {} */\n{}\n", seed, options_.device, fault,
+               to_cpp(prepare(recipe), fmt::format("graph_{}", seed)));
+    std::fflush(stdout);
+  }
+
+  int summarize() const {
+    size_t reached = 0;
+    for (size_t i = 0; i < kinds_.size(); ++i) {
+      fmt::print("{:>8}  {}\n", tally_.reached[i].load(), fmt::join(kinds_[i].phrases, " ... "));
+      reached += tally_.reached[i] > 0;
+    }
+    fmt::print("{} of {} schedules reached\n", reached, kinds_.size());
+    fmt::print("{} graphs {} {} from seed {} in {:.1f} s, {} mismatches\n", tally_.finished.load(),
+               options_.only_plans() ? "planned for" : "run on", options_.device, options_.seed, elapsed(),
+               tally_.mismatches.load());
+    bool is_complete = tally_.finished == std::min(tally_.started.load(), options_.count);
+    return !is_complete || tally_.mismatches > 0 || (options_.all_schedules && reached < kinds_.size());
+  }
+
+  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+  const Options& options_;
+  Device device_;
+  std::span<const ScheduleKind> kinds_;
+  Tally& tally_;
+  Clock::time_point start_ = Clock::now();
+};
+
+void print_graphs(const Options& options) {
+  fmt::print("{}", kPreamble);
+  for (uint64_t seed = options.seed; seed < options.seed + options.count; ++seed)
+    fmt::print("\n{}", to_cpp(prepare(draw_recipe(seed)), fmt::format("graph_{}", seed)));
+}
+
+}  // namespace
+}  // namespace fusewright::fuzz
+
+int main(int argc, char** argv) {
+  using namespace fusewright::fuzz;
+  Options options;
+  CLI::App app("Checks random graphs against the reference interpreter.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--seed", options.seed, "The first graph's; each later graph takes the next");
+  app.add_option("--count", options.count, "How many graphs")->check(CLI::NonNegativeNumber);
+  app.add_option("--device", options.device, "Run them on cpu or cuda, or only plan them for a target")
+      ->check(CLI::IsMember({"cpu", "cuda", "avx2", "avx512", "sm_75", "sm_90"}));
+  app.add_option("--seconds", options.seconds, "Start no graph after this long");
+  app.add_option("--shrink-seconds", options.shrink_seconds, "The longest to spend on shrinking a failure");
+  app.add_option("--values", options.values, "How many sets of values each small graph is run on");
+  app.add_option("--jobs", options.jobs, "How many processes share the graphs")
+      ->check(CLI::Range(1, kMaxJobs));
+  app.add_flag("--all-schedules", options.all_schedules, "Fail unless every schedule is reached");
+  app.add_flag("--print", options.print, "Print the graphs as C++, and run nothing");
+  CLI11_PARSE(app, argc, argv);
+
+  setenv("FUSEWRIGHT_CACHE_DIR", "off", /*replace=*/1);  // Kernels that run once would only flush the user's.
+  if (!options.print) return Campaign(options).run();
+  print_graphs(options);
+}

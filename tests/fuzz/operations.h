@@ -1,0 +1,69 @@
+#pragma once
+
+// The table of operations. Each is one C++ expression, which is both run and printed.
+
+#include <fusewright/fusewright.h>
+
+#include <span>
+#include <string_view>
+
+namespace fusewright::fuzz {
+
+/// The names that an expression may use. Those that it does are drawn to suit `x`, in roles.cpp.
+struct Roles {
+  Value x;
+  Value y, z;                  ///< Tensors or numbers that broadcast with x.
+  Value whole, mask;           ///< The same, but of an integer type, and boolean.
+  Value like;                  ///< A float of x's shape.
+  Value piece, other_piece;    ///< Have x's shape, except along `axis`.
+  Value source, other_source;  ///< Earlier floats, on which x is likely to depend.
+  Value number, fraction;      ///< Constants, arguments or 0-d tensors. The second lies between 0 and 1.
+  Value seed, salt;
+  std::optional<Value> weight, bias;  ///< Of the extents of `axes`, or else of axis 1.
+  Value gain, spread;                 ///< The same, but always given. The second is positive.
+  Value shift, scale, gate;           ///< In any form that `norm_scale_shift` takes.
+  Value far;                          ///< Broadcasts with x, and is indexed past 2^32.
+
+  int axis, other_axis;
+  std::vector<int> axes, kept_axes, order;
+  Shape regrouped, expanded, widths;
+  int64_t start, stop, step, extent, chunks, groups;
+  bool flag;
+  DType dtype;
+  Activation activation;
+};
+
+/// What an operation needs of `x`. A value that falls short is cast, padded or reshaped first.
+enum Needs : unsigned {
+  kAnything = 0,
+  kTensor = 1 << 0,
+  kNumeric = 1 << 1,
+  kInteger = 1 << 2,
+  kBits = 1 << 3,  ///< An integer or a boolean.
+  kFloat = 1 << 4,
+  kAxis = 1 << 5,
+  kThreeAxes = 1 << 6,  ///< At least.
+  kSequences = 1 << 7,  ///< Exactly three axes.
+  kElements = 1 << 8,
+};
+
+struct Operation {
+  int weight;  ///< How often it is drawn.
+  unsigned needs;
+  std::string_view text;
+  std::vector<Value> (*apply)(const Roles&);
+};
+
+#define FUZZ_OPERATION(weight, needs, ...)                                          \
+  Operation {                                                                       \
+    weight, needs, #__VA_ARGS__, [](const Roles& roles) {                           \
+      struct Scope : Roles {                                                        \
+        std::vector<Value> results() const { return detail::flatten(__VA_ARGS__); } \
+      };                                                                            \
+      return Scope{roles}.results();                                                \
+    }                                                                               \
+  }
+
+std::span<const Operation> operations();
+
+}  // namespace fusewright::fuzz

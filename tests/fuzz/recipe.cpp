@@ -1,0 +1,102 @@
+#include "fuzz/recipe.h"
+
+#include <algorithm>
+
+#include "compiler/ir/shape.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+// Checking costs elements times steps, so large shapes are rare and get few steps.
+struct SizeClass {
+  int per_thousand;
+  int64_t least, most;
+  int max_steps;
+  int percent_reducing;  // Most schedules that need a large shape are for reductions.
+};
+constexpr SizeClass kSizeClasses[] = {
+    {30, 0, 500, 20, 0},        {590, 0, 1'500, 6, 0},        {290, 256, 12'000, 4, 40},
+    {65, 8'000, 70'000, 3, 70}, {23, 65'000, 300'000, 3, 85}, {2, 300'000, 1'200'000, 2, 85},
+};
+
+int64_t short_extent(Dice& dice) {
+  if (dice.one_in(60)) return 0;
+  return dice.among<int64_t>({1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 15, 16, 17, 24});
+}
+
+// The schedules' thresholds are powers of two, three times those, and the 132 multiprocessors of an H100.
+// Beside one lies an odd extent, or the nearest that still takes whole vectors.
+int64_t long_extent(Dice& dice, int64_t most) {
+  int64_t threshold = dice.among<int64_t>({32, 32, 32, 32, 48, 33});
+  int doublings = 0;
+  while (threshold << (doublings + 1) <= most) ++doublings;
+  threshold <<= dice.below(doublings + 1);
+  if (dice.one_in(6)) return threshold + dice.below(threshold);
+  return threshold + dice.among<int64_t>({-8, -4, -1, -1, 0, 0, 0, 1, 1, 4, 8});
+}
+
+Shape draw_shape(Dice& dice, const SizeClass& size) {
+  for (;;) {
+    Shape shape(dice.one_in(40) ? 0 : dice.among({1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5}));
+    for (int64_t& extent : shape) extent = short_extent(dice);
+    for (int count = dice.below(3) + (size.least > 0); count > 0 && !shape.empty(); --count)
+      shape[dice.below(std::ssize(shape))] = long_extent(dice, size.most);
+    if (int64_t count = ir::numel(shape); size.least <= count && count <= size.most) return shape;
+  }
+}
+
+const SizeClass& draw_size_class(Dice& dice) {
+  int draw = dice.below(1000);
+  return *std::ranges::find_if(kSizeClasses,
+                               [&](const SizeClass& s) { return (draw -= s.per_thousand) < 0; });
+}
+
+const Operation* draw_operation(Dice& dice) {
+  int total = 0;
+  for (const Operation& operation : operations()) total += operation.weight;
+  int draw = dice.below(total);
+  return &*std::ranges::find_if(operations(), [&](const Operation& o) { return (draw -= o.weight) < 0; });
+}
+
+const Operation* draw_operation_along_axes(Dice& dice) {
+  for (;;) {
+    const Operation* operation = draw_operation(dice);
+    if (operation->text.find("axes") != std::string_view::npos) return operation;
+  }
+}
+
+}  // namespace
+
+DType draw_dtype(Dice& dice) {
+  return dice.among(
+      {f32, f32, f32, f32, f32, f32, bf16, bf16, f16, f16, f64, f64, i64, i32, i32, i8, u8, boolean});
+}
+
+Recipe draw_recipe(uint64_t seed) {
+  Dice dice(seed);
+  const SizeClass& size = draw_size_class(dice);
+  Recipe recipe{.steps = {{.input = Spec{draw_shape(dice, size), draw_dtype(dice)}, .seed = dice.bits()}},
+                .outputs = {},
+                .seed = dice.bits(),
+                .eager = dice.one_in(8),
+                .backward = dice.one_in(8),
+                .into = dice.one_in(3)};
+  int last = 1 + dice.below(size.max_steps);
+  int reducing = dice.below(100) < size.percent_reducing ? 1 + dice.below(last) : 0;
+  for (int index = 1; index <= last; ++index) {
+    recipe.steps.push_back(
+        {.operation = index == reducing ? draw_operation_along_axes(dice) : draw_operation(dice),
+         .operand = dice.one_in(5) ? dice.below(index) : index - 1,
+         .seed = dice.bits()});
+  }
+  recipe.outputs = {last};
+  // A step that is no later one's operand would be wasted.
+  for (int index = 1; index < last; ++index) {
+    if (dice.one_in(8) || !std::ranges::count(recipe.steps, index, &Step::operand))
+      recipe.outputs.push_back(index);
+  }
+  if (dice.one_in(30)) recipe.outputs.push_back(dice.one_in(2) ? 0 : last);
+  return recipe;
+}
+
+}  // namespace fusewright::fuzz

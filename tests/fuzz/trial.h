@@ -1,0 +1,33 @@
+#pragma once
+
+// One call of a function, and everything that is checked about it.
+
+#include <fusewright/function.h>
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "fuzz/memory.h"
+
+namespace fusewright::fuzz {
+
+using Input = std::variant<Placement, Number>;
+
+struct Trial {
+  Function function;
+  std::vector<Input> inputs;
+  std::vector<Placement> cotangents = {};  ///< If there are any, `vjp` runs after the forward.
+  std::vector<Placement> outputs = {};     ///< If there are any, the last call goes `into` them.
+  std::optional<Function> model = {};      ///< What the reference evaluates, if not `function` itself.
+};
+
+/// Runs the trial. Describes a result outside the reference's bounds, a changed guard or input, a second call
+/// that differs from the first, or an exception.
+std::optional<std::string> find_fault(const Trial& trial, Device device);
+
+/// The schedule of each kernel, on "cpu" or a GPU such as "sm_90", for aligned inputs and new outputs.
+std::vector<std::string> schedules_of(const Trial& trial, std::string_view target);
+
+}  // namespace fusewright::fuzz
