@@ -9,5 +9,6 @@
 #include <fusewright/norms.h>
 #include <fusewright/random.h>
 #include <fusewright/reductions.h>
+#include <fusewright/scans.h>
 #include <fusewright/tensor.h>
 #include <fusewright/views.h>

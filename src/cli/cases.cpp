@@ -1,6 +1,7 @@
 #include "cli/cases.h"
 
 #include <charconv>
+#include <cmath>
 #include <map>
 #include <random>
 
@@ -18,15 +19,21 @@ const Tensor& block_for(const Random& input, int position) {
   static std::map<std::tuple<Distribution, DType, int>, Tensor> blocks;
   Tensor& block = blocks[{input.values, input.dtype, position}];
   if (block.defined()) return block;
-  std::mt19937 engine(position);
+  std::mt19937 engine(position), gate_engine(kPeriod);
   std::uniform_real_distribution<float> draw_uniform;
-  std::normal_distribution<float> draw_normal;
+  std::normal_distribution<float> draw_normal, draw_z;
+  auto draw = [&]() -> double {
+    auto gate = [&] { return 1 / (1 + std::exp(-draw_z(gate_engine))); };
+    switch (input.values.kind) {
+      case Distribution::Kind::uniform: return draw_uniform(engine);
+      case Distribution::Kind::normal: return draw_normal(engine);
+      case Distribution::Kind::log_gate: return std::log(gate());
+      case Distribution::Kind::gated_normal: return (1 - gate()) * draw_normal(engine);
+    }
+    __builtin_unreachable();
+  };
   std::vector<double> values(kPeriod);
-  for (double& value : values) {
-    const bool is_normal = input.values.kind == Distribution::Kind::normal;
-    value =
-        input.values.offset + input.values.scale * (is_normal ? draw_normal(engine) : draw_uniform(engine));
-  }
+  for (double& value : values) value = input.values.offset + input.values.scale * draw();
   return block = tensor(values, {kPeriod}, input.dtype);
 }
 
@@ -44,8 +51,8 @@ Variants variants_in(std::string_view name) {
 
 std::vector<Case> all_cases(const Variants& variants) {
   std::vector<Case> cases;
-  for (const auto& suite :
-       {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite(), dropout_suite()}) {
+  for (const auto& suite : {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite(),
+                            dropout_suite(), scan_suite()}) {
     cases.insert(cases.end(), suite.begin(), suite.end());
   }
   return cases;

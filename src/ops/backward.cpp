@@ -47,7 +47,7 @@ std::vector<bool> needed_by(const ir::Graph& graph, const Ids& roots, const Save
 }
 
 // Bytes read, and then operations. A reduction counts a byte an element: at best it makes a block wait,
-// and at worst it reads its rows twice.
+// and at worst it reads its rows twice. A scan's states pass through memory on their way to a reverse scan.
 std::pair<int64_t, int> cost_of(const Ids& roots, const Saved& saved) {
   std::vector<bool> needed = needed_by(graph(), roots, saved);
   int64_t bytes = 0;
@@ -59,6 +59,8 @@ std::pair<int64_t, int> cost_of(const Ids& roots, const Saved& saved) {
       bytes += ir::numel(node.shape) * size_of(node.dtype);
     } else if (node.is<ir::Reduce>()) {
       bytes += ir::numel(graph()[node.operands[0]].shape);
+    } else if (node.is<ir::Scan>()) {
+      bytes += 2 * ir::numel(node.shape) * size_of(node.dtype);
     } else if (node.is<ir::Pointwise>()) {
       ++operations;
     }

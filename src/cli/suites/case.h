@@ -11,7 +11,9 @@
 namespace fusewright::cli {
 
 struct Distribution {
-  enum class Kind { uniform, normal };
+  /// A `log_gate` is log(sigmoid(z)) and a `gated_normal` is (1 - sigmoid(z)) times a normal, where all of a
+  /// case's inputs share the normal z.
+  enum class Kind { uniform, normal, log_gate, gated_normal };
   Kind kind;
   double offset, scale;
 
@@ -65,6 +67,7 @@ std::vector<Case> micro_suite(const Variants& variants);
 std::vector<Case> norm_suite();
 std::vector<Case> models_suite();
 std::vector<Case> dropout_suite();
+std::vector<Case> scan_suite();
 
 /// "1x4096x3072_bf16".
 inline std::string shape_name(const Shape& shape, DType dtype) {

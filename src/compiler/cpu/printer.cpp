@@ -109,6 +109,7 @@ Value Printer::evaluate(StepId id) {
             code.named("rounded");
             return round_to(operands[0], round.to);
           },
+          [&](const fusion::Scan&) -> Value { throw Error("internal: a scan is used before its step"); },
           [&](const Reduce&) -> Value { throw Error("internal: a reduction is used before it has ended"); },
       },
       step.op);

@@ -1,4 +1,5 @@
-// The launches that a body takes: one, one for each pass of a split, or one and a finish for its side sums.
+// The launches that a body takes: one, one for each pass of a split, one and a finish for its side sums,
+// or a split scan after the clearing of its board.
 
 #include "compiler/cuda/emit.h"
 
@@ -6,6 +7,7 @@
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/cuda/one_pass.h"
+#include "compiler/cuda/scan_skeleton.h"
 #include "compiler/cuda/skeleton.h"
 #include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
@@ -14,6 +16,8 @@ namespace fusewright::cudagen {
 namespace {
 
 using namespace fusion;
+
+constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
 
 int64_t reserve(Launches& launches, int64_t bytes) {
   return std::exchange(launches.scratch_bytes,
@@ -64,11 +68,37 @@ void add(Launches& launches, const Body& given, const Target& target, const std:
     add(launches, finish_side_sums(body, partial_rows, partials), target, name + "_finish");
 }
 
+Body clearing_of_scratch(int64_t bytes) {
+  return {.extents = {bytes / size_of(i32)},
+          .kept = 1,
+          .accesses = {{.buffer = kScratchBuffer, .dtype = i32, .index = {{1}}, .capacity = bytes}},
+          .steps = {{Literal{0}, i32}},
+          .stores = {{0, 0}}};
+}
+
+void add_scan(Launches& launches, const Body& body, const Recurrence& scan, const Target& target,
+              const std::string& name) {
+  ScanSchedule schedule = choose_scan_schedule(body, scan, target);
+  reserve(launches, board_bytes(body, scan, schedule));
+  if (launches.scratch_bytes > 0)
+    add(launches, clearing_of_scratch(launches.scratch_bytes), target, name + "_clear");
+  launches.list.push_back(write_scan_kernel(body, scan, schedule, name));
+  launches.list.back().bytes = bytes_moved(body);
+}
+
 }  // namespace
 
 Launches emit(const Body& body, const Target& target, const std::string& name) {
   Launches launches;
-  add(launches, body, target, name);
+  if (std::optional<Recurrence> scan = recurrence_of(body)) {
+    add_scan(launches, body, *scan, target, name);
+  } else {
+    add(launches, body, target, name);
+  }
+  for (const Launch& launch : launches.list) {
+    if (launch.blocks > kMaxBlocks)
+      throw Error("{}: {} blocks are more than a launch allows", name, launch.blocks);
+  }
   return launches;
 }
 

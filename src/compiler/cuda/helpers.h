@@ -15,5 +15,6 @@ struct Helper {
 std::span<const Helper> memory_helpers();
 std::span<const Helper> math_helpers();
 std::span<const Helper> reduction_helpers();
+std::span<const Helper> scan_helpers();
 
 }  // namespace fusewright::cudagen

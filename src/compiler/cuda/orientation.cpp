@@ -26,7 +26,7 @@ std::vector<const Access*> major_accesses(const Body& body) {
   for (const Access& access : body.accesses) largest = std::max(largest, bytes_moved(body, access));
   std::vector<const Access*> major;
   for (const Access& access : body.accesses) {
-    bool varies = body.kept == body.rank() || axes_of(access.index) & body.reduced_axes();
+    bool varies = body.is_map() || axes_of(access.index) & body.reduced_axes();
     if (varies && bytes_moved(body, access) * kMinorOperandRatio >= largest) major.push_back(&access);
   }
   std::ranges::stable_sort(major, std::greater(), [&](const Access* access) {
@@ -65,7 +65,7 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
                  int most) {
   if (accesses.empty()) return 1;
   int width = full_width(accesses, most);
-  bool may_be_ragged = side == Side::cols && body.phases() == 0;
+  bool may_be_ragged = side == Side::cols && body.is_map();
   if (!may_be_ragged && (side == Side::rows ? s.rows : s.cols) % width != 0) return 1;
   int needed = std::min(kVectorBytes, width * size_of(accesses[0]->dtype));
   return vector_alignment(body, *accesses[0], s.row_axes, side, width) >= needed ? width : 1;
@@ -93,10 +93,10 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
 
   s.row_width = vector_width(body, s, Side::rows, along_rows, is_tiled ? kTileRows : kMaxRowWidth);
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
-  if (body.phases() > 0 && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
+  if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
     shift_rows(s, body, along_cols);
   using enum Schedule::Kind;
-  s.kind = is_tiled ? tiles : !along_rows.empty() ? columns : body.phases() > 0 ? rows : flat;
+  s.kind = is_tiled ? tiles : !along_rows.empty() ? columns : !body.is_map() ? rows : flat;
 }
 
 }  // namespace
@@ -104,7 +104,7 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
 Schedule choose_orientation(const Body& body) {
   std::vector<const Access*> major = major_accesses(body);
   Schedule s;
-  s.row_axes = body.phases() > 0 ? body.kept : map_row_axes(body, major);
+  s.row_axes = !body.is_map() ? body.kept : map_row_axes(body, major);
   for (int axis = 0; axis < body.rank(); ++axis) (axis < s.row_axes ? s.rows : s.cols) *= body.extents[axis];
   choose_widths(s, body, major);
 

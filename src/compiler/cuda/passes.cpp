@@ -53,12 +53,7 @@ class Planner {
     return streams(load) || (schedule_.chunks == 1 && !is_tiled() && !has_side_sums(body_));
   }
 
-  int registers_of(const Step& step) const {
-    int size = size_of(step.as<Load>() ? body_.accesses[step.as<Load>()->access].dtype : step.dtype);
-    int along = std::max(schedule_.row_width, schedule_.col_width);
-    int across = std::min(schedule_.row_width, schedule_.col_width);
-    return across * std::max(1, along * size / kRegisterBytes);
-  }
+  int registers_of(const Step& step) const { return cudagen::registers_of(body_, schedule_, step); }
 
   // Whether holding the value beats recomputing it: in time, or in registers.
   bool is_worth_holding(StepId root) const {
@@ -156,6 +151,15 @@ bool streams(const Body& body, const Step& load) {
   for (int axis = 0; axis < body.rank(); ++axis) reuse *= load.varies >> axis & 1 ? 1 : body.extents[axis];
   return reuse < kMinCachedReuse;
 }
+
+int registers_of(const Body& body, const Schedule& schedule, const Step& step) {
+  int size = size_of(step.as<Load>() ? body.accesses[step.as<Load>()->access].dtype : step.dtype);
+  int along = std::max(schedule.row_width, schedule.col_width);
+  int across = std::min(schedule.row_width, schedule.col_width);
+  return across * std::max(1, along * size / kRegisterBytes);
+}
+
+bool is_costly(const Body& body, const Step& step) { return own_cost(body, step) >= kWorthHolding; }
 
 Passes plan_passes(const Body& body, const Schedule& schedule) { return Planner(body, schedule).run(); }
 

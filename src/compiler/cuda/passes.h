@@ -30,6 +30,11 @@ Passes plan_passes(const fusion::Body& body, const Schedule& schedule);
 /// Whether a load comes from memory. One that many points share, such as a norm's weight, is in cache.
 bool streams(const fusion::Body& body, const fusion::Step& load);
 
+/// What one chunk of a step's values takes, still packed if it is a load.
+int registers_of(const fusion::Body& body, const Schedule& schedule, const fusion::Step& step);
+/// Whether the step alone costs more to recompute than to hold.
+bool is_costly(const fusion::Body& body, const fusion::Step& step);
+
 fusion::AxisSet col_axes(const fusion::Body& body, const Schedule& schedule);
 
 }  // namespace fusewright::cudagen

@@ -27,8 +27,6 @@ constexpr int kOneChunkRegisters = 8;
 constexpr int kMaxChunks = 16;
 constexpr int kMaxVectorChunks = 4;
 
-// The vectors in a 128-byte cache line.
-constexpr int kLanesPerLine = 8;
 constexpr int kSmallBlockWarps = 4;
 constexpr int kLoopWarps = 8;
 constexpr int kTileWarps = 8;
@@ -46,13 +44,6 @@ constexpr double kFilledShare = 0.85;
 constexpr int kMaxStepsPerPart = 256;
 // Leaves room for a block that runs past the end.
 constexpr int64_t kMaxNarrowExtent = (int64_t{1} << 31) - (1 << 26);
-
-int floor_pow2(int64_t n, int most) {
-  return static_cast<int>(std::bit_floor(uint64_t(std::clamp<int64_t>(n, 1, most))));
-}
-int ceil_pow2(int64_t n, int most) {
-  return static_cast<int>(std::bit_ceil(uint64_t(std::clamp<int64_t>(n, 1, most))));
-}
 
 // Chunks that come to about `registers`.
 int chunks_for(const Body& body, const Schedule& s, int registers) {
@@ -164,6 +155,15 @@ void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
                                                        ceil_div(s.row_blocks(), kMaxStepsPerPart)));
 }
 
+}  // namespace
+
+int floor_pow2(int64_t n, int most) {
+  return static_cast<int>(std::bit_floor(uint64_t(std::clamp<int64_t>(n, 1, most))));
+}
+int ceil_pow2(int64_t n, int most) {
+  return static_cast<int>(std::bit_ceil(uint64_t(std::clamp<int64_t>(n, 1, most))));
+}
+
 bool needs_wide_indices(const Body& body, const Schedule& s) {
   auto is_wide = [&](const Affine& index, int64_t offset) {
     ir::Span span = ir::span_of(body.extents, index.strides);
@@ -179,8 +179,6 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
                   is_wide(step.as<Negative>()->index, step.as<Negative>()->index.offset);
          });
 }
-
-}  // namespace
 
 Schedule choose_schedule(const Body& body, const Target& target) {
   Schedule s = choose_orientation(body);
@@ -209,9 +207,9 @@ std::string describe_bucket(const Schedule& s) {
   return s.wide ? text + "; 64-bit indices" : text;
 }
 
-std::string to_string(const Schedule& s) {
-  return fmt::format("{}; a block of {} threads takes {}x{} of {}x{}", describe_bucket(s), s.threads(),
-                     s.rows_per_block(), ceil_div(s.steps(), s.parts) * s.cols_per_step(), s.rows, s.cols);
+std::string describe_block(const Schedule& s) {
+  return fmt::format("; a block of {} threads takes {}x{} of {}x{}", s.threads(), s.rows_per_block(),
+                     ceil_div(s.steps(), s.parts) * s.cols_per_step(), s.rows, s.cols);
 }
 
 }  // namespace fusewright::cudagen

@@ -15,6 +15,8 @@ namespace fusewright::cudagen {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr int kVectorBytes = 16;
+/// The vectors in a 128-byte cache line.
+inline constexpr int kLanesPerLine = 8;
 
 struct Schedule {
   /// Where the large operands are contiguous: in a map without rows, along the rows, down the columns, or
@@ -63,8 +65,13 @@ struct Schedule {
 
 Schedule choose_schedule(const fusion::Body& body, const Target& target);
 
-/// What the source depends on, and the same with the launch's own numbers.
+bool needs_wide_indices(const fusion::Body& body, const Schedule& schedule);
+/// The powers of two around n, once that is brought between 1 and `most`.
+int floor_pow2(int64_t n, int most);
+int ceil_pow2(int64_t n, int most);
+
+/// What the source depends on, and the launch's own numbers to follow that.
 std::string describe_bucket(const Schedule& schedule);
-std::string to_string(const Schedule& schedule);
+std::string describe_block(const Schedule& schedule);
 
 }  // namespace fusewright::cudagen

@@ -10,8 +10,6 @@ namespace {
 
 using namespace fusion;
 
-constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
-
 class Skeleton {
  public:
   Skeleton(const Body& body, const Schedule& schedule, const Passes& passes, const PartialOffsets& partials)
@@ -52,12 +50,11 @@ class Skeleton {
     comment.push_back("Schedule: " + describe_bucket(s_) + ".");
     if (is_split()) comment.push_back(fmt::format("Launch {} of {}.", first + 1, passes_.list.size()));
     Launch launch = std::move(source_).finish(name, comment, s_);
-    launch.schedule = to_string(s_);
+    launch.schedule = describe_bucket(s_) + describe_block(s_);
     launch.threads =
         is_split() && !is_parted_ && s_.has_few_parts() ? kWarpSize * s_.row_warps : s_.threads();
     launch.blocks = s_.looping_blocks > 0 ? s_.looping_blocks : s_.row_blocks() * (is_parted_ ? s_.parts : 1);
-    if (launch.blocks > kMaxBlocks)
-      throw Error("{}: {} blocks are more than a launch allows", name, launch.blocks);
+
     return launch;
   }
 
@@ -114,13 +111,9 @@ class Skeleton {
     return s_.row_width == 1 ? row : fmt::format("({}) * {}", row, s_.row_width);
   }
 
-  // A thread past the last row still takes part in the shuffles, but has no columns.
   void place_row(std::string_view row_block) {
     source_.line("const {} own_row = {};", index_, own_row(row_block));
-    source_.line("const bool has_row = own_row < {};",
-                 has_rows() ? source_.index_parameter("rows", s_.rows) : "1");
-    source_.line("const {} row = has_row ? own_row : 0, end = has_row ? {} : 0;", index_, cols());
-    if (s_.aligned_to) source_.line("const int shift = {};", tile_.row_shift());
+    tile_.claim_row();
   }
 
   // With side sums a block takes many rows. It keeps the sums in registers, and loads each row during the

@@ -120,11 +120,17 @@ std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
   return parts.empty() ? "0" : fmt::to_string(fmt::join(parts, " + "));
 }
 
-std::string TilePrinter::row_shift() {
+void TilePrinter::claim_row() {
+  source_.line("const bool has_row = own_row < {};",
+               schedule_.row_axes > 0 ? source_.index_parameter("rows", schedule_.rows) : "1");
+  source_.line("const {} row = has_row ? own_row : 0, end = has_row ? {} : 0;", source_.index_type(),
+               source_.index_parameter("cols", schedule_.cols));
+  if (!schedule_.aligned_to) return;
   Terms terms = terms_of(body_, body_.accesses[*schedule_.aligned_to].index, schedule_.row_axes, Side::rows);
-  return terms.varies()
-             ? fmt::format("{} & {}", source_.evaluate(terms, "row", "", 1), schedule_.col_width - 1)
-             : "0";
+  source_.line("const int shift = {};",
+               terms.varies()
+                   ? fmt::format("{} & {}", source_.evaluate(terms, "row", "", 1), schedule_.col_width - 1)
+                   : "0");
 }
 
 std::string TilePrinter::position(const Affine& index, bool with_r, bool with_c) {

@@ -39,8 +39,9 @@ class TilePrinter {
 
   /// "[r]", if tiles have several rows.
   std::string row_subscript() const { return schedule_.row_width > 1 ? "[r]" : ""; }
-  /// How far the row starts past a vector boundary, in a schedule that shifts rows.
-  std::string row_shift();
+  /// Defines `row` and its `end` from `own_row`, and the `shift` by which it starts past a vector boundary. A
+  /// thread past the last row still takes part in the shuffles, but has no columns.
+  void claim_row();
 
  private:
   // How an access's tile lies in registers.

@@ -48,7 +48,7 @@ std::vector<bool> needed_for(const Body& body, const std::vector<StepId>& roots)
   std::vector<bool> needed(body.steps.size());
   for (StepId root : roots) needed[root] = true;
   for (size_t id = body.steps.size(); id-- > 0;) {
-    if (!needed[id] || body.steps[id].as<Reduce>()) continue;
+    if (!needed[id] || body.steps[id].as<Reduce>() || body.steps[id].as<Scan>()) continue;
     for (StepId operand : body.steps[id].operands) needed[operand] = true;
   }
   return needed;

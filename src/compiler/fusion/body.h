@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "compiler/ir/op_table.h"
+#include "compiler/ir/graph.h"
 
 namespace fusewright::fusion {
 
@@ -84,8 +84,16 @@ struct Reduce {
   Term term = Term::element;
 };
 
+/// A state of the body's scan, with the operands of `ir::Scan`. See `Recurrence`.
+struct Scan {
+  ir::Scan::Yield yield;
+  bool reverse;
+  ir::Scan::Schedule schedule;
+};
+
 struct Step {
-  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce> op;
+  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce, Scan>
+      op;
   DType dtype;  ///< Never a 16-bit type.
   std::vector<StepId> operands = {};
   AxisSet varies = 0;  ///< The axes along which the value can change.
@@ -114,12 +122,13 @@ struct Body {
   /// Extents above 1, merged where every affine function allows; a single element has no axes. The kept
   /// axes come first and then the reduced ones, each kind from slowest to fastest in memory.
   Shape extents;
-  int kept = 0;  ///< How many axes are kept. All are, unless there is a reduction.
+  int kept = 0;  ///< How many axes are kept. All are, unless there is a reduction or a scan.
   std::vector<Access> accesses;
   std::vector<Step> steps;  ///< In topological order.
   std::vector<Store> stores;
 
   int rank() const { return static_cast<int>(extents.size()); }
+  bool is_map() const { return kept == rank(); }
   AxisSet reduced_axes() const { return (AxisSet{1} << rank()) - (AxisSet{1} << kept); }
   /// The product of the kept extents, and of the reduced ones.
   int64_t rows() const;
@@ -135,7 +144,7 @@ AxisSet axes_of(const Affine& index);
 /// The bytes of the distinct elements that an access reaches, and their sum over a body.
 int64_t bytes_moved(const Body& body, const Access& access);
 int64_t bytes_moved(const Body& body);
-/// Which steps must be evaluated to get `roots`, without looking beneath reductions.
+/// Which steps must be evaluated to get `roots`, without looking beneath reductions and scans.
 std::vector<bool> needed_for(const Body& body, const std::vector<StepId>& roots);
 
 /// "in0", "out1": accesses are numbered apart for loads and stores.

@@ -34,7 +34,7 @@ struct Cut {
 
 struct Lowered {
   Body body;
-  std::vector<ir::NodeId> reductions;
+  std::vector<ir::NodeId> reductions;  ///< And the states of a scan.
 };
 
 /// Builds the body that performs `writes`, by pushing index maps from them down to the leaves. A node with

@@ -171,7 +171,8 @@ class Partitioner {
       for (auto it = group.lowered.reductions.rbegin(); it != group.lowered.reductions.rend(); ++it) {
         if (first_user.try_emplace(*it, &group).first->second == &group || homes_[*it]) continue;
         if (group.owner.call != first_user[*it]->owner.call) continue;
-        store({*it, "several kernels read the reduction"}, group.owner);
+        const char* kind = graph_[*it].is<ir::Scan>() ? "scan" : "reduction";
+        store({*it, fmt::format("several kernels read the {}", kind)}, group.owner);
         return true;
       }
     }

@@ -46,6 +46,9 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
           },
           [&](const Convert&) { return called(to_string(step.dtype), 1); },
           [&](const Round& round) { return called(to_string(round.to), 1); },
+          [&](const Scan& scan) {
+            return called(fmt::format("{}{}", scan.reverse ? "reverse_" : "", name_of(scan.yield)), 4);
+          },
           [&](const Reduce& reduce) {
             constexpr std::string_view kTerms[] = {"", "_exp_below_max", "_exp_below_max",
                                                    "_squared_deviation"};

@@ -31,7 +31,12 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
 
   std::vector<int> order(body.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int axis) { return std::pair(reduced >> axis & 1, -dense[axis]); });
+  // The axes of a scan's time cannot change places.
+  bool scans = std::ranges::any_of(body.steps, &Step::as<Scan>);
+  std::ranges::sort(order, {}, [&](int axis) {
+    bool is_reduced = reduced >> axis & 1;
+    return std::pair(is_reduced, scans && is_reduced ? axis : -dense[axis]);
+  });
   return order;
 }
 
@@ -46,9 +51,12 @@ void annotate(Body& body) {
       step.varies |= body.steps[operand].varies;
       step.phase = std::max(step.phase, body.steps[operand].phase);
     }
-    if (step.as<Reduce>()) {
+    const auto* scan = step.as<Scan>();
+    if (step.as<Reduce>() || (scan && scan->yield == ir::Scan::Yield::last)) {
       step.varies &= ~body.reduced_axes();
       ++step.phase;
+    } else if (scan) {
+      step.varies |= body.reduced_axes();
     }
   }
 }

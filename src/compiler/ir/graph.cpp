@@ -83,6 +83,11 @@ bool is_exact_in_memory(const Graph& graph, NodeId id) {
   return !is_half(node.dtype) || node.is<Input>() || (node.is<Cast>() && node.as<Cast>()->rounds);
 }
 
+bool is_filled_with(const Graph& graph, NodeId id, double number) {
+  while (graph[id].is_view()) id = graph[id].operands[0];
+  return graph[id].is<Constant>() && graph[id].as<Constant>()->number().as<double>() == number;
+}
+
 std::vector<bool> returned_nodes(const Graph& graph) {
   auto rearranges = [](const Node& node) { return node.is_view() || node.is<Concat>(); };
   std::vector<bool> returned = reached_from_outputs(graph, rearranges);

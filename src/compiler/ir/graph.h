@@ -111,6 +111,22 @@ struct Reduce {
   auto operator<=>(const Reduce&) const = default;
 };
 
+/// A state of h[t] = reset[t] ? input[t] : gate[t] * h[t-1] + input[t], over two or more steps along `axis`.
+/// The operands are the gate, the input, the initial state and the boolean reset, and the state is f32, f64
+/// or i64. The initial and the last state have an extent of 1 along the axis.
+struct Scan {
+  enum class Schedule : uint8_t { automatic, recurrent, chunk };
+  /// `before` is the state that reaches each step, whether or not that step resets it.
+  enum class Yield : uint8_t { before, after, last };
+
+  int axis;
+  bool reverse;
+  Schedule schedule;
+  Yield yield;
+  auto operator<=>(const Scan&) const = default;
+};
+std::string_view name_of(Scan::Yield yield);
+
 /// Marks operand 0 as a result of an operation that PyTorch runs as one kernel, and so does eager mode.
 /// The other operands are that operation's arguments. Results of one call are consecutive nodes.
 struct Call {
@@ -129,7 +145,7 @@ struct Stored {
 };
 
 using Op = std::variant<Input, Scalar, Constant, Extent, Iota, Random, Pointwise, Cast, Broadcast, Permute,
-                        Reshape, Slice, Concat, Contiguous, Reduce, Call, Stored>;
+                        Reshape, Slice, Concat, Contiguous, Reduce, Scan, Call, Stored>;
 
 struct Node {
   std::vector<NodeId> operands;
@@ -205,6 +221,9 @@ std::vector<bool> returned_nodes(const Graph& graph);
 
 /// Whether the node's own type holds its value exactly, as it does but for unrounded 16-bit floats.
 bool is_exact_in_memory(const Graph& graph, NodeId id);
+
+/// Whether the node is this constant, or a view of it.
+bool is_filled_with(const Graph& graph, NodeId id, double number);
 
 /// One line for each live node.
 std::string to_string(const Graph& graph);

@@ -26,6 +26,9 @@ std::string label(const Op& op) {
           [](const Concat& concat) { return fmt::format("concat[axis {}]", concat.axis); },
           [](const Contiguous&) { return std::string("contiguous"); },
           [](const Reduce& r) { return fmt::format("{}[{}]", name_of(r.combiner), fmt::join(r.axes, ",")); },
+          [](const Scan& s) {
+            return fmt::format("{}[axis {}{}]", name_of(s.yield), s.axis, s.reverse ? ", reverse" : "");
+          },
           [](const Call& call) { return "call " + call.name; },
           [](const Stored&) { return std::string("stored"); },
       },
@@ -33,6 +36,11 @@ std::string label(const Op& op) {
 }
 
 }  // namespace
+
+std::string_view name_of(Scan::Yield yield) {
+  constexpr std::string_view kNames[] = {"scan_before", "scan", "scan_last"};
+  return kNames[static_cast<int>(yield)];
+}
 
 std::string to_string(const Graph& graph) {
   std::string text;

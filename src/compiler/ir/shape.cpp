@@ -27,6 +27,11 @@ std::string describe(DType dtype, const Shape& shape) {
   return fmt::format("{}[{}]", dtype, fmt::join(shape, ","));
 }
 
+bool broadcasts(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(),
+                                                [](int64_t a, int64_t b) { return a == b || a == 1; });
+}
+
 int resolve_axis(std::string_view op, int axis, DType dtype, const Shape& shape) {
   int rank = static_cast<int>(shape.size());
   if (axis < -rank || axis >= rank) {

@@ -21,6 +21,9 @@ void check_shape(std::string_view op, const Shape& shape);
 /// "f32[4,3]".
 std::string describe(DType dtype, const Shape& shape);
 
+/// Whether `from` can be repeated up to `to`.
+bool broadcasts(const Shape& from, const Shape& to);
+
 /// Resolves an axis that may count from the end.
 int resolve_axis(std::string_view op, int axis, DType dtype, const Shape& shape);
 /// Resolves each, keeping their order, and refuses one that is named twice.

@@ -20,11 +20,6 @@ bool is_pointwise(const Graph& graph, const Node& node, Fn fn) {
   return accepts(about.domain, dtype) && node.dtype == (about.compares ? boolean : dtype);
 }
 
-bool broadcasts(const Shape& from, const Shape& to) {
-  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(),
-                                                [](int64_t a, int64_t b) { return a == b || a == 1; });
-}
-
 Shape with_extent(Shape shape, int axis, int64_t extent) {
   shape.at(axis) = extent;
   return shape;
@@ -72,6 +67,16 @@ bool is_well_formed(const Graph& graph, const Node& node) {
             for (int axis : op.axes) count *= std::exchange(kept.at(axis), 1);
             return count > 1 && kept == node.shape && std::ranges::is_sorted(op.axes) &&
                    (yields_position(op.combiner) ? node.dtype == i64 : same_type);
+          },
+          [&](const Scan& op) {
+            auto is = [&](int i, DType dtype, const Shape& shape) {
+              return graph[node.operands.at(i)].dtype == dtype && graph[node.operands[i]].shape == shape;
+            };
+            Shape state = with_extent(first.shape, op.axis, 1);
+            return same_type && !is_half(node.dtype) && first.shape[op.axis] > 1 &&
+                   is(1, node.dtype, first.shape) && is(2, node.dtype, state) &&
+                   is(3, boolean, first.shape) &&
+                   node.shape == (op.yield == Scan::Yield::last ? state : first.shape);
           },
           [&](const auto&) { return same_type && first.shape == node.shape; },
       },

@@ -29,6 +29,8 @@ std::vector<Use> find_uses(const Graph& graph, const std::vector<NodeId>& roots)
       ++uses[operand].count;
       uses[operand].needs_exact |= magnifies_errors(node) || (uses[id].needs_exact && !absorbs_errors);
     }
+    // A gate's error compounds from step to step.
+    if (node.is<Scan>()) uses[node.operands[0]].needs_exact = true;
   }
   return uses;
 }

@@ -1,6 +1,7 @@
 #include "compiler/reference/interpreter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -40,7 +41,7 @@ std::optional<Run> Interpreter::attempt(ir::NodeId root, Positions positions) {
   bool ready = true;
   for (auto at = tasks.end(); at != tasks.begin();) {
     const auto& [id, list] = *--at;
-    if (graph_[id].is<ir::Reduce>()) {
+    if (graph_[id].is<ir::Reduce, ir::Scan>()) {
       ready &= !queue_missing(id, list);
     } else {
       for (const auto& task : list) request_operands(graph_[id], *task, tasks);
@@ -98,8 +99,10 @@ void Interpreter::request_operands(const ir::Node& node, Task& task, Tasks& task
 bool Interpreter::queue_missing(ir::NodeId id, const std::vector<std::unique_ptr<Task>>& tasks) {
   Positions missing;
   for (const auto& task : tasks) {
-    std::ranges::copy_if(*task->positions, std::back_inserter(missing),
-                         [&](int64_t position) { return !reduced_[id].contains(position); });
+    for (int64_t position : *task->positions) {
+      int64_t result = graph_[id].is<ir::Scan>() ? place_in_scan(graph_[id], position).channel : position;
+      if (!is_known(id, result)) missing.push_back(result);
+    }
   }
   if (missing.empty()) return false;
   std::ranges::sort(missing, std::greater());
@@ -108,12 +111,55 @@ bool Interpreter::queue_missing(ir::NodeId id, const std::vector<std::unique_ptr
   return true;
 }
 
+bool Interpreter::is_known(ir::NodeId id, int64_t result) const {
+  return reduced_[id].contains(result) || scanned_.contains({id, result});
+}
+
 void Interpreter::advance_last_job() {
   Job& job = jobs_.back();
-  auto& known = reduced_[job.id];
-  while (!job.results.empty() && known.contains(job.results.back())) job.results.pop_back();
+  while (!job.results.empty() && is_known(job.id, job.results.back())) job.results.pop_back();
   if (job.results.empty()) return jobs_.pop_back();
+  graph_[job.id].is<ir::Scan>() ? advance_scan(job) : advance_reduction(job);
+}
 
+void Interpreter::advance_scan(Job& job) {
+  const ir::Node& node = graph_[job.id];
+  const ir::Scan& scan = *node.as<ir::Scan>();
+  const Shape& shape = graph_[node.operands[0]].shape;
+  // A piece of one long channel, or several short ones.
+  int64_t length = shape[scan.axis], count = std::min(length - job.merged, kRunLength);
+  Positions channels(
+      job.results.rbegin(),
+      job.results.rbegin() + std::clamp<int64_t>(kRunLength / length, 1, std::ssize(job.results)));
+  Positions positions;
+  for (int64_t channel : channels) {
+    Positions piece = along_channel(scan, shape, channel, job.merged, count);
+    positions.insert(positions.end(), piece.begin(), piece.end());
+  }
+  std::vector<Run> runs;
+  for (ir::NodeId operand : node.operands) {
+    bool is_initial = runs.size() == 2;
+    std::optional<Run> run = attempt(operand, is_initial ? channels : positions);
+    if (!run) return;  // Other jobs now lie above this one, and `job` has moved.
+    runs.push_back(std::move(*run));
+  }
+
+  for (int64_t i = 0; i < std::ssize(channels); ++i) {
+    if (job.merged == 0) job.scanner.emplace(node.dtype, runs[2][i]);
+    for (int64_t at = i * count; at < (i + 1) * count; ++at) {
+      if (scan.yield == ir::Scan::Yield::before) job.states.push_back(job.scanner->state());
+      job.scanner->step(runs[0][at], runs[1][at], runs[3][at].integer);
+      if (scan.yield == ir::Scan::Yield::after) job.states.push_back(job.scanner->state());
+    }
+    job.merged = (job.merged + count) % length;
+    if (job.merged != 0) continue;
+    if (scan.yield == ir::Scan::Yield::last) job.states.push_back(job.scanner->state());
+    scanned_[{job.id, channels[i]}] = std::exchange(job.states, {});
+    job.results.pop_back();
+  }
+}
+
+void Interpreter::advance_reduction(Job& job) {
   const ir::Node& node = graph_[job.id];
   const ir::Node& operand = graph_[node.operands[0]];
   int64_t length = ir::numel(operand.shape) / ir::numel(node.shape);
@@ -134,7 +180,7 @@ void Interpreter::advance_last_job() {
     job.accumulator->add(std::span(*run).subspan(row * count, count));
     job.merged = (job.merged + count) % length;
     if (job.merged != 0) continue;
-    known[job.results.back()] = job.accumulator->result();
+    reduced_[job.id][job.results.back()] = job.accumulator->result();
     job.results.pop_back();
   }
 }
@@ -182,6 +228,12 @@ Run Interpreter::compute(ir::NodeId id, const Task& task) const {
           },
           [&](const ir::Reduce&) {
             return gathered([&](size_t i) { return reduced_[id].at(positions[i]); });
+          },
+          [&](const ir::Scan&) {
+            return gathered([&](size_t i) {
+              auto [channel, step] = place_in_scan(node, positions[i]);
+              return scanned_.at({id, channel})[step];
+            });
           },
           // The rest only pass their operand on, whose positions were chosen to match.
           [&](const auto&) {

@@ -7,6 +7,7 @@
 #include "compiler/reference/accumulator.h"
 #include "compiler/reference/positions.h"
 #include "compiler/reference/reference.h"
+#include "compiler/reference/scanner.h"
 
 namespace fusewright::reference {
 
@@ -15,8 +16,8 @@ namespace fusewright::reference {
 inline constexpr int64_t kRunLength = 1024;
 
 /// Evaluates nodes at chosen positions. It walks the graph backwards to find the positions at which each node
-/// is needed, then forwards to compute them, so nothing recurses. Each result of a reduction is computed
-/// once.
+/// is needed, then forwards to compute them, so nothing recurses. Each result of a reduction, and each
+/// channel of a scan, is computed once.
 class Interpreter {
  public:
   /// With `eager`, the 16-bit result of any call may have been rounded.
@@ -37,12 +38,15 @@ class Interpreter {
   };
   using Tasks = std::map<ir::NodeId, std::vector<std::unique_ptr<Task>>>;
 
-  /// Results of one reduction that are still to be computed, the last of them first.
+  /// Results of one reduction, or channels of one scan, that are still to be computed, the last of them
+  /// first.
   struct Job {
     ir::NodeId id;
     Positions results;
     int64_t merged = 0;  ///< How many elements of the last one's row are in the accumulator.
     std::unique_ptr<Accumulator> accumulator = {};
+    std::optional<Scanner> scanner = {};
+    Run states = {};
   };
 
   /// Evaluates, or else queues the reductions that have to come first.
@@ -50,6 +54,9 @@ class Interpreter {
   void request_operands(const ir::Node& node, Task& task, Tasks& tasks) const;
   bool queue_missing(ir::NodeId id, const std::vector<std::unique_ptr<Task>>& tasks);
   void advance_last_job();
+  void advance_reduction(Job& job);
+  void advance_scan(Job& job);
+  bool is_known(ir::NodeId id, int64_t result) const;
   Run compute(ir::NodeId id, const Task& task) const;
   Run load(const ir::Node& input, const Positions& positions) const;
   void round(ir::NodeId id, Run& run) const;
@@ -59,6 +66,7 @@ class Interpreter {
   bool eager_;
   std::vector<bool> returned_;
   std::vector<std::unordered_map<int64_t, Cell>> reduced_;
+  std::map<std::pair<ir::NodeId, int64_t>, Run> scanned_;  ///< By channel, in the order of the steps.
   std::vector<Job> jobs_;
   int64_t work_ = 0;
 };

@@ -8,11 +8,14 @@
 namespace fusewright::reference {
 namespace {
 
+int64_t elements_after(const Shape& shape, int axis) {
+  return std::accumulate(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
+}
+
 // How many elements of a concatenation and of its first operand lie in one step of the axis before it.
 std::pair<int64_t, int64_t> concat_blocks(const ir::Graph& graph, const ir::Node& concat) {
   int axis = concat.as<ir::Concat>()->axis;
-  int64_t inner =
-      std::accumulate(concat.shape.begin() + axis + 1, concat.shape.end(), int64_t{1}, std::multiplies());
+  int64_t inner = elements_after(concat.shape, axis);
   return {concat.shape[axis] * inner, graph[concat.operands[0]].shape[axis] * inner};
 }
 
@@ -85,6 +88,23 @@ Positions along_row(const ir::Node& reduce, const Shape& operand, int64_t result
   Strides strides = ir::row_major(operand);
   int64_t start = relocate({result}, reduce.shape, strides).front();
   return relocate(consecutive(first, count), ir::permuted(operand, axes), ir::permuted(strides, axes), start);
+}
+
+ScanPlace place_in_scan(const ir::Node& scan, int64_t position) {
+  const ir::Scan& op = *scan.as<ir::Scan>();
+  int64_t length = scan.shape[op.axis], inner = elements_after(scan.shape, op.axis);
+  int64_t time = position / inner % length;
+  return {position / inner / length * inner + position % inner, op.reverse ? length - 1 - time : time};
+}
+
+Positions along_channel(const ir::Scan& scan, const Shape& operand, int64_t channel, int64_t first,
+                        int64_t count) {
+  int64_t length = operand[scan.axis], inner = elements_after(operand, scan.axis);
+  Positions positions = consecutive(first, count);
+  for (int64_t& step : positions) {
+    step = (channel / inner * length + (scan.reverse ? length - 1 - step : step)) * inner + channel % inner;
+  }
+  return positions;
 }
 
 }  // namespace fusewright::reference

@@ -31,4 +31,13 @@ int concat_operand(const ir::Graph& graph, const ir::Node& concat, int64_t posit
 Positions along_row(const ir::Node& reduce, const Shape& operand, int64_t result, int64_t first,
                     int64_t count);
 
+/// Where a position of a `Scan` lies: in which channel, and how many steps after the first.
+struct ScanPlace {
+  int64_t channel, step;
+};
+ScanPlace place_in_scan(const ir::Node& scan, int64_t position);
+/// The positions in the operands of a `Scan` of steps `first` to `first + count` of one channel.
+Positions along_channel(const ir::Scan& scan, const Shape& operand, int64_t channel, int64_t first,
+                        int64_t count);
+
 }  // namespace fusewright::reference

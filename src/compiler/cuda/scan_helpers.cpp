@@ -1,0 +1,175 @@
+// A span is what a stretch of a scan's steps does to the state. It starts from `none`; `add` appends a step,
+// `then` a later span, and `apply` carries a state across it.
+
+#include "compiler/cuda/helpers.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+constexpr Helper kHelpers[] = {
+    {"SumSpan", R"cuda(
+template <class T> struct SumSpan {
+  using State = T;
+  T total;
+  static DEVICE T step(T h, T, T input) { return h + input; }
+  static DEVICE SumSpan none() { return {0}; }
+  DEVICE void add(T, T input) { total += input; }
+  DEVICE SumSpan then(SumSpan next) const { return {total + next.total}; }
+  DEVICE T apply(T h) const { return h + total; }
+};)cuda"},
+
+    {"ProductSpan", R"cuda(
+// A zero state is followed apart, so that it stays zero when the gates' product overflows.
+template <class T> struct ProductSpan {
+  using State = T;
+  T gates, from_zero;
+  static DEVICE T step(T h, T gate, T) { return gate * h; }
+  static DEVICE ProductSpan none() { return {1, 0}; }
+  DEVICE void add(T gate, T) { *this = {gates * gate, from_zero * gate}; }
+  DEVICE ProductSpan then(ProductSpan next) const { return {gates * next.gates, from_zero * next.from_zero}; }
+  DEVICE T apply(T h) const { return h * (h == 0 ? from_zero : gates); }
+};)cuda"},
+
+    {"GatedSpan", R"cuda(
+// A zero state never meets the gates' product, which may have overflowed.
+template <class T> struct GatedSpan {
+  using State = T;
+  T gates, from_zero;
+  static DEVICE T step(T h, T gate, T input) { return fma(gate, h, input); }
+  static DEVICE GatedSpan none() { return {1, 0}; }
+  DEVICE void add(T gate, T input) { *this = {gates * gate, step(from_zero, gate, input)}; }
+  DEVICE GatedSpan then(GatedSpan next) const { return {gates * next.gates, next.apply(from_zero)}; }
+  DEVICE T apply(T h) const { return h == 0 ? from_zero : fma(gates, h, from_zero); }
+};)cuda"},
+
+    {"ResetSpan", R"cuda(
+// Holds only the steps since the latest reset.
+template <class Span> struct ResetSpan {
+  using State = typename Span::State;
+  Span since;
+  State was_reset;
+  static DEVICE State step(State h, State gate, State input, bool reset) { return reset ? input : Span::step(h, gate, input); }
+  static DEVICE ResetSpan none() { return {Span::none(), 0}; }
+  DEVICE void add(State gate, State input, bool reset) {
+    if (reset) *this = {Span::none(), 1};
+    since.add(reset ? 1 : gate, input);
+  }
+  DEVICE ResetSpan then(ResetSpan next) const { return next.was_reset ? next : ResetSpan{since.then(next.since), was_reset}; }
+  DEVICE State apply(State h) const { return since.apply(was_reset ? 0 : h); }
+};)cuda"},
+
+    {"BlockScan", R"cuda(
+// Joins the spans of a block's threads. Along time, a thread is lane `x` of `Lanes`, which lie `Stride` apart,
+// in warp `w` of `Warps`. It has `Rows` of the block's channels, and is number `y` across them.
+template <class S, int Lanes, int Stride, int Warps, int Rows, int C> struct BlockScan {
+  using Span = S;
+  using State = typename Span::State;
+  static constexpr int Channels = C;
+  struct Words { u32 at[sizeof(Span) / 4]; };
+  struct Shared {
+    Span totals[Warps][Channels];
+    State starts[Warps][Channels], carry[Channels];
+  };
+  Shared& shared;
+  int x, w, y;
+
+  DEVICE int channel(int r) const { return r * (Channels / Rows) + y; }
+  DEVICE Span of_lane(Span span, int ahead) const {
+    Words words = bit_cast<Words>(span);
+    UNROLL for (u32& word : words.at) word = __shfl_sync(~0u, word, (threadIdx.x + ahead * Stride) % 32);
+    return bit_cast<Span>(words);
+  }
+
+  DEVICE void begin(const State (&initial)[Rows]) const {
+    if (x == 0 && w == 0) UNROLL for (int r = 0; r < Rows; ++r) shared.carry[channel(r)] = initial[r];
+  }
+  // Turns each span into that of the warp's earlier steps. The lanes take turns, a segment each.
+  template <int Segments> DEVICE void share(Span (&spans)[Segments][Rows]) const {
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      Span total;
+      UNROLL for (int s = 0; s < Segments; ++s) {
+        Span through = spans[s][r];
+        UNROLL for (int gap = 1; gap < Lanes; gap *= 2) {
+          Span earlier = of_lane(through, -gap);
+          if (x >= gap) through = earlier.then(through);
+        }
+        Span earlier = of_lane(through, -1);
+        if (x == 0) earlier = Span::none();
+        if (Segments > 1) through = of_lane(through, Lanes - 1 - x);
+        spans[s][r] = s == 0 ? earlier : total.then(earlier);
+        total = s == 0 ? through : total.then(through);
+      }
+      if (x == Lanes - 1) shared.totals[w][channel(r)] = total;
+    }
+    __syncthreads();
+  }
+  // A thread for each channel carries its state across the warps.
+  DEVICE void carry() const {
+    for (int at = threadIdx.x; at < Channels; at += blockDim.x) {
+      State h = shared.carry[at];
+      UNROLL for (int warp = 0; warp < Warps; ++warp) {
+        shared.starts[warp][at] = h;
+        h = shared.totals[warp][at].apply(h);
+      }
+      shared.carry[at] = h;
+    }
+    __syncthreads();
+  }
+  DEVICE State state_after(Span earlier, int r) const { return earlier.apply(shared.starts[w][channel(r)]); }
+};)cuda"},
+
+    {"take_ticket", R"cuda(
+// Numbers the blocks as they start, so that a block waits only for blocks that are running.
+DEVICE u32 take_ticket(u32* tickets) {
+  __shared__ u32 ticket;
+  if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1);
+  __syncthreads();
+  return ticket;
+})cuda"},
+
+    {"look_back", R"cuda(
+// Carries the state across the earlier parts of time, which other blocks hold. Each posts its own span, but the
+// last of a window posts that of all time so far. So timing decides how long a part waits, and never what it adds.
+// A posted word has a mark in its upper half, over the board's zeros.
+template <int Window, int Groups, class Block> DEVICE void look_back(const Block& block, volatile u64* board, int part) {
+  using Span = typename Block::Span;
+  constexpr int channels = Block::Channels, words = sizeof(Span) / 4, share = Window / Groups;
+  __shared__ Span gathered[Groups][channels];
+  const int channel = threadIdx.x % channels, group = threadIdx.x / channels;
+  auto slot = [&](int of, int word) { return &board[(i64(of) * words + word) * channels + channel]; };
+  auto post = [&](Span span) {
+    UNROLL for (int i = 0; i < words; ++i) *slot(part, i) = 1ull << 32 | bit_cast<typename Block::Words>(span).at[i];
+  };
+  const bool closes_window = part % Window == Window - 1;
+  Span own = Span::none(), earlier = Span::none();
+  if (group == 0) {
+    UNROLL for (auto& totals : block.shared.totals) own = own.then(totals[channel]);
+    if (!closes_window) post(own);
+  }
+  if (group < Groups) {
+    const int first = part / Window * Window - 1 + group * share;
+    typename Block::Words posted[share];
+    for (u32 marks = 0; !marks;) {
+      marks = 1;
+      UNROLL for (int p = 0; p < share; ++p) UNROLL for (int i = 0; i < words; ++i) {
+        u64 word = u32(first + p) < u32(part) ? *slot(first + p, i) : 1ull << 32;
+        posted[p].at[i] = word;
+        marks &= word >> 32;
+      }
+    }
+    UNROLL for (int p = 0; p < share; ++p) if (u32(first + p) < u32(part)) earlier = earlier.then(bit_cast<Span>(posted[p]));
+    gathered[group][channel] = earlier;
+  }
+  __syncthreads();
+  if (group > 0) return;
+  UNROLL for (int g = 1; g < Groups; ++g) earlier = earlier.then(gathered[g][channel]);
+  if (closes_window) post(earlier.then(own));
+  block.shared.carry[channel] = earlier.apply(block.shared.carry[channel]);
+})cuda"},
+};
+
+}  // namespace
+
+std::span<const Helper> scan_helpers() { return kHelpers; }
+
+}  // namespace fusewright::cudagen

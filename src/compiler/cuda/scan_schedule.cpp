@@ -1,0 +1,93 @@
+#include "compiler/cuda/scan_schedule.h"
+
+#include <algorithm>
+
+#include "compiler/cuda/orientation.h"
+#include "compiler/cuda/passes.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+using namespace fusion;
+using ir::ceil_div;
+
+// Registers of loads in flight in each thread. Few blocks share a multiprocessor, so each needs many.
+constexpr int kScanRegisters = 32;
+constexpr int kMaxScanChunks = 16;
+constexpr int kScanWarps = 8;
+constexpr int kRecurrentWarps = 4;
+// Time this short leaves threads nothing to share.
+constexpr int64_t kMaxSerialSteps = 32;
+// Threads for each multiprocessor, from which on the channels alone keep memory busy.
+constexpr int64_t kAmpleThreads = 512;
+// A block with fewer steps is done before a split would have cleared its board.
+constexpr int kMinScanStepsToSplit = 8;
+
+int load_registers(const Body& body, const Schedule& s) {
+  int registers = 0;
+  for (const Step& step : body.steps) {
+    if (step.as<Load>() && (step.varies & body.reduced_axes())) registers += registers_of(body, s, step);
+  }
+  return std::max(registers, 1);
+}
+
+int chunks_within(const Body& body, const Schedule& s, int registers) {
+  // Every element also holds a gate or a state.
+  int most = std::min(kMaxScanChunks, 2 * registers / (s.row_width * s.col_width));
+  return floor_pow2(registers / load_registers(body, s), std::max(most, 1));
+}
+
+void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
+  // Narrower vectors make more threads, down to one register.
+  const int64_t enough = target.multiprocessors * kAmpleThreads;
+  while (s.row_width > 2 && s.rows / s.row_width < enough) s.row_width /= 2;
+  s.lanes = 1;
+  s.row_warps = s.rows / s.row_width < enough ? 1 : kRecurrentWarps;
+  s.chunks = std::min(chunks_within(body, s, kScanRegisters),
+                      ceil_pow2(ceil_div(s.cols, s.col_width), kMaxScanChunks));
+}
+
+void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
+  int64_t vectors = ceil_div(s.padded_cols(), s.col_width);
+  int row_lanes = s.kind == Schedule::Kind::rows ? 1 : s.row_width > 1 ? kLanesPerLine : kWarpSize;
+  s.lanes = kWarpSize / ceil_pow2(ceil_div(s.rows, s.row_width), row_lanes);
+  if (!s.rows_are_fastest()) s.lanes = std::min(s.lanes, std::max(2, ceil_pow2(vectors, kWarpSize)));
+  s.chunks = std::min(chunks_within(body, s, kScanRegisters),
+                      ceil_pow2(ceil_div(vectors, s.lanes * 2), kMaxScanChunks));
+  const int warps = kScanWarps;
+  s.warps = ceil_pow2(ceil_div(vectors, s.lanes * s.chunks), warps);
+  s.row_warps = ceil_pow2(s.row_blocks(), std::max(1, kRecurrentWarps / s.warps));
+  if (s.steps() < kMinScanStepsToSplit || 4 * s.row_blocks() > 3 * target.multiprocessors) return;
+
+  s.parts = s.steps();
+  s.holds = false;
+  s.groups = std::min<int>(s.threads() / static_cast<int>(s.rows_per_block()), 16);
+  s.window = s.groups * 4;
+}
+
+}  // namespace
+
+ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, const Target& target) {
+  ScanSchedule s{choose_orientation(body)};
+  bool has_ample_channels = s.rows / s.row_width >= target.multiprocessors * kAmpleThreads;
+  bool suits_recurrent = s.rows_are_fastest() && (s.cols <= kMaxSerialSteps || has_ample_channels);
+  using enum ir::Scan::Schedule;
+  if (scan.schedule == recurrent || (scan.schedule == automatic && suits_recurrent)) {
+    shape_recurrent(s, body, target);
+  } else {
+    shape_chunks(s, body, target);
+  }
+  s.loops = s.parts < s.steps();
+  s.max_threads = s.threads();
+  s.min_blocks = 1;
+  s.wide = needs_wide_indices(body, s);
+  return s;
+}
+
+std::string describe_scan_bucket(const ScanSchedule& s) {
+  return fmt::format("{} scan{}; {}", s.is_recurrent() ? "recurrent" : "chunk",
+                     s.parts > 1 ? ", split between blocks" : "", describe_bucket(s));
+}
+
+}  // namespace fusewright::cudagen

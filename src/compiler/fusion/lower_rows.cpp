@@ -1,0 +1,142 @@
+// Lowers reductions and scans, which decide along which axes the space's rows run.
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "compiler/fusion/lowering.h"
+#include "compiler/ir/scalar.h"
+
+namespace fusewright::fusion {
+
+using ir::Node;
+using ir::NodeId;
+
+StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
+  if (scan_) return cut_above_reduction("a scan and a reduction cannot share a kernel");
+  reduces_ = true;
+  const Node& source = graph_[graph_[id].operands[0]];
+  Shape row(op.axes.size());
+  std::ranges::transform(op.axes, row.begin(), [&](int axis) { return source.shape[axis]; });
+  AxisSet repeats = space_.all() & ~axes_of(map);
+  if (space_.reduced == 0 && repeats == 0) return add_reduced_axes(op.axes, row, map);
+  if (space_.reduced != 0 && repeats != space_.reduced) {
+    return cut_above_reduction("it is reduced over other axes than the rest of the kernel");
+  }
+  auto crosses_row = [&](StepId g) { return step(g).varies & repeats; };
+  if (space_.count(repeats) != ir::numel(row) || std::ranges::any_of(guard, crosses_row)) {
+    return cut_above_reduction("the reduction is read outside its own row");
+  }
+  space_.reduced = repeats;
+
+  Affine column = position_within(space_.extents, repeats);
+  std::optional<IndexMap> within = accept(unflatten(column, row, space_.extents, id));
+  if (!within) return kNoStep;
+  if (within->flattened_by) return cut_above_reduction("its rows have another shape than their reader's");
+  for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
+  Step reduction{Reduce{op.combiner}, ir::compute_type(graph_[id].dtype)};
+  reduction.operands = {value(graph_[id].operands[0], std::move(map), guard)};
+  if (yields_position(op.combiner)) reduction.operands.push_back(position(column));
+  result_.reductions.push_back(id);
+  return add(reduction);
+}
+
+// The result is wanted once for each row, so the space lacks the reduced axes. They go where the operand
+// has them, so that a write of the operand's shape can join the kernel.
+StepId Lowering::add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map) {
+  refined_ = space_;
+  for (size_t i = 0; i < row.size(); ++i) {
+    if (row[i] == 1) continue;
+    AxisSet later = axes_of(IndexMap{{map.positions.begin() + axes[i], map.positions.end()}});
+    int axis = later ? std::countr_zero(later) : static_cast<int>(space_.extents.size());
+    for (int at = 0, kept = 0; at <= std::ssize(refined_->extents); ++at) {
+      bool is_kept = !(refined_->reduced >> at & 1);
+      if (is_kept && kept++ == axis) {
+        refined_->insert(at, row[i], true);
+        break;
+      }
+    }
+  }
+  return kNoStep;
+}
+
+// What follows a reduction at its own size (a division, an rsqrt) is best done once, before the store.
+StepId Lowering::cut_above_reduction(std::string reason) {
+  const std::vector<Budget::Visit>& path = budget_.path();
+  size_t top = path.size() - 1;
+  int64_t size = ir::numel(graph_[path.back().node].shape);
+  for (; top > 0; --top) {
+    const Node& user = graph_[path[top - 1].node];
+    if (user.is<ir::Reduce, ir::Scan, ir::Concat>() || ir::numel(user.shape) != size) break;
+  }
+  return cut(top == 0 ? path.back().node : path[top].node, std::move(reason));
+}
+
+// The space's reduced axes become the scan's time, in their own order or against it.
+StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard) {
+  const Node& node = graph_[id];
+  int64_t length = graph_[node.operands[0]].shape[op.axis];
+  if (reduces_) return cut(id, "a scan and a reduction cannot share a kernel");
+  Affine time = std::exchange(map.positions[op.axis], {Strides(space_.extents.size())});
+  AxisSet axes = axes_of(time);
+  bool is_flipped = time.offset != 0;
+  if (op.yield == ir::Scan::Yield::last) {
+    axes = space_.all() & ~axes_of(map);
+    if (space_.reduced == 0 && axes == 0) return add_reduced_axes({op.axis}, {length}, map);
+    if (axes != space_.reduced) return cut(id, "the last state is not known until the scan has ended");
+    is_flipped = scan_ && scan_->is_flipped;
+  }
+  Affine steps{Strides(space_.extents.size()), is_flipped ? length - 1 : 0};
+  add_scaled(steps, position_within(space_.extents, axes), is_flipped ? -1 : 1);
+  bool is_in_order = op.yield == ir::Scan::Yield::last || time == steps;
+  if (!is_in_order || space_.count(axes) != length || (axes & axes_of(map)) || !guard.empty() ||
+      (space_.reduced != 0 && space_.reduced != axes)) {
+    return cut(id, "the scan is not read whole and in order");
+  }
+  if (scan_) {
+    const Node& first = graph_[scan_->node];
+    ir::Scan sibling = *first.as<ir::Scan>();
+    sibling.yield = op.yield;
+    if (sibling != op || first.operands != node.operands || scan_->channel != map ||
+        scan_->is_flipped != is_flipped)
+      return cut(id, "a kernel holds one scan");
+  } else {
+    scan_ = {id, map, is_flipped};
+  }
+  space_.reduced = axes;
+
+  IndexMap point = map;
+  point.positions[op.axis] = std::move(steps);
+  Step state{Scan{op.yield, op.reverse != is_flipped, op.schedule}, node.dtype};
+  for (NodeId operand : node.operands) {
+    bool is_initial = state.operands.size() == 2;
+    state.operands.push_back(value(operand, is_initial ? map : point, {}));
+  }
+  result_.reductions.push_back(id);
+  return add(std::move(state));
+}
+
+// What can only be seen in the finished body.
+void Lowering::check_scan() {
+  const Body& body = result_.body;
+  auto is_too_early = [&](const Store& store) {
+    return !body.once_per_row(store) && step(store.value).phase > 0;
+  };
+  if (std::ranges::any_of(body.stores, is_too_early)) {
+    auto is_last = [&](NodeId id) { return graph_[id].as<ir::Scan>()->yield == ir::Scan::Yield::last; };
+    cut(*std::ranges::find_if(result_.reductions, is_last),
+        "the last state is not known until the scan has ended");
+  } else if (body.rank() - body.kept > 1) {
+    // Alone, with its operands in memory, a scan has no reshape that could split its time.
+    const std::vector<NodeId>& operands = graph_[scan_->node].operands;
+    auto is_computed = [&](NodeId id) {
+      while (graph_[id].is<ir::Broadcast>() && !is_loaded(id)) id = graph_[id].operands[0];
+      return !is_loaded(id) && !graph_[id].operands.empty();
+    };
+    auto computed = std::ranges::find_if(operands, is_computed);
+    bool is_alone = writes_[0].node == scan_->node && computed != operands.end();
+    cut(is_alone ? *computed : scan_->node, "a reshape splits the scan's axis unevenly in memory");
+  }
+}
+
+}  // namespace fusewright::fusion

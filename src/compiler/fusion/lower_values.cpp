@@ -1,0 +1,157 @@
+// Lowers the nodes whose value at a point depends on their operands at one point.
+
+#include <algorithm>
+
+#include "compiler/fusion/lowering.h"
+#include "compiler/ir/scalar.h"
+
+namespace fusewright::fusion {
+
+using ir::Fn;
+using ir::Node;
+using ir::NodeId;
+
+// A node wanted at more positions than this is cheaper to store; stencils of stencils grow exponentially.
+constexpr int kMaxMapsPerNode = 4;
+
+StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
+  if (stopped()) return kNoStep;
+  for (; graph_[id].is_view() && !is_loaded(id); id = graph_[id].operands[0]) {
+    std::optional<Mapped> mapped = map_through(graph_, id, map, space_.extents);
+    if (!mapped) return cut_reshape(map);
+    std::optional<IndexMap> next = accept(std::move(*mapped));
+    if (!next) return kNoStep;
+    map = std::move(*next);
+  }
+  const Node& node = graph_[id];
+  bool loaded = is_loaded(id);
+  AxisSet axes = axes_of(map);
+  if (axes == 0 || (!loaded && node.operands.empty())) guard.clear();
+  // A row is reduced whole, wherever along it the result is wanted.
+  if (!loaded && node.is<ir::Reduce>())
+    std::erase_if(guard, [&](StepId g) { return !(step(g).varies & axes); });
+
+  auto [entry, is_new] = known_.try_emplace({id, std::move(map), std::move(guard)}, kNoStep);
+  const auto& [unused, kept_map, kept_guard] = entry->first;
+  if (is_new) entry->second = loaded ? load(id, kept_map, kept_guard) : visit(id, kept_map, kept_guard);
+  return entry->second;
+}
+
+StepId Lowering::load(NodeId id, const IndexMap& map, const Guard& guard) {
+  std::optional<int> access = add_access(graph_[id].shape, *homes_[id], map);
+  if (!access) return kNoStep;
+  Step load{Load{*access}, ir::compute_type(graph_[id].dtype)};
+  if (!guard.empty()) load.operands = {all_of(guard)};
+  return add(load);
+}
+
+StepId Lowering::all_of(const Guard& guard) {
+  if (guard.size() == 1) return guard[0];
+  auto [entry, is_new] = conjunctions_.try_emplace(guard, kNoStep);
+  if (is_new) {
+    entry->second =
+        add({Apply{Fn::bit_and, false}, boolean, {all_of({guard.begin(), guard.end() - 1}), guard.back()}});
+  }
+  return entry->second;
+}
+
+// Computes a node while keeping account of the kernel's size.
+StepId Lowering::visit(NodeId id, const IndexMap& map, const Guard& guard) {
+  bool can_be_cut = !budget_.path().empty() && !graph_[id].operands.empty();
+  if (can_be_cut && ++maps_per_node_[id] > kMaxMapsPerNode) {
+    return cut(id, "it is wanted at many different positions");
+  }
+  budget_.enter(id);
+  cut_if_too_large();
+  StepId result = stopped() ? kNoStep : compute(id, map, guard);
+  budget_.leave(can_be_cut);
+  cut_if_too_large();
+  return result;
+}
+
+void Lowering::cut_if_too_large() {
+  if (stopped() || !budget_.is_exceeded()) return;
+  if (std::optional<NodeId> middle = budget_.middle()) cut(*middle, "the kernel would be too large");
+}
+
+StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
+  const Node& node = graph_[id];
+  DType dtype = ir::compute_type(node.dtype);
+  if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan>()) return cut_reshape(map);
+  return std::visit(
+      ir::Match{
+          [&](const ir::Scalar& op) { return add({Scalar{op.argument}, dtype}); },
+          [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },
+          [&](const ir::Extent& op) { return add({Extent{op.value}, dtype}); },
+          [&](const ir::Iota&) { return position(map.positions[0]); },
+          [&](const ir::Random&) { return random(node, map); },
+          [&](const ir::Pointwise& op) {
+            Step apply{Apply{op.fn, op.approximate}, dtype};
+            for (NodeId operand : node.operands) apply.operands.push_back(value(operand, map, guard));
+            return add(std::move(apply));
+          },
+          [&](const ir::Cast& op) { return cast(value(node.operands[0], map, guard), node.dtype, op); },
+          [&](const ir::Concat& op) { return concat(node, op.axis, map, guard); },
+          [&](const ir::Reduce& op) { return reduce(id, op, map, guard); },
+          [&](const ir::Scan& op) { return scan(id, op, map, guard); },
+          [&](const ir::Stored& op) {
+            return homes_[id] ? value(node.operands[0], map, guard) : cut(id, op.reason);
+          },
+          [&](const auto&) -> StepId { throw Error("internal error: cannot lower %{}", id); },
+      },
+      node.op);
+}
+
+StepId Lowering::position(const Affine& index) {
+  budget_.charge_for(index);
+  return add({Position{index}, i64});
+}
+
+StepId Lowering::random(const Node& node, const IndexMap& map) {
+  Affine index = *locate(map, node.shape, ir::row_major(node.shape), space_.extents);
+  budget_.charge_for(index);
+  Step draw{Random{std::move(index)}, i32};
+  for (NodeId operand : node.operands) draw.operands.push_back(value(operand, {}, {}));
+  return add(std::move(draw));
+}
+
+StepId Lowering::cast(StepId source, DType to, const ir::Cast& op) {
+  if (stopped()) return kNoStep;
+  if (step(source).dtype != ir::compute_type(to)) source = add({Convert{}, ir::compute_type(to), {source}});
+  return op.rounds && is_half(to) ? add({Round{to}, f32, {source}}) : source;
+}
+
+StepId Lowering::negative(const Affine& index) {
+  if (stopped()) return kNoStep;
+  auto [entry, is_new] = negatives_.try_emplace(index, kNoStep);
+  if (is_new) {
+    budget_.charge_for(index);
+    entry->second = add({Negative{index}, boolean, {}, axes_of(index)});
+  }
+  return entry->second;
+}
+
+StepId Lowering::concat(const Node& node, int axis, const IndexMap& map, const Guard& guard) {
+  Affine past_first = map.positions[axis];
+  past_first.offset -= graph_[node.operands[0]].shape[axis];
+  auto piece = [&](int side, std::optional<StepId> condition) {
+    IndexMap inner = map;
+    if (side == 1) inner.positions[axis] = past_first;
+    if (graph_[node.operands[side]].shape[axis] == 1)
+      inner.positions[axis] = {Strides(space_.extents.size())};
+    Guard narrower = guard;
+    if (condition) narrower.push_back(*condition);
+    return value(node.operands[side], std::move(inner), std::move(narrower));
+  };
+  ir::Span range = range_of(past_first, space_.extents);
+  if (range.high < 0 || range.low >= 0) return piece(range.low >= 0, std::nullopt);
+
+  Affine before_second{Strides(space_.extents.size()), -1};
+  add_scaled(before_second, past_first, -1);
+  StepId in_first = negative(past_first);
+  StepId first = piece(0, in_first);
+  StepId second = piece(1, negative(before_second));
+  return add({Apply{Fn::select, false}, ir::compute_type(node.dtype), {in_first, first, second}});
+}
+
+}  // namespace fusewright::fusion

@@ -1,0 +1,104 @@
+#pragma once
+
+// The state of `lower`, which its source files share.
+
+#include <map>
+#include <tuple>
+
+#include "compiler/fusion/budget.h"
+#include "compiler/fusion/index_map.h"
+#include "compiler/fusion/lower.h"
+
+namespace fusewright::fusion {
+
+inline constexpr StepId kNoStep = -1;
+
+/// The `Negative` steps that all hold wherever a value is wanted.
+using Guard = std::vector<StepId>;
+
+/// One attempt, over one space. It stops early with a cut, or with a refined space to try next.
+class Lowering {
+ public:
+  Lowering(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes, Space space,
+           bool by_halves)
+      : graph_(graph), writes_(writes), homes_(homes), space_(std::move(space)), by_halves_(by_halves) {}
+
+  std::variant<Lowered, Cut, Space> run();
+
+ private:
+  bool stopped() const { return cut_ || refined_; }
+
+  StepId cut(ir::NodeId node, std::string reason) {
+    cut_ = {node, std::move(reason)};
+    return kNoStep;
+  }
+
+  StepId cut_reshape(const IndexMap& map) {
+    return cut(*map.flattened_by, "the reshape's axes have no common refinement with its operand's");
+  }
+
+  StepId add(Step step) {
+    if (stopped()) return kNoStep;
+    result_.body.steps.push_back(std::move(step));
+    return static_cast<StepId>(result_.body.steps.size()) - 1;
+  }
+
+  const Step& step(StepId id) const { return result_.body.steps[id]; }
+
+  // The writes, and memory.
+  std::optional<IndexMap> accept(Mapped mapped);
+  std::optional<int> add_access(const Shape& shape, const Placement& at, const IndexMap& map);
+  const ir::Node* sum_stored_by(const Write& write) const;
+  bool store_side_sum(const Write& write);
+  void store(const Write& write);
+  void store_at(const Write& write, const IndexMap& map, StepId result);
+  bool is_loaded(ir::NodeId id) const;
+
+  // Values at one point.
+  StepId value(ir::NodeId id, IndexMap map, Guard guard);
+  StepId load(ir::NodeId id, const IndexMap& map, const Guard& guard);
+  StepId all_of(const Guard& guard);
+  StepId visit(ir::NodeId id, const IndexMap& map, const Guard& guard);
+  void cut_if_too_large();
+  StepId compute(ir::NodeId id, const IndexMap& map, const Guard& guard);
+  StepId position(const Affine& index);
+  StepId random(const ir::Node& node, const IndexMap& map);
+  StepId cast(StepId source, DType to, const ir::Cast& op);
+  StepId negative(const Affine& index);
+  StepId concat(const ir::Node& node, int axis, const IndexMap& map, const Guard& guard);
+
+  // Values that take a whole row.
+  StepId reduce(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
+  StepId add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map);
+  StepId cut_above_reduction(std::string reason);
+  StepId scan(ir::NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard);
+  void check_scan();
+
+  const ir::Graph& graph_;
+  std::span<const Write> writes_;
+  const Homes& homes_;
+  Space space_;
+  bool by_halves_;
+
+  // The scan that the kernel holds, and the map of its channels.
+  struct HeldScan {
+    ir::NodeId node;
+    IndexMap channel;
+    bool is_flipped;
+  };
+  std::optional<HeldScan> scan_;
+  bool reduces_ = false;
+
+  Lowered result_;
+  std::optional<Cut> cut_;
+  std::optional<Space> refined_;
+
+  std::map<std::tuple<ir::NodeId, IndexMap, Guard>, StepId> known_;
+  std::map<Affine, StepId> negatives_;
+  std::map<Guard, StepId> conjunctions_;
+
+  std::map<ir::NodeId, int> maps_per_node_;
+  Budget budget_;
+};
+
+}  // namespace fusewright::fusion
