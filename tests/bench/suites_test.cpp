@@ -90,6 +90,14 @@ TEST_P(Suites, DropoutIsOneKernelEachWayButForItsSums) {
   }
 }
 
+TEST_P(Suites, ScansOfManyChannelsAreOneKernelEachWay) {
+  for (const cli::Case& chosen : cli::scan_suite()) {
+    if (!chosen.shape.starts_with("16x4096x512")) continue;
+    EXPECT_EQ(kernels(chosen, chosen.workload.fused, GetParam()), chosen.op.ends_with("_bwd") ? 2 : 1)
+        << chosen.name();
+  }
+}
+
 TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
   std::set<std::string> names, quick;
   std::map<std::string, int> counts;

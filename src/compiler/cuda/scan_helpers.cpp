@@ -26,19 +26,19 @@ template <class T> struct ProductSpan {
   static DEVICE T step(T h, T gate, T) { return gate * h; }
   static DEVICE ProductSpan none() { return {1, 0}; }
   DEVICE void add(T gate, T) { *this = {gates * gate, from_zero * gate}; }
-  DEVICE ProductSpan then(ProductSpan next) const { return {gates * next.gates, from_zero * next.from_zero}; }
+  DEVICE ProductSpan then(ProductSpan next) const { return {next.apply(gates), from_zero * next.from_zero}; }
   DEVICE T apply(T h) const { return h * (h == 0 ? from_zero : gates); }
 };)cuda"},
 
     {"GatedSpan", R"cuda(
-// A zero state never meets the gates' product, which may have overflowed.
+// A zero state or gate never meets a product of later gates, which may have overflowed.
 template <class T> struct GatedSpan {
   using State = T;
   T gates, from_zero;
   static DEVICE T step(T h, T gate, T input) { return fma(gate, h, input); }
   static DEVICE GatedSpan none() { return {1, 0}; }
   DEVICE void add(T gate, T input) { *this = {gates * gate, step(from_zero, gate, input)}; }
-  DEVICE GatedSpan then(GatedSpan next) const { return {gates * next.gates, next.apply(from_zero)}; }
+  DEVICE GatedSpan then(GatedSpan next) const { return {gates == 0 ? 0 : gates * next.gates, next.apply(from_zero)}; }
   DEVICE T apply(T h) const { return h == 0 ? from_zero : fma(gates, h, from_zero); }
 };)cuda"},
 

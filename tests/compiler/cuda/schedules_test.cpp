@@ -170,6 +170,42 @@ TEST_P(CudaSchedules, SplitSumsRepeatBitForBit) {
   EXPECT_EQ(reals(total(x)[0]), reals(total(x)[0]));
 }
 
+// Whole numbers add up exactly, so that any lost or repeated step shows.
+TEST_P(CudaSchedules, ScansWithFewChannelsAreSplitInTime) {
+  for (const Shape& shape : {Shape{3, 300'000}, Shape{2, 70'001}, Shape{9000, 40}, Shape{5000, 3}}) {
+    int axis = shape[0] < shape[1];
+    auto counts = [=](Value x) { return Values{cumsum(cast(x, f32), axis) == cumsum(x, axis)}; };
+    Tensor x = sample(shape, i32);
+    EXPECT_THAT(integers(define(counts)(x)), testing::Each(1));
+    Function gated = define([=](Value a, Value b) {
+      auto [h, last] =
+          linear_scan(1 - abs(a) / 4096, b, axis, {.initial = 3, .reset = a > 4, .reverse = shape[0] != 3});
+      return Values{h, last};
+    });
+    EXPECT_THAT(gated.plan(sample(shape), sample(shape)).kernels().back().schedule(),
+                HasSubstr("chunk scan, split"));
+    Tensor a = sample(shape), b = sample(shape);
+    EXPECT_TRUE(Exactly(check(gated, {a, b})[0], reals(gated(a, b)[0])));
+  }
+}
+
+TEST_P(CudaSchedules, ScansAlongTheContiguousAxisUseWholeVectors) {
+  for (int64_t length : {16, 1027, 4104}) {
+    for (bool reverse : {false, true}) {
+      expect("of 1x8 elements", {sample({5, length}, bf16), sample({5, length}, bf16)},
+             [=](Value a, Value b) {
+               auto [h, last] = linear_scan(tanh(a), b, 1, {.reverse = reverse});
+               return Values{h, last * 2};
+             });
+    }
+  }
+}
+
+TEST_P(CudaSchedules, ShortScansAreRecurrent) {
+  expect("recurrent scan", {sample({7, 300})},
+         [](Value x) { return Values{cumprod(dropout(x, 0.1, 1), 0)}; });
+}
+
 ON_CUDA(CudaSchedules);
 
 }  // namespace
