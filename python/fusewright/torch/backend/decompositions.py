@@ -1,0 +1,28 @@
+"""Operations that AOTAutograd is to trace as their parts, since we have those and not the whole."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+
+from .dropout import native_dropout, native_dropout_backward
+
+aten = torch.ops.aten
+
+_BY_PYTORCH = """
+    _fused_rms_norm _fused_rms_norm_backward _safe_softmax addcdiv addcmul elu_backward glu
+    glu_backward hardtanh hardtanh_backward leaky_relu_backward lerp log_sigmoid_backward
+    log_sigmoid_forward mse_loss mse_loss_backward nan_to_num native_group_norm_backward stack tril
+    triu
+"""
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return {
+        **get_decompositions([getattr(aten, name) for name in _BY_PYTORCH.split()]),
+        aten.native_dropout.default: native_dropout,
+        aten.native_dropout_backward.default: native_dropout_backward,
+    }

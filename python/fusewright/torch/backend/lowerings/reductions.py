@@ -1,0 +1,96 @@
+"""Reductions, softmax, and the gradient of cross-entropy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import fusewright as fw
+from fusewright import Value
+
+from ..lowering import Result, Unsupported, lowers
+
+_MEAN = 1  # Of ATen's enumeration `Reduction`.
+
+
+def _reducing(function: Callable[..., Value]) -> Callable[..., Value]:
+    def lowering(
+        result: Result, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
+    ) -> Value:
+        source = x if dtype is None else result.converted(x)
+        return result.converted(function(source, dim=dim, keepdim=keepdim))
+
+    return lowering
+
+
+for _names, _function in {
+    "sum sum.dim_IntList": fw.sum,
+    "mean mean.dim": fw.mean,
+    "prod prod.dim_int": fw.prod,
+    "amax max": fw.amax,
+    "amin min": fw.amin,
+    "argmax": fw.argmax,
+    "argmin": fw.argmin,
+    "any any.dim any.dims": fw.any,
+    "all all.dim all.dims": fw.all,
+    "logsumexp": fw.logsumexp,
+}.items():
+    lowers(_names)(_reducing(_function))
+
+lowers("max.dim")(lambda _, x, *axis: (x.amax(*axis), x.argmax(*axis)))
+lowers("min.dim")(lambda _, x, *axis: (x.amin(*axis), x.argmin(*axis)))
+
+
+@lowers("linalg_vector_norm")
+def norm(result: Result, x: Value, order: Any = 2, *args: Any, **kwargs: Any) -> Value:
+    if isinstance(order, Value) or order != 2:
+        raise Unsupported("it is not the L2 norm")
+    return _reducing(fw.norm)(result, x, *args, **kwargs)
+
+
+@lowers("var.correction")
+def var(_: Any, x: Value, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Value:
+    return x.var(dim, keepdim=keepdim, correction=correction)
+
+
+@lowers("std.correction")
+def std(result: Result, x: Value, *args: Any, **kwargs: Any) -> Value:
+    # A 16-bit variance is never rounded here, so it cannot overflow.
+    return var(result, x, *args, **kwargs).sqrt()
+
+
+@lowers("var_mean.correction")
+def var_mean(results: Any, x: Value, dim: Any = None, **options: Any) -> tuple[Value, Value]:
+    return var(results, x, dim, **options), x.mean(dim, options.get("keepdim", False))
+
+
+lowers("_softmax")(lambda result, x, dim, _: result.converted(x).softmax(dim))
+lowers("_log_softmax")(lambda result, x, dim, _: result.converted(x).log_softmax(dim))
+
+
+@lowers("_softmax_backward_data")
+def softmax_backward(result: Result, dy: Value, y: Value, dim: int, _: Any) -> Value:
+    return result.converted(y * (dy - (dy * y).sum(dim, keepdim=True)))
+
+
+@lowers("_log_softmax_backward_data")
+def log_softmax_backward(result: Result, dy: Value, y: Value, dim: int, _: Any) -> Value:
+    return result.converted(dy - y.exp() * dy.sum(dim, keepdim=True))
+
+
+@lowers("nll_loss_backward")
+def nll_loss_backward(
+    result: Result,
+    dy: Value,
+    _: Value,
+    labels: Value,
+    weight: Value | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Value,
+) -> Value:
+    """A comparison in place of PyTorch's scatter, so that the one-hot matrix is never stored."""
+    if reduction == _MEAN:
+        dy = dy / total_weight
+    gradient = -dy.unsqueeze(-1) if weight is None else -dy.unsqueeze(-1) * weight
+    labels = labels.long().unsqueeze(-1)
+    is_chosen = (fw.arange(result.shape[-1]) == labels) & (labels != ignore_index)
+    return fw.where(is_chosen, gradient, 0)

@@ -1,0 +1,71 @@
+"""Views, and the operations that join tensors or put one inside another."""
+
+from typing import Any
+
+import fusewright as fw
+from fusewright import Value
+
+from ..lowering import Result, Unsupported, lowers
+
+# Each element of a concatenation pays for a guarded load from every piece.
+_MAX_PIECES = 8
+
+lowers("view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze alias detach")(
+    lambda result, x, *_: x.reshape(result.shape)
+)
+lowers("expand")(lambda result, x, *_, **__: x.expand(result.shape))
+lowers("permute")(lambda _, x, order: x.permute(order))
+lowers("transpose.int")(lambda _, x, first, second: x.transpose(first, second) if x.ndim else x)
+lowers("t")(lambda _, x: x.T)
+lowers("flip")(lambda _, x, dims: x.flip(dims))
+lowers("select.int")(lambda _, x, dim, index: x.select(dim, index))
+lowers("split.Tensor split_with_sizes")(lambda _, x, sizes, dim=0: x.split(sizes, dim))
+lowers("unbind.int")(lambda _, x, dim=0: x.unbind(dim))
+lowers("constant_pad_nd")(lambda _, x, widths, value=0: fw.pad(x, widths, value=value))
+
+
+@lowers("slice.Tensor")
+def sliced(
+    _: Result, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Value:
+    return x[(slice(None),) * (dim % x.ndim) + (slice(start, end, step),)]
+
+
+@lowers("cat")
+def cat(result: Result, pieces: list[Value], dim: int = 0) -> Value:
+    if len(pieces) > _MAX_PIECES:
+        raise Unsupported(f"it joins more than {_MAX_PIECES} pieces")
+    # PyTorch skips an empty vector, whatever the others' shape.
+    return result.converted(fw.cat([x for x in pieces if x.shape != (0,)] or pieces, dim))
+
+
+@lowers("slice_scatter")
+def slice_scatter(
+    result: Result,
+    x: Value,
+    part: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    if step != 1:
+        raise Unsupported("its slice has a step")
+    first = slice(start, end).indices(x.shape[dim])[0]
+    before, _, after = x.split(
+        [first, part.shape[dim], x.shape[dim] - first - part.shape[dim]], dim
+    )
+    return fw.cat([before, result.converted(part), after], dim)
+
+
+@lowers("select_scatter")
+def select_scatter(result: Result, x: Value, part: Value, dim: int, index: int) -> Value:
+    return slice_scatter(result, x, part.unsqueeze(dim), dim, index)
+
+
+def _zeros(result: Result) -> Value:
+    return fw.zeros(result.shape, dtype=result.dtype)
+
+
+lowers("slice_backward")(lambda to, dy, _, *where: slice_scatter(to, _zeros(to), dy, *where))
+lowers("select_backward")(lambda to, dy, _, *where: select_scatter(to, _zeros(to), dy, *where))

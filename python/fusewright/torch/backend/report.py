@@ -1,0 +1,43 @@
+"""What the back end fused, and what it left to PyTorch and why."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+def _counted(name: str, count: int) -> str:
+    return name if count == 1 else f"{name} ×{count}"
+
+
+@dataclass
+class GraphReport:
+    """One compiled graph. Views launch nothing, and are not listed."""
+
+    kind: str
+    """`inference`, `forward` or `backward`."""
+    regions: list[tuple[str, ...]]
+    """The operations of each jitted function, in the order in which they run."""
+    left: Counter[tuple[str, str]]
+    """How often each (operation, reason) stayed with PyTorch."""
+
+    def __str__(self) -> str:
+        fused = f"operations fused: {sum(map(len, self.regions))}, regions: {len(self.regions)}"
+        lines = [f"{self.kind}: {fused}, left to PyTorch: {self.left.total()}"]
+        for region, count in Counter(self.regions).items():
+            operations = ", ".join(_counted(*entry) for entry in Counter(region).items())
+            lines.append(f"  {_counted('fused', count)}: {operations}")
+        for (operation, reason), count in self.left.items():
+            lines.append(f"  left {_counted(operation, count)}: {reason}")
+        return "\n".join(lines)
+
+
+@dataclass(eq=False)
+class Report:
+    """Collects the graphs of `torch.compile(..., options={"report": report})` as they compile.
+
+    A backward graph compiles, and so appears, when it first runs.
+    """
+
+    graphs: list[GraphReport] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.graphs)) or "nothing has been compiled"

@@ -1,0 +1,209 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from compiled import assert_same, check, compiled, left, outcome, randn
+from torch.utils.checkpoint import checkpoint
+
+import fusewright as fw
+
+
+def launches_of(action):
+    before = fw.stats().launches
+    action()
+    return fw.stats().launches - before
+
+
+def test_the_report_says_what_stayed_with_pytorch_and_why():
+    def function(x, w, short):
+        return torch.sort((x * 2).tanh() @ w).values + 1, short + 1
+
+    inputs = randn(3, 4, grad=False), randn(4, 4, grad=False), torch.ones(2, dtype=torch.int16)
+    assert str(check(function, *inputs)).splitlines() == [
+        "inference: operations fused: 3, regions: 2, left to PyTorch: 3",
+        "  fused: mul, tanh",
+        "  fused: add",
+        "  left mm: a matrix product",
+        "  left sort: not a supported operation",
+        "  left add: torch.int16 is not a supported type",
+    ]
+
+
+@pytest.mark.parametrize("arguments", [{"mode": "max-autotune"}, {"options": {"fast": True}}])
+def test_an_unknown_option_is_refused(arguments):
+    torch._dynamo.reset()
+    with pytest.raises(Exception, match="fusewright: the (back end has no modes|only option is)"):
+        torch.compile(lambda x: x + 1, backend="fusewright", **arguments)(torch.ones(2))
+
+
+def test_a_region_never_spans_an_operation_that_reads_and_feeds_it(device):
+    def function(x, w):
+        a, b = x.sin(), w.cos()
+        return a + a @ w, b * (x @ b).sum(), (a @ b) * a
+
+    check(function, randn(4, 4, device=device), randn(4, 4, device=device))
+
+
+def test_a_region_waits_across_an_unrelated_product():
+    report = check(lambda x, v, w: F.silu(x @ v) * (x @ w), *(randn(4, 4, grad=False),) * 3)
+    assert report.graphs[0].regions == [("silu", "mul")]
+
+
+def test_a_layer_norm_is_one_kernel_with_its_residual_and_its_statistics(device):
+    ours, _ = compiled(lambda x, r, w, b: F.layer_norm(x + r, (64,), w, b))
+    inputs = [randn(*shape, device=device) for shape in [(32, 64), (32, 64), (64,), (64,)]]
+    assert launches_of(lambda: ours(*inputs)) == 1
+
+
+def test_outputs_have_eagers_strides(device):
+    def function(image, x):
+        image, x = image.permute(0, 3, 1, 2), x.t()
+        rows = F.layer_norm(x, (3,))  # Row-major in PyTorch, whatever the input is.
+        return (image + 1).relu(), x * 2, rows.view(-1), x.softmax(0).view(-1), x.contiguous()
+
+    inputs = randn(2, 4, 5, 3, device=device), randn(3, 7, device=device)
+    got, wanted = assert_same(function, compiled(function)[0], inputs)
+    assert [y.stride() for y in got] == [y.stride() for y in wanted]
+
+
+def test_copies_are_new_memory_and_views_are_not():
+    def function(x):
+        y = x + 1
+        return x.clone(), x.clone(), y, y[1:]
+
+    x = torch.zeros(4)
+    first, second, y, tail = compiled(function)[0](x)
+    first += 1
+    y += 1
+    assert (x.sum(), second.sum(), tail.sum()) == (0, 0, 6)
+
+
+def test_an_input_is_read_before_it_is_overwritten(device):
+    def swap(a, b, count):
+        old = a * 1
+        a.copy_(b * 2)
+        b.copy_(old)
+        count += 1
+        return old + a
+
+    inputs = [randn(5, device=device, grad=False) for _ in range(2)]
+    check(swap, *inputs, torch.tensor(3, device=device))
+
+
+def test_autocast_gives_eagers_types_and_values(device):
+    def function(x, w):
+        with torch.autocast(device, torch.bfloat16):
+            return F.layer_norm(F.gelu(x @ w), (16,)).softmax(-1)
+
+    check(function, randn(8, 16, device=device), randn(16, 16, device=device), rtol=0.05, atol=0.02)
+
+
+def test_the_gradient_of_a_recomputable_maximum_finds_it(device):
+    x = randn(64, 33, device=device, dtype=torch.bfloat16)
+    _, (gradient,), _ = outcome(compiled(lambda x: (x * 1.1).amax(1))[0], [x])
+    assert torch.equal(gradient != 0, outcome(lambda x: (x * 1.1).amax(1), [x])[1][0] != 0)
+
+
+def test_a_new_length_compiles_no_graph_and_no_kernel(device):
+    def function(x, w):
+        batch, length, width = x.shape
+        positions = torch.arange(length, device=x.device)[:, None] / length
+        y = (x.flatten(0, 1) @ w).view(batch, length, 2, width // 2) * 0.5 + positions[..., None]
+        return y.transpose(1, 2).reshape(batch, -1).mean(0), y[:, 1:].relu()
+
+    ours, report = compiled(function, dynamic=True, fullgraph=True)
+    compilations = []
+    for length in (100, 108, 116):
+        inputs = randn(3, length, 64, device=device), randn(64, 64, device=device)
+        assert_same(function, ours, inputs, rtol=1e-4, atol=1e-4)
+        compilations.append(fw.stats().compilations)
+    assert len(report.graphs) == 2
+    assert compilations[0] == compilations[-1]
+    assert set(left(report)) == {"mm"}
+
+
+def test_a_float_that_changes_is_an_argument_of_the_kernel(device):
+    def function(x, scale):
+        return (x * scale).exp() + 1
+
+    ours, report = compiled(function, dynamic=True)
+    x = randn(9, device=device, grad=False)
+    for scale in (0.5, 0.25):
+        torch.testing.assert_close(ours(x, scale), function(x, scale))
+    assert (len(report.graphs), left(report)) == (1, {})
+
+
+def test_a_shape_that_depends_on_data_stays_with_pytorch():
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        report = check(lambda x: (x[x > 0] * 2).sum() + 1, randn(9, grad=False))
+    assert left(report)["mul"] == "a size depends on data"
+
+
+def test_a_region_that_reads_no_tensor_runs_on_its_device(device):
+    report = check(lambda x: x @ torch.arange(4, device=x.device).cos(), randn(3, 4, device=device))
+    assert "cos" in report.graphs[0].regions[0]
+
+
+def dropped_twice(x):
+    return F.dropout(x, 0.25), F.dropout(x, 0.25)
+
+
+@pytest.mark.parametrize(
+    "function", [dropped_twice, lambda x: checkpoint(dropped_twice, x, use_reentrant=False)]
+)
+def test_dropout_saves_seeds_and_draws_its_masks_again(function, device):
+    ours, _ = compiled(function, fullgraph=True)
+    x = torch.ones(64, 256, device=device, requires_grad=True)
+    first, second = ours(x)
+    assert [(kept.dtype, kept.numel()) for kept in first.grad_fn.saved_tensors] == [
+        (torch.int64, 2)
+    ]
+    torch.testing.assert_close(first.unique(), first.new_tensor([0, 1 / 0.75]))
+    assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(1 / 16, abs=0.01)
+    (gradient,) = torch.autograd.grad((first, second), x, (x, 2 * x))
+    torch.testing.assert_close(gradient, first + 2 * second)
+
+
+def test_dropout_follows_the_generator_with_or_without_gradients(device):
+    ours, _ = compiled(lambda x: torch.native_dropout(x, 0.5, True))
+    x = torch.ones(1000, device=device)
+    torch.manual_seed(3)
+    (first, mask), (second, _) = ours(x), ours(x)
+    torch.manual_seed(3)
+    assert torch.equal(ours(x.requires_grad_())[0], first)
+    assert torch.equal(first, 2 * mask) and not torch.equal(first, second)
+
+
+def test_layers_that_are_alike_share_their_kernels(device):
+    def compilations_for(layers):
+        def function(x, w):
+            for _ in range(layers):
+                x = F.dropout((x @ w).tanh(), 0.125)
+            return x
+
+        before = fw.stats().compilations
+        inputs = randn(8, 8, device=device), randn(8, 8, device=device, grad=False)
+        outcome(compiled(function)[0], inputs)
+        return fw.stats().compilations - before
+
+    compilations_for(3)
+    assert compilations_for(5) == 0
+
+
+@pytest.mark.cuda
+def test_a_captured_step_draws_new_masks_at_each_replay():
+    ours, _ = compiled(lambda x: F.dropout(x, 0.5))
+    x = torch.ones(1000, device="cuda")
+    ours(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = ours(x)
+    graph.replay()
+    first = y.clone()
+    graph.replay()
+    assert set(y.tolist()) == {0, 2} and not torch.equal(first, y)
+
+
+@pytest.mark.cuda
+def test_a_copy_between_devices_stays_with_pytorch():
+    report = check(lambda x: (x + 1).cuda() * x.sum(), randn(5, grad=False))
+    assert left(report) == {"_to_copy": "it moves data between devices"}

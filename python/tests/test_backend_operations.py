@@ -1,0 +1,118 @@
+"""Every lowering gives eager's values and gradients. Many share a graph, since tracing is slow."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiled import check, left, randn
+
+
+def arithmetic(x, y, w):
+    positive = x.abs() + 0.5
+    unary = "ceil cos erf exp exp2 expm1 floor neg round sign sin tanh trunc sigmoid relu"
+    return [
+        *(getattr(torch, name)(x) for name in unary.split()),
+        *(
+            getattr(torch, name)(positive)
+            for name in ["log", "log1p", "log2", "reciprocal", "rsqrt", "sqrt"]
+        ),
+        x.add(y, alpha=2) - 3 * x.sub(w, alpha=0.5),
+        torch.rsub(x, y, alpha=3) / positive + (2 - x) / 3,
+        positive**y + x**3 + 2**x,
+        x.detach().div(y.detach(), rounding_mode="floor") + x % 0.75,
+        torch.minimum(x, y) * torch.maximum(x, w),
+        x.clamp(-0.5, 0.5) + x.clamp(min=y) + x.clamp_min(0.1) + x.clamp_max(0.2),
+        torch.where(x > y, x, 2.0) + x.masked_fill(y <= 0, -1),
+        torch.lerp(x, y, 0.3) + torch.addcmul(x, y, w, value=2) + torch.addcdiv(x, y, positive),
+        (x / y.detach().trunc()).nan_to_num(1, 2, 3).detach(),
+    ]
+
+
+def activations(x, y, w):
+    functions = F.gelu, F.silu, F.mish, F.hardswish, F.hardsigmoid, F.logsigmoid, F.relu6, F.selu
+    return [
+        *(function(3 * x) for function in functions),
+        F.gelu(x, approximate="tanh"),
+        F.softplus(x, beta=2, threshold=1),
+        F.leaky_relu(x, 0.2),
+        F.elu(x, 0.5),
+        F.glu(x * y * w),
+        F.mse_loss(x, y),
+    ]
+
+
+def integers(x, y, w):
+    i, j = (x * 9).long(), (y * 9).int() | 1
+    return [
+        i // j + i % j - (i & j) * (i ^ 5) + ~j,
+        i / j,
+        (i == j) | (i != 2) & (i < j) ^ (i >= 0),
+        torch.logical_and(i, x) | torch.logical_or(i > 3, j.bool().logical_not()).logical_xor(w),
+        (x / i).isinf() | x.log().isnan(),
+        (i > 0).sum(1) + (i > 5).any(1) + (i > -5).all(-1) + i.argmax(1) * x.argmin(),
+        i + torch.arange(6, device=x.device) + torch.arange(20, 2, -3, device=x.device),
+        x * torch.arange(0.5, 2, 0.25, device=x.device) + torch.full_like(x, 2) + x.new_ones(6),
+    ]
+
+
+def views(x, y, w):
+    a, b = (x * y).split([2, 4], 1)
+    updated = x * 2
+    updated[1:3] = w
+    updated[:, -1] = y[:, 0]
+    return [
+        torch.cat([b, a.flip(0, 1), x.new_zeros(0)], 1).t().reshape(3, 8) + 1,
+        x[1:, None, 1:5].expand(3, 2, 4).permute(2, 0, 1).squeeze() * y[-1, 2],
+        F.pad(x, (1, -2, 0, 3), value=4),
+        torch.stack(y.unbind(1)[::2]) + 1,
+        x.detach()[:, ::2] * 2,
+        (x + w).tril(1) + y.triu(),
+        updated,
+    ]
+
+
+def reductions(x, y, w):
+    z = x * w
+    return [
+        z.sum() + z.mean() + z.amax() + y.min() + y.detach().prod(),
+        z.sum(0) + z.mean(0, dtype=torch.float64) + z.amin(0) + z.logsumexp(0),
+        z.var(1, keepdim=True) + z.std(1, correction=0, keepdim=True) + z.norm(dim=1, keepdim=True),
+        *torch.var_mean(z, 0),
+        *z.detach().max(1),
+        *z.detach().min(0, keepdim=True),
+        z.softmax(0),
+        z.log_softmax(-1),
+    ]
+
+
+def norms(x, y, w):
+    image = (x * y).view(2, 6, 2)
+    return [
+        F.layer_norm(x, (6,), w, y[0]),
+        F.layer_norm(x, (4, 6), y, eps=0.1),
+        F.rms_norm(x, (6,), w),
+        F.group_norm(image, 2, w, y[0]),
+        F.batch_norm(image, w.detach(), y[0].detach().abs(), w, y[1]),
+        F.batch_norm(image, None, None, w, training=True),
+        F.instance_norm(image.transpose(1, 2)),
+    ]
+
+
+@pytest.mark.parametrize("function", [arithmetic, activations, integers, views, reductions, norms])
+def test_operations_match_eager_and_are_all_fused(function, device):
+    shapes = (4, 6), (4, 6), (6,)
+    inputs = [randn(*shape, device=device, grad=function is not integers) for shape in shapes]
+    report = check(function, *inputs, rtol=1e-4, atol=1e-5)
+    assert left(report) == {}
+
+
+def test_cross_entropy_builds_no_one_hot_matrix(device):
+    def losses(x, labels, weight):
+        return [
+            F.cross_entropy(x, labels),
+            F.cross_entropy(x, labels, weight, reduction="none"),
+            F.cross_entropy(x[0], labels[0], reduction="sum"),
+        ]
+
+    labels = torch.tensor([2, -100, 0, 6], device=device)
+    report = check(losses, randn(4, 7, device=device), labels, torch.rand(7, device=device))
+    assert set(left(report)) == {"nll_loss_forward"}
