@@ -105,10 +105,29 @@ nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
   return entry(to_tuple(arguments.leaves));
 }
 
+/// Under `torch.compile`, Dynamo would try to compile each Python frame that a call of ours runs.
+class DynamoPause {
+ public:
+  DynamoPause() {
+    if (_PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) == _PyEval_EvalFrameDefault) return;
+    nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!torch || torch.is_none()) return;
+    set_hook_ = torch.attr("_C").attr("_dynamo").attr("eval_frame").attr("set_eval_frame");
+    hook_ = set_hook_(nb::none());
+  }
+  ~DynamoPause() {
+    if (hook_) Py_XDECREF(PyObject_CallOneArg(set_hook_.ptr(), hook_.ptr()));
+  }
+
+ private:
+  nb::object set_hook_, hook_;
+};
+
 // A bare slot, since a `__call__` in Python or through nanobind would be a quarter of the whole call.
 PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
   static PyObject* const no_kwargs = PyDict_New();
   try {
+    DynamoPause pause;
     return call_cached(self, args, kwargs ? kwargs : no_kwargs).release().ptr();
   } catch (nb::python_error& error) {
     error.restore();

@@ -107,6 +107,22 @@ def test_dropout_bias_keeps_its_inputs_type_and_needs_no_bias(device):
     assert torch.equal(layers.FusedDropoutBias(0, None, "relu")(x), x.relu())
 
 
+def test_torch_compile_runs_a_layer_between_its_graphs_and_leaves_it_alone():
+    layer, graphs = layers.FusedDropoutBias(0.5, D, "relu"), []
+    frames = torch._dynamo.utils.counters["frames"]
+    before = frames["total"]
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    def model(x):
+        return layer(x + 1) * 3
+
+    y = model(torch.ones(S, D))
+    y.sum().backward()
+    assert y.unique().tolist() == [0, 12]
+    torch.testing.assert_close(layer.bias.grad, y.sum(0) / 2)
+    assert len(graphs) == 2 and frames["total"] - before < 20  # Ours would add a hundred.
+
+
 def test_dropout_bias_refuses_bad_settings():
     with pytest.raises(ValueError, match="p must be between 0 and 1"):
         layers.FusedDropoutBias(1.5, D)
