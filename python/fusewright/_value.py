@@ -184,3 +184,4 @@ class Value:
     select, split, squeeze, transpose = _ops.select, _ops.split, _ops.squeeze, _ops.transpose
     unbind, unsqueeze, relu, sigmoid = _ops.unbind, _ops.unsqueeze, _ops.relu, _ops.sigmoid
     detach = _ops.detach
+    cumsum, cumprod = _ops.cumsum, _ops.cumprod

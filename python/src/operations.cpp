@@ -6,6 +6,7 @@
 #include <fusewright/norms.h>
 #include <fusewright/random.h>
 #include <fusewright/reductions.h>
+#include <fusewright/scans.h>
 #include <fusewright/views.h>
 
 #include <unordered_map>
@@ -51,6 +52,7 @@ template <class... Each>
 Values listed(const std::tuple<Each...>& results) {
   return std::apply([](auto... each) { return Values{each...}; }, results);
 }
+Values listed(Scanned result) { return {result.h, result.last}; }
 Values listed(Value result) { return {result}; }
 Values listed(Values results) { return results; }
 
@@ -121,6 +123,12 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(dropout_bias, dropout_bias(in[0], in[1], in[2], {in.optional(4), Activation(in.option), in[3]})),
     OPERATION(uniform_like, uniform_like(in[0], in[1], {in[2]})),
     OPERATION(normal_like, normal_like(in[0], in[1], {in[2]})),
+
+    OPERATION(linear_scan, linear_scan(in[0], in[1], in.axis(),
+                                       {in.optional(2), in.optional(3), in.axis(1) != 0, ScanSchedule(in.option)})),
+    OPERATION(hgrn, hgrn(in[0], in[1], {in.optional(2), in.optional(3), ScanSchedule(in.option)})),
+    OPERATION(cumsum, cumsum(in[0], in.axis())),
+    OPERATION(cumprod, cumprod(in[0], in.axis())),
 
     UNARY(detach),
     OPERATION(grad, grad(in[0], in.from(2), in.optional(1))),

@@ -26,6 +26,7 @@ from fusewright._ops.reductions import (
     all, amax, amin, any, argmax, argmin, log_softmax, logsumexp, mean, norm, prod, softmax, sum,
     var,
 )
+from fusewright._ops.scans import cumprod, cumsum, hgrn, linear_scan
 from fusewright._ops.views import (
     cat, chunk, contiguous, expand, flatten, flip, narrow, pad, permute, reshape, select, size,
     split, squeeze, stack, transpose, unbind, unsqueeze,
@@ -47,6 +48,7 @@ __all__ = [  # noqa: RUF022
     "dropout", "dropout_bias", "normal_like", "rand_like", "randn_like", "uniform_like",
     "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "logsumexp", "mean", "norm",
     "prod", "softmax", "sum", "var",
+    "cumprod", "cumsum", "hgrn", "linear_scan",
     "cat", "chunk", "contiguous", "expand", "flatten", "flip", "narrow", "pad", "permute",
     "reshape", "select", "size", "split", "squeeze", "stack", "transpose", "unbind", "unsqueeze",
 ]

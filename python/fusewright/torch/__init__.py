@@ -6,6 +6,8 @@ from fusewright.torch.layers import (
     RMSNormScaleShift,
     ScaleResidualLayerNormScaleShift,
     ScaleResidualRMSNormScaleShift,
+    chunk_hgrn,
+    fused_recurrent_hgrn,
 )
 
 __all__ = [
@@ -14,4 +16,6 @@ __all__ = [
     "RMSNormScaleShift",
     "ScaleResidualLayerNormScaleShift",
     "ScaleResidualRMSNormScaleShift",
+    "chunk_hgrn",
+    "fused_recurrent_hgrn",
 ]

@@ -20,6 +20,14 @@ def _dropout_bias(
     return fw.dropout_bias(x, 0 if p is None else p, bias=bias, activation=activation)
 
 
+@fw.jit(name="hgrn")
+def _hgrn(
+    x: fw.Value, g: fw.Value, initial: fw.Value | None, with_last: bool, schedule: str
+) -> tuple[fw.Value, fw.Value | None]:
+    h, last = fw.hgrn(x, g, initial=initial, schedule=schedule)
+    return h, last if with_last else None
+
+
 _norm_scale_shift = fw.jit(fw.norm_scale_shift)
 _scale_residual_norm_scale_shift = fw.jit(fw.scale_residual_norm_scale_shift)
 
@@ -121,3 +129,22 @@ class ScaleResidualRMSNormScaleShift(_ScaleResidualNormScaleShift):
     """(y, r), where r = residual + gate * x and y is `RMSNormScaleShift` of r."""
 
     kind = "rms"
+
+
+def chunk_hgrn(
+    x: Tensor, g: Tensor, initial_state: Tensor | None = None, output_final_state: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """h[t] = exp(g[t]) * h[t-1] + x[t] over [B,T,D], and the final [B,D] state if it is asked for.
+
+    Stretches of time run in parallel, which suits few and long sequences.
+    """
+    h, last = _hgrn(x, g, initial_state, bool(output_final_state), "chunk")
+    return h, last
+
+
+def fused_recurrent_hgrn(
+    x: Tensor, g: Tensor, initial_state: Tensor | None = None, output_final_state: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """The same as `chunk_hgrn`, with each channel walked step by step."""
+    h, last = _hgrn(x, g, initial_state, bool(output_final_state), "recurrent")
+    return h, last
