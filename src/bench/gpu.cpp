@@ -21,11 +21,14 @@ constexpr int64_t kGraphBytes = int64_t{2} << 30;
 template <class Handle>
 using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
-Stream new_stream() {
+Shared<Stream> new_stream() {
   gpu::driver().stream_synchronize(current_stream());
   Stream stream = nullptr;
   gpu::driver().stream_create(&stream, gpu::kStreamNonBlocking);
-  return stream;
+  return {stream, [](Stream done) {
+            gpu::driver().stream_synchronize.unchecked(done);
+            gpu::driver().stream_destroy.unchecked(done);
+          }};
 }
 
 Shared<gpu::Event> record_event() {
@@ -58,12 +61,8 @@ Shared<gpu::GraphExec> capture(const Work& work, const Rotation& rotation) {
 
 bool is_emulated(Device device) { return device.is_cuda() && gpu::properties(device).name == "emulator"; }
 
-PrivateStream::PrivateStream(Device device) : context_(device), stream_(new_stream()), current_(stream_) {}
-
-PrivateStream::~PrivateStream() {
-  gpu::driver().stream_synchronize.unchecked(stream_);
-  gpu::driver().stream_destroy.unchecked(stream_);
-}
+PrivateStream::PrivateStream(Device device)
+    : context_(device), stream_(new_stream()), current_(stream_.get()) {}
 
 Rotation gpu_rotation(Device device, int64_t bytes, int64_t set_bytes) {
   // The emulator is slow, and needs only enough to take every path.

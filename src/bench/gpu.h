@@ -12,13 +12,10 @@ bool is_emulated(Device device);
 class PrivateStream {
  public:
   explicit PrivateStream(Device device);
-  ~PrivateStream();
-  PrivateStream(const PrivateStream&) = delete;
-  PrivateStream& operator=(const PrivateStream&) = delete;
 
  private:
   runtime::gpu::ContextGuard context_;
-  Stream stream_;
+  std::shared_ptr<std::remove_pointer_t<Stream>> stream_;  // Outlives the guard, which uses it as it ends.
   StreamGuard current_;
 };
 
