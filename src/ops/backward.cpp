@@ -91,6 +91,15 @@ NodeId origin_of(NodeId id) {
   return id;
 }
 
+// An output that only rearranges a result holds that result too.
+std::pair<NodeId, Value> beneath_rearrangements(NodeId id, Value holder) {
+  for (; graph()[id].is<ir::Permute, ir::Reshape>(); id = graph()[id].operands[0]) {
+    // The gradient of a rearrangement is its inverse.
+    holder = primitive_gradients(value_of(id), holder).front();
+  }
+  return {id, holder};
+}
+
 // Copies `roots` so that they read the saved values, and anchors the graph at the forward's `outputs`.
 Ids reading(const Saved& saved, Ids roots, const Ids& outputs) {
   Ids moved(graph().size());
@@ -187,7 +196,8 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
     if (is_number(given) || given.dtype() != results[i].dtype() || given.shape() != results[i].shape()) {
       fail("output {} of the forward is {}, got {}", i, describe(results[i]), describe(given));
     }
-    offered[origin_of(id_of(results[i]))] = id_of(given);
+    auto [result, holder] = beneath_rearrangements(id_of(results[i]), given);
+    offered[origin_of(result)] = id_of(holder);
   }
   std::vector<Seed> seeds;
   for (int i = 0; i < count; ++i) {

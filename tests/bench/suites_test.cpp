@@ -92,7 +92,7 @@ TEST_P(Suites, DropoutIsOneKernelEachWayButForItsSums) {
 
 TEST_P(Suites, ScansOfManyChannelsAreOneKernelEachWay) {
   for (const cli::Case& chosen : cli::scan_suite()) {
-    if (!chosen.shape.starts_with("16x4096x512")) continue;
+    if (!chosen.shape.starts_with("16x4096x512") && !chosen.op.starts_with("time_last")) continue;
     EXPECT_EQ(kernels(chosen, chosen.workload.fused, GetParam()), chosen.op.ends_with("_bwd") ? 2 : 1)
         << chosen.name();
   }

@@ -74,9 +74,13 @@ template <class S, int Lanes, int Stride, int Warps, int Rows, int C> struct Blo
   int x, w, y;
 
   DEVICE int channel(int r) const { return r * (Channels / Rows) + y; }
+  // Lanes before the first have no steps. They are selected away, since a branch would keep the rows from overlapping.
   DEVICE Span of_lane(Span span, int ahead) const {
-    Words words = bit_cast<Words>(span);
-    UNROLL for (u32& word : words.at) word = __shfl_sync(~0u, word, (threadIdx.x + ahead * Stride) % 32);
+    Words words = bit_cast<Words>(span), none = bit_cast<Words>(Span::none());
+    UNROLL for (int i = 0; i < sizeof(Span) / 4; ++i) {
+      const u32 word = __shfl_sync(~0u, words.at[i], (threadIdx.x + ahead * Stride) % 32);
+      words.at[i] = x + ahead < 0 ? none.at[i] : word;
+    }
     return bit_cast<Span>(words);
   }
 
@@ -85,22 +89,16 @@ template <class S, int Lanes, int Stride, int Warps, int Rows, int C> struct Blo
   }
   // Turns each span into that of the warp's earlier steps. The lanes take turns, a segment each.
   template <int Segments> DEVICE void share(Span (&spans)[Segments][Rows]) const {
-    UNROLL for (int r = 0; r < Rows; ++r) {
-      Span total;
-      UNROLL for (int s = 0; s < Segments; ++s) {
-        Span through = spans[s][r];
-        UNROLL for (int gap = 1; gap < Lanes; gap *= 2) {
-          Span earlier = of_lane(through, -gap);
-          if (x >= gap) through = earlier.then(through);
-        }
-        Span earlier = of_lane(through, -1);
-        if (x == 0) earlier = Span::none();
-        if (Segments > 1) through = of_lane(through, Lanes - 1 - x);
-        spans[s][r] = s == 0 ? earlier : total.then(earlier);
-        total = s == 0 ? through : total.then(through);
-      }
-      if (x == Lanes - 1) shared.totals[w][channel(r)] = total;
+    Span total[Rows];
+    UNROLL for (int r = 0; r < Rows; ++r) UNROLL for (int s = 0; s < Segments; ++s) {
+      Span through = spans[s][r];
+      UNROLL for (int gap = 1; gap < Lanes; gap *= 2) through = of_lane(through, -gap).then(through);
+      const Span earlier = Lanes > 1 ? of_lane(through, -1) : Span::none();
+      if (Segments > 1) through = of_lane(through, Lanes - 1 - x);
+      spans[s][r] = s == 0 ? earlier : total[r].then(earlier);
+      total[r] = s == 0 ? through : total[r].then(through);
     }
+    if (x == Lanes - 1) UNROLL for (int r = 0; r < Rows; ++r) shared.totals[w][channel(r)] = total[r];
     __syncthreads();
   }
   // A thread for each channel carries its state across the warps.

@@ -10,6 +10,8 @@ using namespace ir;
 struct Use {
   int count = 0;
   bool needs_exact = false;
+  /// A gate's error compounds from step to step. Of the cheaper forms, only division keeps f32 accuracy.
+  bool is_in_gate = false;
 };
 
 // An approximate 6 / 3 is harmless once rounded to 16 bits, but not beneath a floor or a comparison.
@@ -28,9 +30,9 @@ std::vector<Use> find_uses(const Graph& graph, const std::vector<NodeId>& roots)
     for (NodeId operand : node.operands) {
       ++uses[operand].count;
       uses[operand].needs_exact |= magnifies_errors(node) || (uses[id].needs_exact && !absorbs_errors);
+      uses[operand].is_in_gate |= uses[id].is_in_gate && !absorbs_errors;
     }
-    // A gate's error compounds from step to step.
-    if (node.is<Scan>()) uses[node.operands[0]].needs_exact = true;
+    if (node.is<Scan>()) uses[node.operands[0]].is_in_gate = true;
   }
   return uses;
 }
@@ -67,7 +69,8 @@ Graph fix_numerics(const Graph& graph) {
       }
     }
     if (auto* op = std::get_if<Pointwise>(&node.op)) {
-      op->approximate = is_half(node.dtype) && has_cheaper_form(op->fn) && !uses[id].needs_exact;
+      op->approximate = is_half(node.dtype) && has_cheaper_form(op->fn) && !uses[id].needs_exact &&
+                        (op->fn == Fn::div || !uses[id].is_in_gate);
     }
     return result.add(std::move(node));
   });

@@ -172,7 +172,7 @@ TEST_P(CudaSchedules, SplitSumsRepeatBitForBit) {
 
 // Whole numbers add up exactly, so that any lost or repeated step shows.
 TEST_P(CudaSchedules, ScansWithFewChannelsAreSplitInTime) {
-  for (const Shape& shape : {Shape{3, 300'000}, Shape{2, 70'001}, Shape{9000, 40}, Shape{5000, 3}}) {
+  for (const Shape& shape : {Shape{3, 300'000}, Shape{2, 70'001}, Shape{9000, 40}, Shape{9000, 3}}) {
     int axis = shape[0] < shape[1];
     auto counts = [=](Value x) { return Values{cumsum(cast(x, f32), axis) == cumsum(x, axis)}; };
     Tensor x = sample(shape, i32);
