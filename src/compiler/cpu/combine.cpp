@@ -38,6 +38,25 @@ State first_extreme(bool greatest, const State& a, const State& b, DType dtype) 
 
 }  // namespace
 
+States::States(const State& like, const std::function<Value(Element)>& allocate) {
+  for (const Value& field : like) {
+    elements.push_back(field.type.element);
+    arrays.push_back(allocate(field.type.element));
+  }
+}
+
+State States::get(const Value& index, int lanes) const {
+  State state;
+  for (size_t field = 0; field < arrays.size(); ++field)
+    state.push_back(load({elements[field], lanes}, advance(arrays[field], elements[field], index)));
+  return state;
+}
+
+void States::set(const Value& index, const State& state) const {
+  for (size_t field = 0; field < arrays.size(); ++field)
+    store(state[field], advance(arrays[field], elements[field], index));
+}
+
 Combiner::Combiner(Kind kind, DType dtype, bool is_long)
     : kind_(kind),
       dtype_(dtype),

@@ -7,8 +7,20 @@
 
 namespace fusewright::cpugen {
 
-/// One or two fields, with as many lanes as there are partial results. None is a mask, so each can be stored.
+/// A few fields, with as many lanes as there are partial results. None is a mask, so each can be stored.
 using State = std::vector<Value>;
+
+/// Memory for states, with an array for each field.
+struct States {
+  std::vector<Element> elements;
+  std::vector<Value> arrays;
+
+  States() = default;
+  States(const State& like, const std::function<Value(Element)>& allocate);
+
+  State get(const Value& index, int lanes) const;
+  void set(const Value& index, const State& state) const;
+};
 
 class Combiner {
  public:

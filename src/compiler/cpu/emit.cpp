@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "compiler/cpu/reduce.h"
+#include "compiler/cpu/scan.h"
+#include "compiler/fusion/scan.h"
 #include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
 
@@ -49,6 +51,7 @@ void write_kernel(Context& context) {
     Value block = number * block_step;
     loops.locate_block(block);
     if (schedule.skeleton == Skeleton::map) return write_map(context, printer, loops);
+    if (recurrence_of(context.body)) return write_scan(context, printer, loops, block, {first, last}, stage);
     start_side_sums(context, printer, loops, block);
     write_reduction(context, printer, loops, block, stage);
   });
@@ -65,15 +68,35 @@ int64_t bytes_moved(const Body& body, const Work& work) {
   return bytes;
 }
 
+struct Stage {
+  std::string name;
+  Work work;
+};
+
+/// The last one makes the stores for each row.
+std::vector<Stage> stages_of(const Body& body) {
+  if (recurrence_of(body)) {
+    return {{"spans", work_of_stage(body, ScanStage::spans)},
+            {"steps", work_of_stage(body, ScanStage::steps)},
+            {"stores", work_of_stage(body, ScanStage::channel_stores)}};
+  }
+  std::vector<Stage> stages;
+  for (int stage = 0; stage <= row_store_stage(body); ++stage)
+    stages.push_back(
+        {stage < body.phases() ? fmt::format("pass {}", stage) : "stores", work_of_stage(body, stage)});
+  return stages;
+}
+
 void add_each_stage(Launches& launches, const Body& body, const Schedule& schedule, const Launch& whole) {
-  for (int stage = 0; stage <= row_store_stage(body); ++stage) {
-    Work work = work_of_stage(body, stage);
+  std::vector<Stage> stages = stages_of(body);
+  for (int stage = 0; stage < std::ssize(stages); ++stage) {
+    const auto& [name, work] = stages[stage];
     if (work.roots().empty()) continue;
     Launch& launch = launches.list.emplace_back(whole);
     launch.parameters[kStage].value = stage;
-    launch.schedule += stage < body.phases() ? fmt::format("; pass {}", stage) : "; stores";
+    launch.schedule += "; " + name;
     launch.bytes = bytes_moved(body, work);
-    if (stage == row_store_stage(body)) {
+    if (stage == std::ssize(stages) - 1) {
       // The first part of each row does it.
       launch.parameters[kBlockStep].value = schedule.blocks_along(body, body.reduced_axes());
       launch.blocks /= launch.parameters[kBlockStep].value;
@@ -126,6 +149,8 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
 }  // namespace
 
 Launches emit(const Body& body, const Target& target, const std::string& name) {
+  if (std::optional<fusion::Recurrence> scan = recurrence_of(body); scan && scan->reverse)
+    return emit(with_time_forward(body), target, name);
   Launches launches;
   if (!has_side_sums(body)) {
     add_kernel(launches, body, choose_schedule(body, target), name);

@@ -145,8 +145,15 @@ Value Index::load(const Value& start, const Vector& vector, const std::optional<
 void Index::store(const Value& value, const Value& start, const Vector& vector) const {
   if (vector.lanes == 1) return cpugen::store(value, start);
   Footprint footprint{.pointer = shifted(start, to_first_lane(vector)), .mask = vector.mask};
-  if (pattern_ != Pattern::contiguous) footprint.offsets = from_first_lane(vector);
-  store_lanes(splat(value, vector.lanes), footprint, context_.schedule.vector_bytes);
+  Value lanes = splat(value, vector.lanes);
+  if (pattern_ == Pattern::reversed) {
+    lanes = reversed(lanes);
+    footprint.pointer = shifted(footprint.pointer, 1 - vector.lanes);
+    if (vector.mask) footprint.mask = reversed(*vector.mask);
+  } else if (pattern_ != Pattern::contiguous) {
+    footprint.offsets = from_first_lane(vector);
+  }
+  store_lanes(lanes, footprint, context_.schedule.vector_bytes);
 }
 
 void Index::prefetch(const Value& start, const Vector& vector, const Value& distance) const {

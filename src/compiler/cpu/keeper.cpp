@@ -33,7 +33,8 @@ std::vector<Kept> Keeper::choose(const std::vector<StepId>& roots,
     if (!is_available(id)) {
       for (StepId operand : step.operands) needed[operand] = true;
     } else if (cost[id] >= kMinKeptCost) {
-      kept.push_back({id, context_.parameters.buffer("kept", memory_element(step.dtype), padded_run_)});
+      kept.push_back({id, context_.parameters.buffer("kept", memory_element(step.dtype),
+                                                     context_.schedule.padded_run())});
     }
   }
   count_ += kept.size();
@@ -58,6 +59,16 @@ void Keeper::recall(const std::vector<Kept>& kept) {
       return from_memory(load(type, advance(value.array, type.element, printer_.vector.first)), dtype);
     });
   }
+}
+
+void Keeper::keep_for_strip(Loops& loops, const Work& work) {
+  auto is_per_row = [&](StepId id) { return !(printer_.varies(id) & context_.body.reduced_axes()); };
+  std::vector<Kept> kept = choose(work.roots(), is_per_row, context_.body.steps.size());
+  if (kept.empty()) return;
+  Work ahead;
+  for (const Kept& value : kept) ahead.values.push_back(value.id);
+  loops.along_run_masked(ahead, [&] { save(kept); });
+  recall(kept);
 }
 
 }  // namespace fusewright::cpugen

@@ -2,7 +2,7 @@
 
 // Keeps costly values on the stack, so that a later loop along the same run loads them instead.
 
-#include "compiler/cpu/printer.h"
+#include "compiler/cpu/loops.h"
 
 namespace fusewright::cpugen {
 
@@ -14,8 +14,7 @@ struct Kept {
 
 class Keeper {
  public:
-  Keeper(Context& context, Printer& printer, int64_t padded_run)
-      : context_(context), printer_(printer), padded_run_(padded_run) {}
+  Keeper(Context& context, Printer& printer) : context_(context), printer_(printer) {}
 
   /// The costly steps at which the way down from `roots` first meets one that `is_available`.
   std::vector<Kept> choose(const std::vector<fusion::StepId>& roots,
@@ -28,10 +27,12 @@ class Keeper {
   /// From now on the printer loads them.
   void recall(const std::vector<Kept>& kept);
 
+  /// Computes ahead of the work what is the same all along each of a strip's rows.
+  void keep_for_strip(Loops& loops, const Work& work);
+
  private:
   Context& context_;
   Printer& printer_;
-  int64_t padded_run_;
   size_t count_ = 0;
 };
 

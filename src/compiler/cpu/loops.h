@@ -6,6 +6,10 @@
 
 namespace fusewright::cpugen {
 
+struct Range {
+  Value begin, end;
+};
+
 class Loops {
  public:
   Loops(Context& context, Printer& printer);
@@ -21,10 +25,6 @@ class Loops {
   void along_run_masked(const Work& work, const Action& body) { run(work, body, false); }
 
  private:
-  struct Range {
-    Value begin, end;
-  };
-
   void run(const Work& work, const Action& body, bool whole_vectors);
   void along_axis(int axis, const Range& range, const Action& body);
   void for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body);

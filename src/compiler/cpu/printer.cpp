@@ -38,7 +38,10 @@ Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(
     if (step.as<Random>()) draws_.emplace(&step - body.steps.data(), context);
     index_of_.push_back(index);
     // Skeletons give every row its own result, whether or not they differ.
-    varies_.push_back(step.varies | (step.phase > 0 ? (AxisSet{1} << body.kept) - 1 : 0));
+    AxisSet kept = (AxisSet{1} << body.kept) - 1;
+    AxisSet varies = step.varies | (step.as<Reduce>() || step.as<fusion::Scan>() ? kept : 0);
+    for (StepId operand : step.operands) varies |= varies_[operand] & kept;
+    varies_.push_back(varies);
   }
   sources_.resize(body.steps.size());
   known_.resize(body.steps.size() + indices_.size());

@@ -44,7 +44,7 @@ class Printer {
   void start_run(const Work& work);
   fusion::AxisSet varies(fusion::StepId id) const { return varies_[id]; }
 
-  /// From now on the step comes from `source`. Every reduction needs one.
+  /// From now on the step comes from `source`. Every reduction and scan needs one.
   void supply(fusion::StepId id, std::function<Value()> source) { sources_[id] = std::move(source); }
   bool is_supplied(fusion::StepId id) const { return bool(sources_[id]); }
 

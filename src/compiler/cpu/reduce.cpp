@@ -3,29 +3,11 @@
 #include "compiler/cpu/combine.h"
 #include "compiler/cpu/keeper.h"
 #include "compiler/fusion/side_sums.h"
-#include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
 namespace {
 
 using fusion::AxisSet, fusion::Body, fusion::Reduce, fusion::StepId;
-
-/// Memory for a reduction's states, with an array for each field.
-struct States {
-  std::vector<Element> elements;
-  std::vector<Value> arrays;
-
-  State get(const Value& index, int lanes) const {
-    State state;
-    for (size_t field = 0; field < arrays.size(); ++field)
-      state.push_back(load({elements[field], lanes}, advance(arrays[field], elements[field], index)));
-    return state;
-  }
-  void set(const Value& index, const State& state) const {
-    for (size_t field = 0; field < arrays.size(); ++field)
-      store(state[field], advance(arrays[field], elements[field], index));
-  }
-};
 
 struct Reduction {
   StepId id;
@@ -48,8 +30,8 @@ class Reducer {
         block_(block),
         stage_(stage),
         in_columns_(schedule_.skeleton == Skeleton::columns),
-        padded_run_(ir::ceil_div(schedule_.block[schedule_.lane_axis], schedule_.lanes) * schedule_.lanes),
-        keeper_(context, printer, padded_run_) {}
+        padded_run_(schedule_.padded_run()),
+        keeper_(context, printer) {}
 
   void write() {
     for (int stage = 0; stage <= row_store_stage(body_); ++stage) {
@@ -77,12 +59,7 @@ class Reducer {
   }
 
   States allocate(const Reduction& reduction, const std::function<Value(Element)>& array) {
-    States states;
-    for (const Value& field : reduction.combiner.identity(code_, 1)) {
-      states.elements.push_back(field.type.element);
-      states.arrays.push_back(array(field.type.element));
-    }
-    return states;
+    return {reduction.combiner.identity(code_, 1), array};
   }
 
   States variables(const Reduction& reduction, int lanes) {
@@ -121,7 +98,7 @@ class Reducer {
       for (const Reduction& r : reductions)
         r.totals.set(here().first, r.combiner.identity(code_, here().lanes));
     });
-    if (in_columns_) keep_for_strip(work_[pass]);
+    if (in_columns_) keeper_.keep_for_strip(loops_, work_[pass]);
     in_stage(pass, [&] {
       in_columns_ ? accumulate_strip(pass, reductions) : accumulate_row(pass, reductions);
       if (schedule_.split) save_part(reductions);
@@ -139,7 +116,7 @@ class Reducer {
     const Work &at_points = work_[body_.phases()], &for_rows = work_[row_store_stage(body_)];
     code_.line("; stores");
     if (!at_points.stores.empty()) {
-      if (in_columns_) keep_for_strip(at_points);
+      if (in_columns_) keeper_.keep_for_strip(loops_, at_points);
       in_stage(body_.phases(), [&] { at_each_point(body_.phases(), [] {}); });
     }
     if (!for_rows.stores.empty())
@@ -232,17 +209,6 @@ class Reducer {
     for (int stage = pass + 1; stage <= body_.phases(); ++stage)
       for (StepId root : work_[stage].roots()) later.push_back(root);
     return keeper_.choose(later, [&](StepId id) { return computed[id]; }, kMaxKeptValues - keeper_.count());
-  }
-
-  /// Computes ahead of a pass what is the same all along each of the strip's rows.
-  void keep_for_strip(const Work& work) {
-    auto is_per_row = [&](StepId id) { return !(printer_.varies(id) & body_.reduced_axes()); };
-    std::vector<Kept> kept = keeper_.choose(work.roots(), is_per_row, body_.steps.size());
-    if (kept.empty()) return;
-    Work ahead;
-    for (const Kept& value : kept) ahead.values.push_back(value.id);
-    on_totals(ahead, [&] { keeper_.save(kept); });
-    keeper_.recall(kept);
   }
 
   const Body& body_;

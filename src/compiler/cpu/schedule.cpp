@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/cpu/memory.h"
+#include "compiler/fusion/scan.h"
 #include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
 
@@ -126,13 +127,33 @@ int64_t strip_width(const Body& body) {
   return std::min(round_up(std::min(fits, widest), kWidestStep), body.extents[body.kept - 1]);
 }
 
-/// The points of a row that one block reduces.
-int64_t part_length(const Body& body, const Schedule& schedule) {
+/// The points of a row that one block should take, to keep the threads busy.
+int64_t paying_part_length(const Body& body, const Schedule& schedule) {
   bool columns = schedule.skeleton == Skeleton::columns;
   int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
   if (body.rows() / across * ceil_div(across, width) >= kFewOutputs || has_side_sums(body))
     return body.row_length();
   return std::max({kMinPartPoints / width, kMinPartLength, ceil_div(body.row_length(), kMaxParts)});
+}
+
+ir::Scan::Schedule forced_scan_schedule(const Body& body) {
+  std::optional<fusion::Recurrence> scan = recurrence_of(body);
+  return scan ? scan->schedule : ir::Scan::Schedule::automatic;
+}
+
+int64_t part_length(const Body& body, const Schedule& schedule) {
+  switch (forced_scan_schedule(body)) {
+    case ir::Scan::Schedule::automatic: return paying_part_length(body, schedule);
+    case ir::Scan::Schedule::recurrent: return body.row_length();
+    case ir::Scan::Schedule::chunk:
+      return std::min(paying_part_length(body, schedule), ceil_div(body.row_length(), 2));
+  }
+  __builtin_unreachable();
+}
+
+bool should_split(const Body& body, const Schedule& schedule) {
+  if (forced_scan_schedule(body) == ir::Scan::Schedule::chunk) return true;
+  return schedule.skeleton != Skeleton::map && body.row_length() >= 2 * part_length(body, schedule);
 }
 
 /// Tiles the axis along which most of the strided operands are contiguous.
@@ -199,6 +220,8 @@ int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
   if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
       std::ranges::any_of(schedule.patterns, is_gathered))
     return 1;
+  // Every doubling of the lanes along time costs a scan another round of joins.
+  if (schedule.skeleton == Skeleton::rows && recurrence_of(body)) return 2;
   // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
   auto is_polynomial = [&](const fusion::Step& step) {
     return step.as<fusion::Apply>() && (step.varies & schedule.lane_axes()) &&
@@ -231,6 +254,8 @@ Pattern Schedule::pattern_of(const Body& body, const fusion::Affine& index) cons
                         : Pattern::strided;
 }
 
+int64_t Schedule::padded_run() const { return round_up(block[lane_axis], lanes); }
+
 int64_t Schedule::blocks_along(const Body& body, AxisSet axes) const {
   int64_t count = 1;
   for (int axis = 0; axis < body.rank(); ++axis)
@@ -262,7 +287,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   std::vector<bool> plain = plain_loads(body);
   choose_lanes(body, schedule);
   choose_patterns(body, plain, schedule);
-  schedule.split = schedule.skeleton != Skeleton::map && body.row_length() >= 2 * part_length(body, schedule);
+  schedule.split = should_split(body, schedule);
   choose_tiles(body, plain, schedule);
   choose_block(body, schedule);
 
@@ -271,7 +296,9 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   schedule.unroll = choose_unroll(body, schedule, cost);
   schedule.jump_axis = choose_jump_axis(body, schedule);
   int64_t terms = body.row_length();
-  if (schedule.skeleton == Skeleton::rows) {
+  if (std::optional<fusion::Recurrence> scan = recurrence_of(body)) {
+    if (scan->has_gate) terms = 0;
+  } else if (schedule.skeleton == Skeleton::rows) {
     int64_t run = body.extents.back(), step = int64_t{schedule.lanes} * schedule.unroll;
     schedule.keeps_values = body.rank() == body.kept + 1 && run <= kMaxKeptRow;
     terms = terms / run * (run / step + ceil_div(run % step, schedule.lanes));
@@ -288,9 +315,10 @@ std::string describe(const Schedule& schedule, const Body& body) {
   constexpr std::string_view kSkeletons[] = {"map", "reduce rows", "reduce columns"};
   constexpr std::string_view kPatterns[] = {"uniform", "contiguous", "reversed", "alternate",
                                             "strided", "transposed", "periodic", "irregular"};
+  std::string_view kind = kSkeletons[static_cast<int>(schedule.skeleton)];
+  if (recurrence_of(body)) kind = schedule.split ? "chunk scan" : "recurrent scan";
   std::string text =
-      fmt::format("{}, {}x{} lanes along axis {}", kSkeletons[static_cast<int>(schedule.skeleton)],
-                  schedule.unroll, schedule.lanes, schedule.lane_axis);
+      fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);
   if (schedule.split) text += ", split into parts";

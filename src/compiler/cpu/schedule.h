@@ -10,6 +10,7 @@
 
 namespace fusewright::cpugen {
 
+/// A scan's rows are its channels, and its reduced axis is time.
 enum class Skeleton : uint8_t {
   map,
   rows,     ///< One row at a time, with lanes along a reduced axis.
@@ -58,6 +59,8 @@ struct Schedule {
   fusion::AxisSet lane_axes() const;
   /// Of an index that is computed rather than read from memory.
   Pattern pattern_of(const fusion::Body& body, const fusion::Affine& index) const;
+  /// A block's run, rounded up to whole vectors.
+  int64_t padded_run() const;
   /// How many blocks lie along `axes`.
   int64_t blocks_along(const fusion::Body& body, fusion::AxisSet axes) const;
 };

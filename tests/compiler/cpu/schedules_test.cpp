@@ -32,6 +32,13 @@ class CpuSchedules : public OpsTest {
     return sample({columns, rows}, dtype).transpose(0, 1);
   }
 
+  /// For `packed_scan`: the noise of its gates, its inputs, its initial state and the noise of its resets.
+  static std::vector<Argument> scan_operands(const Shape& shape, int axis) {
+    Shape channels = shape;
+    channels.erase(channels.begin() + axis);
+    return {sample(shape, bf16), sample(shape), sample(channels), sample(shape)};
+  }
+
   static constexpr const char* kWidth = "FUSEWRIGHT_VECTOR_BYTES";
 };
 
@@ -45,6 +52,13 @@ Values with_column_sums(Value x, Value y) {
   Axes leading = x.shape().size() == 3 ? Axes{0, 1} : Axes{0};
   Value n = layer_norm(x);
   return {y - n * mean(y * n, -1, {.keepdim = true}), sum(y * n, leading), sum(y, leading)};
+}
+
+Lambda packed_scan(int axis, bool reverse, ScanSchedule schedule) {
+  return [=](const Values& v) {
+    auto [h, last] = linear_scan(1 - v[0] * v[0] / 64, v[1], axis, {v[2], v[3] > 2.5, reverse, schedule});
+    return Values{h, last};
+  };
 }
 
 TEST_P(CpuSchedules, RunsOfAnyLengthEndInAMaskedTail) {
@@ -202,6 +216,79 @@ TEST_P(CpuSchedules, ResultsDoNotDependOnTheThreadCount) {
   Tensors shared = function(x);
   set_threads(original);
   for (size_t i = 0; i < alone.size(); ++i) EXPECT_TRUE(Exactly(shared[i], reals(alone[i])));
+}
+
+TEST_P(CpuSchedules, ScansLayTheirLanesAlongTheContiguousAxis) {
+  for (bool reverse : {false, true}) {
+    for (auto [axis, lanes] : {std::pair{0, "lanes along axis 0"}, std::pair{1, "lanes along axis 1"}}) {
+      expect(lanes, scan_operands({131, 149}, axis), packed_scan(axis, reverse, ScanSchedule::recurrent));
+      expect("chunk scan", scan_operands({131, 149}, axis), packed_scan(axis, reverse, ScanSchedule::chunk));
+    }
+  }
+  expect("lanes along axis 0", scan_operands({37}, 0), packed_scan(0, true, ScanSchedule::automatic));
+  expect("lanes along axis 0", scan_operands({37, 7}, 1), packed_scan(1, false, ScanSchedule::automatic));
+}
+
+TEST_P(CpuSchedules, ScansReadTransposedOperandsThroughTiles) {
+  for (int axis : {0, 1}) {
+    expect("transposed", {sample({67, 133}, i64), transposed(67, 133, i64)},
+           [=](Value a, Value b) { return Values{cumsum(a + b, axis)}; });
+  }
+}
+
+TEST_P(CpuSchedules, AScanOfRepeatedOperandsFillsEveryChannel) {
+  expect("scan", {sample({9, 1}), sample({9, 37}), sample({37})}, [](Value x, Value y, Value decay) {
+    return Values{exp(cumsum(expand(x, y.shape()), 0)) + y, linear_scan(sigmoid(decay), y, 0).h};
+  });
+}
+
+TEST_P(CpuSchedules, TimeIsSplitOnlyWhenItIsLongAndChannelsAreFew) {
+  auto schedule_for = [](const Shape& shape) {
+    Plan plan = define([](Value x) { return Values{cumsum(x, 1)}; }).plan(Spec{shape});
+    return plan.kernels().front().schedule();
+  };
+  for (const Shape& shape : {Shape{7, 131072}, Shape{7, 2048, 64}, Shape{1, 2048, 7168}})
+    EXPECT_THAT(schedule_for(shape), HasSubstr("chunk scan"));
+  for (const Shape& shape : {Shape{8, 131072}, Shape{7, 131071}, Shape{8, 2048, 64}, Shape{7, 2047, 64}})
+    EXPECT_THAT(schedule_for(shape), HasSubstr("recurrent scan"));
+}
+
+TEST_P(CpuSchedules, ScansInPlaceDoNotDependOnTheThreadCount) {
+  int original = threads();
+  for (const Shape& shape : {Shape{3, 200003}, Shape{3, 3101, 67}}) {
+    Function function = define(packed_scan(1, true, ScanSchedule::automatic));
+    Shape channels = shape;
+    channels.erase(channels.begin() + 1);
+    Tensors in = {sample(shape, bf16), sample(shape), sample(channels), sample(shape)};
+    set_threads(1);
+    Tensors alone = function(in[0], in[1], in[2], in[3]);
+    for (int count : {2, 7}) {
+      set_threads(count);
+      Tensors copies = {empty(in[1].shape()), empty(in[2].shape())};
+      copies[0].copy_from(in[1]), copies[1].copy_from(in[2]);
+      function.into(copies, in[0], copies[0], copies[1], in[3]);
+      for (size_t i = 0; i < alone.size(); ++i) EXPECT_TRUE(Exactly(copies[i], reals(alone[i])));
+    }
+  }
+  set_threads(original);
+}
+
+TEST_P(CpuSchedules, AZeroGateHoldsAgainstLaterGatesThatOverflow) {
+  Reals gates(200, 1e30);
+  gates[0] = 0;
+  Tensors out = define([](Value a, Value b) {
+    return Values{cumprod(a, 0), linear_scan(a, b, 0, {.initial = 1, .schedule = ScanSchedule::chunk}).h};
+  })(tensor(gates, {200}, f32), zeros({200}));
+  for (const Tensor& states : out) EXPECT_TRUE(Exactly(states, Reals(200, 0)));
+}
+
+TEST_P(CpuSchedules, LongRunningSumsKeepTheirPrecision) {
+  constexpr int64_t kLength = 1 << 18;
+  Tensor tenth = tensor({0.1}, {1}, f32);
+  Function total = define([](Value x) { return Values{cumsum(x, 0)}; });
+  double exact = reals(tenth)[0] * kLength;
+  for (const Tensor& x : {tenth.expand({kLength}), tensor(Reals(8, 0.1), {8}, f32).expand({kLength, 8})})
+    EXPECT_NEAR(reals(total(x)[0].slice(0, -1, kLength))[0], exact, 1e-6 * exact);
 }
 
 TEST_P(CpuSchedules, AValueHasTheSameBitsInEveryLane) {
