@@ -59,7 +59,8 @@ Contestant checked(std::string_view name, const std::vector<Call>& calls, std::v
       if (output.device() != cpu) output = clone(output, cpu);
     }
     const std::vector<Argument> host_arguments = arguments_of(call, host_values);
-    if (auto mismatch = runtime::find_mismatch(call.function, host_arguments, outputs, kCheckedElements)) {
+    if (auto mismatch =
+            runtime::find_mismatch(call.function, host_arguments, outputs, kCheckedElements, threads())) {
       throw Error("bench: {} differs from the reference: {}", name, *mismatch);
     }
     host_values.insert(host_values.end(), outputs.begin(), outputs.end());

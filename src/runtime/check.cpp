@@ -6,7 +6,8 @@
 namespace fusewright::runtime {
 
 std::optional<std::string> find_mismatch(const Function& function, const std::vector<Argument>& arguments,
-                                         const std::vector<Tensor>& outputs, int64_t max_elements) {
+                                         const std::vector<Tensor>& outputs, int64_t max_elements,
+                                         int threads) {
   std::vector<detail::ArgumentRef> borrowed = detail::borrow(arguments);
   ir::Graph graph = trace({function.definition(), borrowed});
   if (outputs.size() != graph.outputs.size()) {
@@ -31,7 +32,8 @@ std::optional<std::string> find_mismatch(const Function& function, const std::ve
     const Tensor& copy = on_host.emplace_back(output.to(cpu));
     results.push_back({copy.data(), copy.strides()});
   }
-  return reference::find_mismatch(graph, inputs, results, {function.definition().eager, max_elements});
+  return reference::find_mismatch(graph, inputs, results,
+                                  {function.definition().eager, max_elements, threads});
 }
 
 }  // namespace fusewright::runtime

@@ -9,6 +9,7 @@ namespace fusewright::runtime {
 /// Holds the outputs of `function(arguments)`, on any device, against the reference interpreter, and
 /// describes the first mismatch. Outputs of more than `max_elements` are sampled.
 std::optional<std::string> find_mismatch(const Function& function, const std::vector<Argument>& arguments,
-                                         const std::vector<Tensor>& outputs, int64_t max_elements);
+                                         const std::vector<Tensor>& outputs, int64_t max_elements,
+                                         int threads = 1);
 
 }  // namespace fusewright::runtime

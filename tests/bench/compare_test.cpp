@@ -1,4 +1,5 @@
 #include "bench/gpu.h"
+#include "runtime/check.h"
 #include "support/backends.h"
 
 namespace fusewright::test {
@@ -57,6 +58,19 @@ TEST_P(Compare, AMismatchIsAnError) {
   int traces = 0;
   const auto drifting = [&](Value x) { return x + ++traces; };
   EXPECT_THAT([&] { bench::compare(drifting, sample({16})); }, FailsWith("fused differs from the reference"));
+}
+
+TEST_P(Compare, TheCheckFindsTheSameOnSeveralThreads) {
+  const Function spread =
+      jit([](Value x) { return sum(x * amax(x - mean(x, 1, {.keepdim = true}), 1, {.keepdim = true}), 0); });
+  for (const Shape& shape : {Shape{9, 2500}, Shape{2500, 9}}) {
+    const Tensor x = sample(shape), y = spread(x);
+    EXPECT_EQ(runtime::find_mismatch(spread, {x}, {y}, y.numel(), 3), std::nullopt);
+    y.slice(0, -1, y.numel()).copy_from(zeros({1}));
+    const auto on_one = runtime::find_mismatch(spread, {x}, {y}, y.numel(), 1);
+    EXPECT_TRUE(on_one);
+    EXPECT_EQ(runtime::find_mismatch(spread, {x}, {y}, y.numel(), 3), on_one);
+  }
 }
 
 TEST_P(Compare, BadRequestsNameTheirCause) {

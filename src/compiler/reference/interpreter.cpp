@@ -1,6 +1,7 @@
 #include "compiler/reference/interpreter.h"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "compiler/ir/scalar.h"
@@ -10,6 +11,9 @@
 
 namespace fusewright::reference {
 namespace {
+
+// Enough that a thread's work dwarfs the wait for the others.
+constexpr size_t kPiecesPerThread = 8;
 
 Run draw(const Positions& positions, Integer seed, Integer salt, Integer fine) {
   bool certain = seed.is_exact() && salt.is_exact() && fine.is_exact();
@@ -21,10 +25,11 @@ Run draw(const Positions& positions, Integer seed, Integer salt, Integer fine) {
 
 }  // namespace
 
-Interpreter::Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager)
+Interpreter::Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager, int threads)
     : graph_(graph),
       arguments_(arguments),
       eager_(eager),
+      threads_(threads),
       returned_(ir::returned_nodes(graph)),
       reduced_(graph.size()) {}
 
@@ -35,31 +40,40 @@ Run Interpreter::evaluate(ir::NodeId id, const Positions& positions) {
   }
 }
 
-std::optional<Run> Interpreter::attempt(ir::NodeId root, Positions positions) {
+std::optional<Run> Interpreter::attempt(ir::NodeId id, Positions positions) {
+  Attempt result = try_evaluate(id, std::move(positions));
+  work_ += result.work;
+  if (result.missing.empty()) return std::move(result.run);
+  queue(std::move(result.missing));
+  return std::nullopt;
+}
+
+Interpreter::Attempt Interpreter::try_evaluate(ir::NodeId root, Positions positions) const {
   Tasks tasks;
   tasks[root].push_back(std::make_unique<Task>(Task{std::make_shared<Positions>(std::move(positions))}));
-  bool ready = true;
+  Attempt result;
   for (auto at = tasks.end(); at != tasks.begin();) {
     const auto& [id, list] = *--at;
     if (graph_[id].is<ir::Reduce, ir::Scan>()) {
-      ready &= !queue_missing(id, list);
+      for (const auto& task : list) find_missing(id, *task, result.missing);
     } else {
       for (const auto& task : list) request_operands(graph_[id], *task, tasks);
     }
   }
-  if (!ready) return std::nullopt;
+  if (!result.missing.empty()) return result;
 
   for (const auto& [id, list] : tasks) {
     for (const auto& task : list) {
       task->run = compute(id, *task);
       round(id, task->run);
-      work_ += std::ssize(task->run);
+      result.work += std::ssize(task->run);
       for (Task* operand : task->operands) {
         if (--operand->readers == 0) operand->run = Run();
       }
     }
   }
-  return std::move(tasks[root].front()->run);
+  result.run = std::move(tasks[root].front()->run);
+  return result;
 }
 
 void Interpreter::request_operands(const ir::Node& node, Task& task, Tasks& tasks) const {
@@ -96,19 +110,19 @@ void Interpreter::request_operands(const ir::Node& node, Task& task, Tasks& task
   }
 }
 
-bool Interpreter::queue_missing(ir::NodeId id, const std::vector<std::unique_ptr<Task>>& tasks) {
-  Positions missing;
-  for (const auto& task : tasks) {
-    for (int64_t position : *task->positions) {
-      int64_t result = graph_[id].is<ir::Scan>() ? place_in_scan(graph_[id], position).channel : position;
-      if (!is_known(id, result)) missing.push_back(result);
-    }
+void Interpreter::find_missing(ir::NodeId id, const Task& task, Missing& missing) const {
+  for (int64_t position : *task.positions) {
+    int64_t result = graph_[id].is<ir::Scan>() ? place_in_scan(graph_[id], position).channel : position;
+    if (!is_known(id, result)) missing[id].push_back(result);
   }
-  if (missing.empty()) return false;
-  std::ranges::sort(missing, std::greater());
-  missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
-  jobs_.push_back({id, std::move(missing)});
-  return true;
+}
+
+void Interpreter::queue(Missing missing) {
+  for (auto& [id, results] : missing) {
+    std::ranges::sort(results, std::greater());
+    results.erase(std::unique(results.begin(), results.end()), results.end());
+    jobs_.push_back({id, std::move(results)});
+  }
 }
 
 bool Interpreter::is_known(ir::NodeId id, int64_t result) const {
@@ -159,30 +173,58 @@ void Interpreter::advance_scan(Job& job) {
   }
 }
 
+std::vector<Interpreter::Piece> Interpreter::try_next_pieces(const Job& job, int64_t length) const {
+  std::vector<Piece> pieces;
+  size_t wanted = threads_ == 1 ? 1 : threads_ * kPiecesPerThread;
+  for (int64_t row = 0, start = job.merged; row < std::ssize(job.results) && pieces.size() < wanted;) {
+    int64_t rows = std::clamp<int64_t>(kRunLength / length, 1, std::ssize(job.results) - row);
+    pieces.push_back({row, rows, start, std::min(length - start, kRunLength)});
+    start = (start + pieces.back().count) % length;
+    if (start == 0) row += rows;
+  }
+
+  const ir::Node& node = graph_[job.id];
+  std::exception_ptr failure;
+#pragma omp parallel for num_threads(threads_) schedule(dynamic) if (pieces.size() > 1)
+  for (Piece& piece : pieces) {
+    try {
+      Positions positions;
+      for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row) {
+        Positions part = along_row(node, graph_[node.operands[0]].shape, job.results.rbegin()[row],
+                                   piece.start, piece.count);
+        positions.insert(positions.end(), part.begin(), part.end());
+      }
+      piece.attempt = try_evaluate(node.operands[0], std::move(positions));
+    } catch (...) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+  return pieces;
+}
+
 void Interpreter::advance_reduction(Job& job) {
   const ir::Node& node = graph_[job.id];
   const ir::Node& operand = graph_[node.operands[0]];
   int64_t length = ir::numel(operand.shape) / ir::numel(node.shape);
-  // A piece of one long row, or several short rows.
-  int64_t count = std::min(length - job.merged, kRunLength);
-  int64_t rows = std::clamp<int64_t>(kRunLength / length, 1, std::ssize(job.results));
-  Positions positions;
-  for (int64_t row = 1; row <= rows; ++row) {
-    Positions piece = along_row(node, operand.shape, job.results.end()[-row], job.merged, count);
-    positions.insert(positions.end(), piece.begin(), piece.end());
+  Missing missing;
+  for (const Piece& piece : try_next_pieces(job, length)) {
+    for (const auto& [id, results] : piece.attempt.missing)
+      std::ranges::copy(results, std::back_inserter(missing[id]));
+    if (!missing.empty()) continue;  // Pieces are merged in order, so this one is tried again later.
+    work_ += piece.attempt.work;
+    for (int64_t row = 0; row < piece.rows; ++row) {
+      if (job.merged == 0)
+        job.accumulator = make_accumulator(node.as<ir::Reduce>()->combiner, operand.dtype, length);
+      job.accumulator->add(std::span(piece.attempt.run).subspan(row * piece.count, piece.count));
+      job.merged = (job.merged + piece.count) % length;
+      if (job.merged != 0) continue;
+      reduced_[job.id][job.results.back()] = job.accumulator->result();
+      job.results.pop_back();
+    }
   }
-  std::optional<Run> run = attempt(node.operands[0], std::move(positions));
-  if (!run) return;  // Other jobs now lie above this one, and `job` has moved.
-
-  for (int64_t row = 0; row < rows; ++row) {
-    if (job.merged == 0)
-      job.accumulator = make_accumulator(node.as<ir::Reduce>()->combiner, operand.dtype, length);
-    job.accumulator->add(std::span(*run).subspan(row * count, count));
-    job.merged = (job.merged + count) % length;
-    if (job.merged != 0) continue;
-    reduced_[job.id][job.results.back()] = job.accumulator->result();
-    job.results.pop_back();
-  }
+  queue(std::move(missing));
 }
 
 Run Interpreter::compute(ir::NodeId id, const Task& task) const {

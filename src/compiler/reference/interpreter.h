@@ -20,8 +20,8 @@ inline constexpr int64_t kRunLength = 1024;
 /// channel of a scan, is computed once.
 class Interpreter {
  public:
-  /// With `eager`, the 16-bit result of any call may have been rounded.
-  Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager);
+  /// With `eager`, the 16-bit result of any call may have been rounded. `threads` share long reductions.
+  Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager, int threads = 1);
 
   Run evaluate(ir::NodeId id, const Positions& positions);
   /// How many elements of all nodes have been computed.
@@ -49,11 +49,31 @@ class Interpreter {
     Run states = {};
   };
 
+  /// By node, the results that have to be computed first. Later nodes come first, and so are done last.
+  using Missing = std::map<ir::NodeId, Positions, std::greater<>>;
+
+  struct Attempt {
+    Missing missing;
+    Run run;  ///< Only if nothing is missing.
+    int64_t work = 0;
+  };
+
+  /// Part of one long row of a reduction, or several short rows.
+  struct Piece {
+    int64_t first_row, rows;  ///< Counted from the job's last result.
+    int64_t start, count;     ///< Along each.
+    Attempt attempt = {};
+  };
+
+  /// Changes nothing, so threads may call it at once.
+  Attempt try_evaluate(ir::NodeId id, Positions positions) const;
   /// Evaluates, or else queues the reductions that have to come first.
   std::optional<Run> attempt(ir::NodeId id, Positions positions);
   void request_operands(const ir::Node& node, Task& task, Tasks& tasks) const;
-  bool queue_missing(ir::NodeId id, const std::vector<std::unique_ptr<Task>>& tasks);
+  void find_missing(ir::NodeId id, const Task& task, Missing& missing) const;
+  void queue(Missing missing);
   void advance_last_job();
+  std::vector<Piece> try_next_pieces(const Job& job, int64_t length) const;
   void advance_reduction(Job& job);
   void advance_scan(Job& job);
   bool is_known(ir::NodeId id, int64_t result) const;
@@ -64,6 +84,7 @@ class Interpreter {
   const ir::Graph& graph_;
   std::span<const Argument> arguments_;
   bool eager_;
+  int threads_;
   std::vector<bool> returned_;
   std::vector<std::unordered_map<int64_t, Cell>> reduced_;
   std::map<std::pair<ir::NodeId, int64_t>, Run> scanned_;  ///< By channel, in the order of the steps.

@@ -20,7 +20,9 @@ constexpr int64_t kSamplingWork = int64_t{1} << 25;
 class Checker {
  public:
   Checker(const ir::Graph& graph, std::span<const Argument> arguments, const CheckOptions& options)
-      : graph_(graph), interpreter_(graph, arguments, options.eager), max_elements_(options.max_elements) {}
+      : graph_(graph),
+        interpreter_(graph, arguments, options.eager, options.threads),
+        max_elements_(options.max_elements) {}
 
   std::optional<std::string> check(int index, const Output& output) {
     int64_t count = ir::numel(graph_[graph_.outputs[index]].shape);

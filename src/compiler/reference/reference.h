@@ -29,6 +29,7 @@ std::vector<Number> evaluate(const ir::Graph& graph, std::span<const Argument> a
 struct CheckOptions {
   bool eager = false;           ///< Allows a rounding after every operation.
   int64_t max_elements = 4096;  ///< Larger outputs are checked on sampled runs, the first and last included.
+  int threads = 1;
 };
 
 /// Describes the first element that lies outside the bounds that the reference carries for it, if any does.
