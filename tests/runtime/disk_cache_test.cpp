@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "runtime/kernel_cache.h"
+#include "support/cache_folder.h"
 #include "support/ops.h"
 #include "support/process.h"
 
@@ -24,31 +25,6 @@ using testing::StartsWith;
 
 constexpr Digest kEntryKey{1, 0};
 constexpr uid_t kNobody = 65534;
-
-/// Stands in for the user's cache, here and in the processes that the test starts.
-class CacheFolder {
- public:
-  CacheFolder() { setenv("FUSEWRIGHT_CACHE_DIR", path.c_str(), 1); }
-  ~CacheFolder() {
-    setenv("FUSEWRIGHT_CACHE_DIR", "off", 1);
-    if (current_step().empty()) fs::remove_all(path.parent_path()), unsetenv("FUSEWRIGHT_TEST_CACHE");
-  }
-
-  std::vector<fs::path> files() const {
-    std::vector<fs::path> found;
-    if (!fs::exists(path)) return found;
-    for (const auto& entry : fs::recursive_directory_iterator(path)) {
-      if (entry.is_regular_file()) found.push_back(entry);
-    }
-    return found;
-  }
-
-  const fs::path path = [] {
-    setenv("FUSEWRIGHT_TEST_CACHE",
-           fmt::format("{}/fusewright_{}/cache", testing::TempDir(), getpid()).c_str(), 0);
-    return std::getenv("FUSEWRIGHT_TEST_CACHE");
-  }();
-};
 
 TEST(DiskCacheSetting, IsOffInTests) { EXPECT_FALSE(DiskCache::of_user()); }
 
@@ -205,6 +181,29 @@ TEST_P(CachedKernels, SoundEntriesThatWillNotLoadAreReplaced) {
   ASSERT_THAT(folder.files(), SizeIs(1));
   EXPECT_EQ(compilations(), 1);
   EXPECT_EQ(compilations(), 0);
+}
+
+// It also prints how long that takes, for the docs.
+TEST_P(CachedKernels, SmallAndLargeOnesLoadWithoutCompiling) {
+  const runtime::Backend& backend = runtime::backend_for(device().is_cuda());
+  Target target = backend.target(device());
+  Function add = jit([](Value x) { return x + 1; }, {.name = "add"});
+  Function norm = jit([](Value x) { return grad(gelu(layer_norm(x)), {x}, x); }, {.name = "norm_backward"});
+  for (const Function& function : {add, norm}) {
+    Plan::Kernel kernel = function.plan(Spec{{4096, 3072}, bf16, device()}).kernels()[0];
+    runtime::load_code(kernel.source(), target, [](const std::string&) {});
+    std::shared_ptr<const runtime::Kernel> loaded;
+    Tensor started = zeros({1}, f32, device());  // So that starting the GPU is not timed.
+    Stats before = stats();
+    auto start = std::chrono::steady_clock::now();
+    runtime::load_code(kernel.source(), target, [&](const std::string& code) {
+      loaded = backend.load(code, kernel.name(), device());
+    });
+    std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+    fmt::print("{} was read and loaded in {:.2f} ms\n", kernel.name(), taken.count());
+    EXPECT_EQ(stats().compilations, before.compilations);
+    EXPECT_EQ(stats().disk_cache_hits, before.disk_cache_hits + 1);
+  }
 }
 
 TEST_P(CachedKernels, EachTargetHasItsOwnEntry) {

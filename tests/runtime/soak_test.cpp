@@ -3,7 +3,9 @@
 //   FUSEWRIGHT_SOAK_CALLS=1000000 FUSEWRIGHT_SOAK_SHAPES=10000 FUSEWRIGHT_SOAK_FUNCTIONS=10000
 //   fusewright_tests --gtest_filter='Soak.*cpu*'
 //
-// FUSEWRIGHT_SOAK_THREADS is how many threads do the work; by default, one for each core.
+// FUSEWRIGHT_SOAK_THREADS is how many threads do the work; by default, one for each core. NVRTC does
+// part of each compile under one lock, so for speed FUSEWRIGHT_SOAK_PROCESSES has that many processes compile
+// the functions into a disk cache first.
 
 #include <malloc.h>
 #include <unistd.h>
@@ -13,8 +15,10 @@
 #include <thread>
 
 #include "runtime/kernel_cache.h"
+#include "support/cache_folder.h"
 #include "support/gpu.h"
 #include "support/ops.h"
+#include "support/process.h"
 
 namespace fusewright::test {
 namespace {
@@ -45,6 +49,23 @@ MemoryUse memory_use(Device device) {
   struct mallinfo2 heap = mallinfo2();
   return {resident_pages * sysconf(_SC_PAGESIZE) / kMiB, (heap.uordblks + heap.hblkhd) / kMiB,
           (total - free) / kMiB};
+}
+
+Function soak_function(int64_t serial) {
+  return jit([serial](Value x) { return x + (serial + 0.5); }, {.name = "soak"});
+}
+
+void compile_ahead(int64_t functions, const Tensor& x, int64_t processes) {
+  Target target = runtime::backend_for(x.device().is_cuda()).target(x.device());
+  std::vector<std::string> sources(functions);
+  for (int64_t i = 0; i < functions; ++i) sources[i] = soak_function(i).plan(x).kernels()[0].source();
+  std::vector<std::jthread> parents(processes);
+  for (int64_t first = 0; first < processes; ++first) {
+    parents[first] = std::jthread(expect_in_fork, [&, first] {
+      for (int64_t i = first; i < functions; i += processes)
+        runtime::load_code(sources[i], target, [](const std::string&) {});
+    });
+  }
 }
 
 class Soak : public OpsTest {
@@ -102,15 +123,20 @@ TEST_P(Soak, CallsOverManyShapes) {
 }
 
 TEST_P(Soak, FunctionsMadeAndDropped) {
-  int64_t functions = count_from("FUSEWRIGHT_SOAK_FUNCTIONS"), before = stats().compilations;
+  int64_t functions = count_from("FUSEWRIGHT_SOAK_FUNCTIONS");
   if (functions == 0) GTEST_SKIP() << "set FUSEWRIGHT_SOAK_FUNCTIONS";
   Tensor x = list({0.5, 1.5});
+  std::optional<CacheFolder> cache;
+  if (int64_t processes = count_from("FUSEWRIGHT_SOAK_PROCESSES")) {
+    cache.emplace();
+    compile_ahead(functions, x, processes);
+  }
+  Stats before = stats();
   soak("functions", functions, functions / 2 > static_cast<int64_t>(runtime::kMaxCachedKernels),
-       [&](int64_t i) {
-         Function function = jit([i](Value x) { return x + (i + 0.5); }, {.name = "soak"});
-         EXPECT_TRUE(Exactly(function(x), {i + 1.0, i + 2.0}));
-       });
-  EXPECT_EQ(stats().compilations - before, functions);
+       [&](int64_t i) { EXPECT_TRUE(Exactly(soak_function(i)(x), {i + 1.0, i + 2.0})); });
+  EXPECT_EQ(
+      cache ? stats().disk_cache_hits - before.disk_cache_hits : stats().compilations - before.compilations,
+      functions);
 }
 
 class CodeMemory : public OpsTest {
