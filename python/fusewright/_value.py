@@ -5,12 +5,24 @@ from __future__ import annotations
 import builtins
 import math as python_math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from fusewright import _core, _ops
 from fusewright._dtypes import DType
 from fusewright._ops import views
 from fusewright._trace import Operand, resolve_dim
+
+
+_SUBSTITUTES = {
+    "max": "amax, argmax or maximum",
+    "min": "amin, argmin or minimum",
+    "std": "var and sqrt",
+}
+
+
+def _missing(name: str) -> str:
+    advice = f"use {_SUBSTITUTES[name]}" if name in _SUBSTITUTES else "use it outside the function"
+    return f"{name}: is not among the operations of a jitted function; {advice}"
 
 
 def _reflected(operation: Callable[..., Value]) -> Callable[[Value, Operand], Value]:
@@ -78,6 +90,11 @@ class Value:
         except _core.Error:
             return "Value(of a finished trace)"
 
+    if not TYPE_CHECKING:  # A type checker would take this to mean that any name is fine.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(_missing(name))
+
     def __len__(self) -> builtins.int:
         if not self.shape:
             raise TypeError("len: a 0-d value has no length")
@@ -116,7 +133,7 @@ class Value:
         """Lets `torch.sigmoid(x)` and `F.gelu(x)` stand for our operations of those names."""
         name = {"log_sigmoid": "logsigmoid"}.get(function.__name__, function.__name__)
         if name not in _ops.__all__:
-            raise TypeError(f"{name}: cannot be fused; call it outside the jitted function")
+            raise TypeError(_missing(name))
         given = {
             key: value
             for key, value in (kwargs or {}).items()
