@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 import functools
 import math
 import numbers
@@ -171,7 +172,7 @@ class _Roles(dict[type, Any]):
             role = library.importer
         elif kind is fusewright.Value:
             role = NotImplemented
-        elif kind is not bool and issubclass(kind, numbers.Real):
+        elif not issubclass(kind, bool | enum.Enum) and issubclass(kind, numbers.Real):
             role = int if issubclass(kind, numbers.Integral) else float
         return self.setdefault(kind, role)
 

@@ -183,11 +183,20 @@ def test_other_threads_run_during_a_kernel():
         helper.join()
 
 
-def test_the_command_runs_the_program_and_finds_the_nvrtc_of_a_wheel():
-    folders = fw._nvrtc.wheel_folders()
-    if not folders:
+def test_the_command_runs_the_program():
+    command = [sys.executable, "-m", "fusewright", "bench", "--list", "-k", "^micro/sum/"]
+    assert subprocess.check_output(command, text=True).startswith("micro/sum/")
+
+
+def test_the_nvrtc_of_a_wheel_is_found_without_pytorchs_help(tmp_path):
+    if not fw._nvrtc.wheel_folders():
         pytest.skip("no wheel here holds NVRTC")
-    command = [sys.executable, "-m", "fusewright", "info"]
-    environment = {"PYTHONPATH": ":".join(sys.path)}
-    info = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
-    assert "LLVM" in info.stdout and "NVRTC: " in info.stdout
+    program = (
+        "import sys, fusewright as fw\n"
+        "fw.jit(fw.neg).plan_for('sm_90', fw.Spec((8,))).dump(sys.argv[1])\n"
+        "print(open('/proc/self/maps').read())"
+    )
+    maps = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+    assert list(tmp_path.glob("*.ptx"))
+    loaded = [line for line in maps.splitlines() if "libnvrtc" in line]
+    assert loaded and all("/nvidia/" in line for line in loaded)
