@@ -48,6 +48,11 @@ def test_a_region_waits_across_an_unrelated_product():
     assert report.graphs[0].regions == [("silu", "mul")]
 
 
+def test_readers_of_one_input_share_a_kernel(device):
+    ours, _ = compiled(lambda x: (x.sin(), x.cos()))
+    assert launches_of(lambda: ours(torch.ones(64, device=device))) == 1
+
+
 def test_a_layer_norm_is_one_kernel_with_its_residual_and_its_statistics(device):
     ours, _ = compiled(lambda x, r, w, b: F.layer_norm(x + r, (64,), w, b))
     inputs = [randn(*shape, device=device) for shape in [(32, 64), (32, 64), (64,), (64,)]]

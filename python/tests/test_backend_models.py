@@ -5,9 +5,9 @@ import pytest
 import torch
 from compiled import check, compiled, left, randn
 
-# What may stay with PyTorch, besides the matrix products.
+# All that these models use and we have no lowering for.
 UNFUSED = """
-    embedding embedding_dense_backward gather index arange cumsum nll_loss_forward copy_
+    embedding embedding_dense_backward gather index nll_loss_forward
     as_strided_scatter max_pool2d_with_indices max_pool2d_with_indices_backward
 """
 
@@ -36,7 +36,8 @@ def test_a_model_gives_eagers_outputs_and_gradients(name, device):
     for step in (train, infer):
         torch.testing.assert_close(step(ours, batch), step(model, batch), rtol=1e-3, atol=1e-4)
     assert [graph.kind for graph in report.graphs] == ["forward", "backward", "inference"]
-    unsupported = {op for op, reason in left(report).items() if reason != "a matrix product"}
+    expected = "a matrix product", "a constant that PyTorch reads", "it writes to an input"
+    unsupported = {op for op, reason in left(report).items() if reason not in expected}
     assert unsupported <= set(UNFUSED.split())
 
 

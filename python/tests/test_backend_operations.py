@@ -79,6 +79,7 @@ def reductions(x, y, w):
         *torch.var_mean(z, 0),
         *z.detach().max(1),
         *z.detach().min(0, keepdim=True),
+        z.cumsum(1) + y.detach().cumprod(0) + (y > 0).cumsum(-1),
         z.softmax(0),
         z.log_softmax(-1),
     ]

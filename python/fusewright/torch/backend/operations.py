@@ -1,5 +1,6 @@
 """Decides which nodes of a graph we can run, and says of the others why not."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -34,6 +35,10 @@ def is_view(node: fx.Node) -> bool:
     if node.target is getitem:
         return is_view(node.all_input_nodes[0])
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def writes_memory(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 @dataclass(frozen=True)
@@ -103,12 +108,16 @@ class Operations:
             elif operand in self.supported:
                 yield from self.sources(operand)
 
+    def elements(self, node: fx.Node) -> int:
+        """Of a region's source, in the example that was traced."""
+        return math.prod(self._examples(getattr(node.meta["val"], "shape", ())))
+
     def _classify(self, node: fx.Node) -> None:
         try:
             operation = self._describe(node)
             if node.target is not getitem:
                 self._try(operation)
-        except (Unsupported, fw.Error) as refusal:
+        except Unsupported as refusal:
             self.refusals[node] = str(refusal)
             return
         self.supported[node] = operation
@@ -126,8 +135,7 @@ class Operations:
             return Operation(lambda _, parts, at: parts[at], node.args, {}, result, whole.device)
         lowering = LOWERINGS.get(node.target)
         if lowering is None:
-            is_product = name_of(node).startswith(_PRODUCTS)
-            raise Unsupported("a matrix product" if is_product else "not a supported operation")
+            raise Unsupported(_why_not_lowered(node))
         assert isinstance(node.target, torch._ops.OpOverload)
         types = {argument.name: str(argument.type) for argument in node.target._schema.arguments}
         args = tuple(map(self._argument, node.args, types.values()))
@@ -193,7 +201,18 @@ class Operations:
             operation.trace(values, self.sizes.examples)
             return number
 
-        fw.jit(trial).plan(1)
+        try:
+            fw.jit(trial).plan(1)
+        except (fw.Error, IndexError, TypeError, ValueError) as refusal:
+            raise Unsupported(refusal) from refusal
+
+
+def _why_not_lowered(node: fx.Node) -> str:
+    if name_of(node).startswith(_PRODUCTS):
+        return "a matrix product"
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return "it draws from PyTorch's generator"
+    return "it writes to an input" if writes_memory(node) else "not a supported operation"
 
 
 def _is_only_copied(node: fx.Node) -> bool:

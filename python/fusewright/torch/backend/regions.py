@@ -11,7 +11,7 @@ from operator import getitem
 import torch
 from torch import fx
 
-from .operations import Operations
+from .operations import Operations, writes_memory
 
 
 @dataclass(eq=False)
@@ -38,17 +38,13 @@ def schedule(graph: fx.Graph, operations: Operations) -> list[Region | fx.Node]:
     return [steps[position] for position in sorted(steps)]
 
 
-def _writes_memory(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-
-
 def _join_readers(graph: fx.Graph, operations: Operations) -> list[Region]:
     """Each operation takes over the open regions that it reads."""
     owners: dict[fx.Node, Region] = {}
     for position, node in enumerate(graph.nodes):
         if node in owners or operations.is_repeated(node):
             continue
-        read = owners if _writes_memory(node) else operations.sources(node)
+        read = owners if writes_memory(node) else operations.sources(node)
         producers = dict.fromkeys(owners[source] for source in read if source in owners)
         operation = operations.supported.get(node)
         joined = []
@@ -79,19 +75,23 @@ def _move_up(
 
     That is how a bias gradient, which comes after the matrix products, is summed where dy is made.
     """
-    writes = [position for node, position in positions.items() if _writes_memory(node)]
+    writes = [position for node, position in positions.items() if writes_memory(node)]
     available = dict(positions)
     holders: defaultdict[fx.Node | None, list[Region]] = defaultdict(list)
+    made = {node for region in regions for node in region.nodes}
     kept = []
     for region in regions:
         sources = {source for node in region.nodes for source in operations.sources(node)}
         sources -= set(region.nodes)
         last_write = max((at for at in writes if at < region.position), default=0)
         ready = max([last_write, *(available[source] for source in sources)])
-        # Sharing a weight is no reason to run early, which keeps results alive for longer.
-        shared: list[fx.Node | None] = [s for s in sources if s.op == "call_function"]
-        if not shared and all(operations.supported[node].is_scalar for node in region.nodes):
-            shared = [None]  # Counters, such as each batch norm's, all share one call.
+        # Running early keeps results alive for longer, which sharing a small input does not repay.
+        most = max(map(operations.elements, sources), default=0)
+        shared: list[fx.Node | None] = [
+            source for source in sources if source in made or operations.elements(source) == most
+        ]
+        if most == 1 and all(operations.supported[node].is_scalar for node in region.nodes):
+            shared.append(None)  # Counters, such as each batch norm's, all share one call.
         hosts = [
             host
             for source in shared

@@ -1,4 +1,4 @@
-"""Reductions, softmax, and the gradient of cross-entropy."""
+"""Reductions, scans, softmax, and the gradient of cross-entropy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +37,14 @@ for _names, _function in {
 
 lowers("max.dim")(lambda _, x, *axis: (x.amax(*axis), x.argmax(*axis)))
 lowers("min.dim")(lambda _, x, *axis: (x.amin(*axis), x.argmin(*axis)))
+
+
+def _scanning(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda _, x, dim, dtype=None: function(x, dim, dtype=dtype)
+
+
+lowers("cumsum")(_scanning(fw.cumsum))
+lowers("cumprod")(_scanning(fw.cumprod))
 
 
 @lowers("linalg_vector_norm")
