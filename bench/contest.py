@@ -1,0 +1,199 @@
+"""Checks and times the contestants of one case."""
+
+import contextlib
+import importlib.util
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import stopwatch
+import torch
+from case import DROPOUT_P, Body, Case, Random, Seed
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+import fusewright as fw
+
+OURS = ("eager", "fused")
+PEERS = ("pytorch", "inductor", "fla", "liger")
+_PACKAGES = {"fla": "fla", "liger": "liger_kernel"}
+
+# By the narrowest input: the error allowed in the L2 norm, and in the greatest magnitude. Eager
+# contestants round after each operation, so it is a few roundings of the 16-bit types.
+_TOLERANCES = {torch.bfloat16: 2**-5, torch.float16: 2**-8, torch.float32: 1e-4}
+# A peer draws masks of its own, so only the norms of its results can be compared.
+_RANDOM_TOLERANCE = 0.05
+
+Arguments = tuple[list[Any], list[Tensor]]
+"""The inputs and the cotangents."""
+
+
+@dataclass
+class Entry:
+    """One contestant's outcome. Times are in µs."""
+
+    fuser: str
+    time: float | None = None
+    p20: float | None = None
+    p80: float | None = None
+    gb_per_s: float | None = None
+    kernels: int | None = None
+    compile_ms: float | None = None
+    error: str = ""
+    is_scalar_code: bool = False
+
+
+def contestants(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body]:
+    bodies: dict[str, Body | None] = {"pytorch": case.body, "inductor": case.body, **case.peers}
+    chosen: dict[str, Body] = {
+        "eager": fw.eager(case.body, name=case.operator),
+        "fused": fw.jit(case.body, name=case.operator),
+    }
+    for name in peers:
+        body = bodies.get(name)
+        # The bodies that only one peer runs are all written for the GPU.
+        is_usable = name not in case.peers or device == "cuda"
+        if body and is_usable and importlib.util.find_spec(_PACKAGES.get(name, "torch")):
+            chosen[name] = _inductor(body) if name == "inductor" else body
+    return chosen
+
+
+def _inductor(body: Body) -> Body:
+    torch._dynamo.reset()  # Dynamo refuses to compile one function for more than a few shapes.
+    return torch.compile(body, dynamic=False, fullgraph=True)
+
+
+def draw(case: Case, device: str) -> Arguments:
+    inputs = case.transform(*(x.draw(device) if isinstance(x, Random) else x for x in case.inputs))
+    for x in _floats(inputs):
+        x.requires_grad_(bool(case.cotangents))
+    plain = [int(x) if isinstance(x, Seed) else x for x in inputs]
+    return plain, [cotangent.draw(device) for cotangent in case.cotangents]
+
+
+def _floats(values: list[Any]) -> list[Tensor]:
+    return [x for x in values if isinstance(x, Tensor) and x.is_floating_point()]
+
+
+def run(body: Body, arguments: Arguments) -> list[Tensor]:
+    """The outputs, and then the gradients if there are cotangents."""
+    inputs, cotangents = arguments
+    result = body(*inputs)
+    outputs = list(result) if isinstance(result, tuple) else [result]
+    if cotangents:
+        outputs += torch.autograd.grad(outputs, _floats(inputs), cotangents)
+    return outputs
+
+
+def _run_set(body: Body, sets: list[Arguments], at: int) -> list[Tensor]:
+    return run(body, sets[at])
+
+
+@fw.jit
+def _mask(x: fw.Value, seed: fw.Value) -> fw.Value:
+    return fw.dropout(fw.ones_like(x), DROPOUT_P, seed) != 0
+
+
+def _reference(case: Case, arguments: Arguments, dtype: torch.dtype) -> list[Tensor]:
+    """PyTorch's results in a wider type."""
+
+    def wide(x: Any) -> Any:
+        is_float = isinstance(x, Tensor) and x.is_floating_point()
+        return x.detach().to(dtype).requires_grad_(x.requires_grad) if is_float else x
+
+    inputs, cotangents = ([wide(x) for x in part] for part in arguments)
+    for at, x in enumerate(case.inputs):
+        if isinstance(x, Seed):
+            inputs[at] = _mask(arguments[0][0].detach(), int(x))
+    return [result.detach() for result in run(case.body, (inputs, cotangents))]
+
+
+def check(results: list[Tensor], reference: list[Tensor], tolerance: float, exact: bool) -> None:
+    for at, (result, wanted) in enumerate(zip(results, reference, strict=True)):
+        if result.shape != wanted.shape:
+            raise ValueError(f"result {at} has shape {result.shape}, not {wanted.shape}")
+        wanted = wanted if wanted.is_floating_point() else wanted.float()
+        got = result.detach().to(wanted.dtype)
+        if exact:
+            difference = got - wanted
+            error = torch.maximum(*(difference.norm(p) / wanted.norm(p) for p in (2, torch.inf)))
+        else:
+            error = (got.norm() / wanted.norm() - 1).abs()
+        if not error <= (tolerance if exact else _RANDOM_TOLERANCE):
+            raise ValueError(f"result {at} is {error:.2g} off the reference, relatively")
+
+
+@contextlib.contextmanager
+def _recording_failure(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc(limit=-6)
+        entry.error = f"failed: {type(error).__name__}: {error}".splitlines()[0]
+
+
+def _first_call(entry: Entry, body: Body, arguments: Arguments, device: str) -> list[Tensor]:
+    launches, start = fw.stats().launches, time.perf_counter()
+    if (entry.fuser, device) == ("inductor", "cpu"):
+        from torch._inductor.utils import run_and_get_code
+
+        results, sources = run_and_get_code(run, body, arguments)
+        entry.is_scalar_code = any("cpp_fused" in s and "at::vec::" not in s for s in sources)
+    else:
+        results = run(body, arguments)
+    entry.compile_ms = 1e3 * (time.perf_counter() - start)
+    entry.kernels = fw.stats().launches - launches if entry.fuser in OURS else None
+    return results
+
+
+def _traffic(fused: Body, arguments: Arguments) -> int:
+    """The bytes of the inputs and the results, and of what the fused backward reads again."""
+    saved: list[Tensor] = []
+
+    def save(tensor: Tensor) -> Tensor:
+        saved.append(tensor.detach())
+        return saved[-1]
+
+    with torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor):
+        results = run(fused, arguments)
+    tensors = [x for x in tree_leaves((arguments, results, saved)) if isinstance(x, Tensor)]
+    return sum(tensor.untyped_storage().nbytes() for tensor in tensors)
+
+
+def hold(case: Case, device: str, peers: Sequence[str], repeat: int) -> list[Entry]:
+    """A contestant that fails gets an error, and the others go on."""
+    bodies = contestants(case, device, peers)
+    entries = {name: Entry(name) for name in bodies}
+    torch.manual_seed(0)
+    sets = [draw(case, device)]
+    tolerance = max(_TOLERANCES.get(x.dtype, 0) for x in case.tensors)
+    is_narrow = tolerance > _TOLERANCES[torch.float32]
+    reference = _reference(case, sets[0], torch.float32 if is_narrow else torch.float64)
+    is_random = any(isinstance(x, Seed) for x in case.inputs)
+    for name, body in bodies.items():
+        with _recording_failure(entries[name]):
+            exact = name in OURS or not is_random
+            check(_first_call(entries[name], body, sets[0], device), reference, tolerance, exact)
+    del reference
+
+    launches = entries["fused"].kernels != 0
+    traffic = _traffic(bodies["fused"], sets[0]) if launches else 0
+    batch: Callable[[stopwatch.Work], stopwatch.Batch]
+    if device == "cuda" and launches:
+        sets += [draw(case, device) for _ in range(1, stopwatch.cold_sets(traffic))]
+        batch = partial(stopwatch.gpu_batch, sets=len(sets), traffic=traffic)
+    else:
+        batch = partial(stopwatch.host_batch, traffic=traffic)
+    batches = {}
+    for name, body in bodies.items():
+        if not entries[name].error:
+            with _recording_failure(entries[name]):
+                batches[name] = batch(partial(_run_set, body, sets))
+    for name, (median, low, high) in stopwatch.time_interleaved(batches, repeat).items():
+        entry = entries[name]
+        entry.time, entry.p20, entry.p80 = median, low, high
+        entry.gb_per_s = traffic / median / 1e3 or None
+    return list(entries.values())

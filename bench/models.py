@@ -1,0 +1,209 @@
+#!/usr/bin/env python3
+"""Runs whole models in bf16 under PyTorch eager, Inductor and our back end, and writes a CSV.
+
+Each model and mode has a process of its own. They all compile at once, from empty caches, and are
+then timed in turn while the others are idle.
+"""
+
+import argparse
+import copy
+import csv
+import multiprocessing
+import os
+import signal
+import statistics
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from functools import partial
+from typing import Any
+
+MODELS = ("gpt2", "bert", "llama", "resnet18")
+MODES = ("training", "inference")
+BACKENDS = ("fusewright", "inductor")
+# Roundings fall differently, so a compiled model may be this many times as far from f64 as eager.
+ALLOWED_ERROR_RATIO = 3
+# A tensor on which eager was lucky, such as the loss, is held to one rounding to bf16.
+LEAST_RELATIVE_ERROR = 2**-8
+STEPS_PER_SAMPLE = 5
+
+
+@dataclass
+class Row:
+    model: str
+    mode: str
+    backend: str
+    launches: int | None = None
+    step_ms: float | None = None
+    gpu_ms: float | None = None
+    first_call_s: float | None = None
+    error_ratio: float | None = None
+    error: str = ""
+
+
+# The steps that a worker has compiled and checked, and has yet to time.
+_prepared: list[tuple[Row, Callable[[], Any] | None]] = []
+
+
+@contextmanager
+def recording_failure(row: Row) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc()
+        row.error = f"failed: {type(error).__name__}: {error}".splitlines()[0]
+
+
+def seconds(action: Callable[[], Any], device: str, times: int = 1) -> float:
+    import torch
+
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(times):
+        action()
+    synchronize()
+    return (time.perf_counter() - start) / times
+
+
+def step_of(model: Any, batch: tuple[Any, ...], mode: str) -> Callable[[], list[Any]]:
+    """One step gives the loss and the logits, and in training every parameter's gradient."""
+    import torch
+
+    parameters = list(model.parameters())
+
+    def infer() -> list[Any]:
+        with torch.no_grad():
+            return list(model(*batch))
+
+    def train() -> list[Any]:
+        loss, logits = model(*batch)
+        return [loss.detach(), logits, *torch.autograd.grad(loss, parameters)]
+
+    return train if mode == "training" else infer
+
+
+def errors(results: list[Any], exact: list[Any]) -> list[float]:
+    return [(got.double() - want).norm().item() for got, want in zip(results, exact, strict=True)]
+
+
+def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
+    import networks
+    import torch
+
+    device = options.device
+    model, batch = networks.build(name, options.layers, options.tiny)
+    model.train(mode == "training").to(device, torch.bfloat16)
+    batch = tuple(x.to(device, torch.bfloat16 if x.is_floating_point() else None) for x in batch)
+    wide_batch = tuple(x.double() if x.is_floating_point() else x for x in batch)
+    exact = step_of(copy.deepcopy(model).double(), wide_batch, mode)()
+    least = [LEAST_RELATIVE_ERROR * tensor.double().norm().item() for tensor in exact]
+    allowed: list[float] = []
+    for backend in ("eager", *options.backends):
+        row = Row(name, mode, backend)
+        step = None
+        with recording_failure(row):
+            own = copy.deepcopy(model)
+            if backend != "eager":
+                # A first compile loads the compiler, which a process does only once.
+                torch.compile(lambda x: x + 1, backend=backend)(torch.ones(8, device=device))
+                own.compile(backend=backend)
+            first, results = step_of(own, batch, mode), []
+            row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
+            found = errors(results, exact)
+            allowed = allowed or [
+                max(*pair, sys.float_info.min) for pair in zip(found, least, strict=True)
+            ]
+            ratios = torch.tensor(found).double() / torch.tensor(allowed, dtype=torch.float64)
+            row.error_ratio = ratios.max().item()
+            if not row.error_ratio <= ALLOWED_ERROR_RATIO:
+                raise ValueError(f"result {ratios.argmax().item()} differs from eager's")
+            step = first
+        _prepared.append((row, step))
+        print(f"{name} {mode} {backend}: {row.error or 'checked'}", file=sys.stderr, flush=True)
+
+
+def measure(options: argparse.Namespace) -> list[Row]:
+    import torch
+
+    steps = [(row, step) for row, step in _prepared if step]
+    samples: list[list[float]] = [[] for _ in steps]
+    for _ in range(options.repeat + 1):
+        for (row, step), own in zip(steps, samples, strict=True):
+            with recording_failure(row):
+                own.append(seconds(step, options.device, STEPS_PER_SAMPLE))
+    for (row, step), own in zip(steps, samples, strict=True):
+        with recording_failure(row):
+            row.step_ms = 1e3 * statistics.median(own[1:])
+            if options.device == "cpu":
+                continue
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+                seconds(step, options.device)
+            launches = [e for e in trace.events() if e.device_type.name == "CUDA"]
+            row.launches = len(launches)
+            row.gpu_ms = sum(launch.time_range.elapsed_us() for launch in launches) / 1e3
+    return [row for row, _ in _prepared]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
+    parser.add_argument("-d", "--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("-n", "--repeat", type=int, default=10, help="timings of each")
+    parser.add_argument("--layers", type=int, default=4, help="of each transformer")
+    parser.add_argument("--patience", type=float, metavar="SECONDS", help="for all the compiles")
+    parser.add_argument("--tiny", action="store_true", help="sizes that only try the script")
+    options = parser.parse_args()
+    if min(options.repeat, options.layers) < 1:
+        parser.error("--repeat and --layers must be at least 1")
+    return options
+
+
+def run_all(options: argparse.Namespace) -> Iterator[Row]:
+    pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    workers = {(name, mode): pool() for name in options.models for mode in options.modes}
+    pids = {job: worker.submit(os.getpid) for job, worker in workers.items()}
+    prepared = {job: worker.submit(prepare, *job, options) for job, worker in workers.items()}
+    _, late = wait(prepared.values(), options.patience)
+    for job in workers:
+        if prepared[job] in late:
+            print(*job, "is still compiling, and is given up", file=sys.stderr)
+            os.kill(pids[job].result(), signal.SIGKILL)
+    for job, worker in workers.items():
+        crash = Row(*job, backend="")
+        with recording_failure(crash):
+            prepared[job].result()
+            yield from worker.submit(measure, options).result()
+        if crash.error:
+            yield crash
+    # A process that is ending would disturb the next one's timings.
+    for worker in workers.values():
+        worker.shutdown()
+
+
+def main() -> None:
+    options = parse_options()
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(field.name for field in fields(Row))
+    failed = False
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        for name in ("TORCHINDUCTOR", "TRITON", "FUSEWRIGHT"):
+            os.environ[f"{name}_CACHE_DIR"] = os.path.join(caches, name)
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+        for row in run_all(options):
+            cells = asdict(row).values()
+            writer.writerow(f"{cell:.4g}" if isinstance(cell, float) else cell for cell in cells)
+            sys.stdout.flush()
+            failed |= bool(row.error)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

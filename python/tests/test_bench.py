@@ -1,0 +1,95 @@
+"""The scripts in bench/, on tiny cases. Inductor is left out, as its compiles take minutes."""
+
+import csv
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import contest
+import peers
+import pytest
+import torch
+
+BENCH = Path(peers.__file__).parent
+
+
+def run(*command):
+    return subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
+
+
+def cases(*arguments):
+    return peers.chosen_cases(peers.parse_options(arguments))
+
+
+def shrunk(case):
+    """The same case with each long axis cut short."""
+
+    def cut(x):
+        if not hasattr(x, "shape"):
+            return x
+        shape = tuple(n if n <= 128 else 64 for n in x.shape)
+        is_label = x.dtype == torch.int64
+        return replace(x, shape=shape, strides=(), uniform=(0, 64) if is_label else x.uniform)
+
+    return replace(
+        case, inputs=tuple(map(cut, case.inputs)), cotangents=tuple(map(cut, case.cotangents))
+    )
+
+
+@pytest.mark.parametrize("flags", [[], ["-s", "48", "--transpose"], ["--broadcast", "-x", "^norm"]])
+def test_the_cases_are_the_programs(flags):
+    listed = run("-m", "fusewright", "bench", "--list", *flags).stdout.split()
+    assert [case.name for case in cases(*flags)] == listed
+
+
+def test_every_hard_case_exists():
+    names = [case.name for case in cases("--hard")]
+    assert all(any(re.fullmatch(hard, name) for name in names) for hard in peers.HARD)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "pointwise/mish/small$",
+        "micro/view/64",
+        "scale_residual_norm_scale_shift_layer_affine_bwd",
+        "causal_softmax",
+        "bias_dropout_gelu_loss_bwd/8x256x512_f16$",
+        "scan/chunk_bwd/16x128x",
+    ],
+)
+def test_a_case_is_checked_and_timed_for_each_contestant(pattern):
+    (case,) = cases("-k", pattern)
+    entries = contest.hold(shrunk(case), "cpu", ["pytorch", "fla"], repeat=2)
+    assert [entry.fuser for entry in entries][:2] == ["eager", "fused"]
+    assert len(entries) == 2 + (case.suite != "scan")
+    assert all(not entry.error and entry.p20 <= entry.time <= entry.p80 for entry in entries)
+
+
+def test_a_wrong_contestant_fails_and_the_others_go_on():
+    (case,) = cases("-k", "pointwise/add/small$")
+    wrong = replace(case, body=lambda a, b: a + b if torch.is_tensor(a) else a + b * 1.001)
+    eager, fused, pytorch = contest.hold(wrong, "cpu", ["pytorch"], repeat=1)
+    assert "off the reference" in eager.error and fused.time is None
+    assert pytorch.time and not pytorch.error
+
+
+def test_peers_writes_the_programs_csv(device):
+    flags = ["-k", "micro/sum/64$", "-d", device, "-n", "2"]
+    ours = run(BENCH / "peers.py", *flags, "--peers", "pytorch")
+    program = run("-m", "fusewright", "bench", *flags, "--format", "csv")
+    assert ours.returncode == 0, ours.stderr
+    assert ours.stdout.splitlines()[0] == program.stdout.splitlines()[0]
+    rows = [(row["fuser"], row["shape"]) for row in csv.DictReader(ours.stdout.splitlines())]
+    assert rows == [("eager", "64"), ("fused", "64"), ("pytorch", "64")]
+
+
+def test_models_checks_and_times_a_model(device):
+    flags = "--tiny --layers 1 --models bert --modes inference --backends fusewright -n 1 -d"
+    result = run(BENCH / "models.py", *flags.split(), device)
+    assert result.returncode == 0, result.stderr
+    rows = list(csv.DictReader(result.stdout.splitlines()))
+    assert [row["backend"] for row in rows] == ["eager", "fusewright"]
+    assert all(float(row["step_ms"]) > 0 for row in rows)
