@@ -18,8 +18,11 @@ constexpr int kSecondsUntilHung = 120;
 
 void run_again(const std::string& step, int count) {
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  // Freed memory is overwritten, so that using an object after its destruction at exit shows.
   std::string command = fmt::format(
-      "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX {}={} timeout {} /proc/{}/exe --gtest_repeat=1 "
+      "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX "
+      "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0 {}={} timeout {} /proc/{}/exe "
+      "--gtest_repeat=1 "
       "--gtest_color=no --gtest_filter={}.{} 2>&1",
       kStepVariable, step, kSecondsUntilHung, getpid(), test.test_suite_name(), test.name());
   std::vector<FILE*> children(count);
