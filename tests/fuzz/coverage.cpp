@@ -39,6 +39,16 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"reduce columns", "tiled"}},
       {{"reduce columns", ", long"}},
       {{"reduce columns", "split"}},
+      {{"recurrent scan"}},
+      {{"chunk scan"}},
+      {{"", "scan", " 1x"}},
+      {{"", "scan", " 2x"}},
+      {{"", "scan", " 4x"}},
+      {{"", "scan", "reversed"}},
+      {{"", "scan", "alternate"}},
+      {{"", "scan", "strided"}},
+      {{"", "scan", "tiled"}},
+      {{"", "scan", ", long"}},
   };
   static const ScheduleKind kCuda[] = {
       {{"flat"}},
@@ -59,6 +69,20 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"columns, resident"}},
       {{"columns, in a loop"}},
       {{"columns, split"}},
+      {{"recurrent scan; rows"}},
+      {{"recurrent scan; rows", "shifted"}},
+      {{"recurrent scan; columns"}},
+      {{"recurrent scan; tiles"}},
+      {{"chunk scan; rows;"}},
+      {{"chunk scan; rows, in a loop"}},
+      {{"chunk scan; rows", "shifted"}},
+      {{"chunk scan; columns;"}},
+      {{"chunk scan; columns, in a loop"}},
+      {{"chunk scan; tiles"}},
+      {{"chunk scan, split between blocks; rows"}},
+      {{"chunk scan, split between blocks; columns"}},
+      {{"chunk scan, split between blocks; tiles"}},
+      {{"", "scan", "64-bit"}},
   };
   if (is_cuda) return kCuda;
   return kCpu;

@@ -6,7 +6,7 @@
 
 namespace fusewright::fuzz {
 
-/// A schedule that the fuzzer should reach: the phrases that its line in a plan holds.
+/// A schedule that the fuzzer should reach: how its line in a plan starts, and other phrases that it holds.
 struct ScheduleKind {
   std::vector<std::string_view> phrases;
 

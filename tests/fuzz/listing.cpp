@@ -55,6 +55,11 @@ std::string Listing::text(const std::vector<int>& axes) { return text(Shape(axes
 std::string Listing::text(const Shape& shape) { return fmt::format("{{{}}}", fmt::join(shape, ", ")); }
 std::string Listing::text(int64_t number) { return fmt::format("{}", number); }
 
+std::string Listing::text(ScanSchedule schedule) {
+  constexpr const char* kNames[] = {"automatic", "recurrent", "chunk"};
+  return fmt::format("ScanSchedule::{}", kNames[static_cast<int>(schedule)]);
+}
+
 std::string Listing::text(Activation activation) {
   constexpr const char* kNames[] = {"none", "relu", "leaky_relu", "gelu", "squared_relu", "smelu"};
   return fmt::format("Activation::{}", kNames[static_cast<int>(activation)]);

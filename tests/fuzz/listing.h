@@ -37,6 +37,7 @@ class Listing {
   static std::string text(bool flag) { return flag ? "true" : "false"; }
   static std::string text(DType dtype) { return to_string(dtype); }
   static std::string text(Activation activation);
+  static std::string text(ScanSchedule schedule);
 
  private:
   std::map<int, std::string> names_;  ///< By node.

@@ -9,7 +9,6 @@
 #include <chrono>
 #include <cstring>
 
-#include "compiler/ir/shape.h"
 #include "fuzz/coverage.h"
 #include "fuzz/tracer.h"
 #include "runtime/backend.h"
@@ -31,6 +30,7 @@ struct Options {
   uint64_t seed = 0;
   int64_t count = 1000;
   std::string device = "cpu";
+  std::string focus;
   double seconds = INFINITY;
   double shrink_seconds = 10;
   int values = 1;
@@ -94,7 +94,7 @@ class Campaign {
         return status_of([&] { return examine(recipe, false), 0; }) != 0;
       };
       uint64_t seed = tally_.running[job];
-      report(seed, shrink(draw_recipe(seed), dies, options_.shrink_seconds),
+      report(seed, shrink(draw_recipe(seed, options_.focus), dies, options_.shrink_seconds),
              WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "the process failed");
       ++tally_.finished;
     }
@@ -105,9 +105,9 @@ class Campaign {
     for (int64_t index; elapsed() < options_.seconds && (index = tally_.started++) < options_.count;
          ++tally_.finished) {
       uint64_t seed = tally_.running[job] = options_.seed + index;
-      Recipe recipe = draw_recipe(seed);
+      Recipe recipe = draw_recipe(seed, options_.focus);
       std::optional<std::string> fault = examine(recipe, true);
-      while (!fault && ir::numel(recipe.steps[0].input->shape) <= kMaxRerunElements &&
+      while (!fault && bulk_of(recipe.steps[0].input->shape) <= kMaxRerunElements &&
              ++recipe.values < options_.values)
         fault = examine(recipe, false);
       if (!fault) continue;
@@ -185,7 +185,7 @@ class Campaign {
 void print_graphs(const Options& options) {
   fmt::print("{}", kPreamble);
   for (uint64_t seed = options.seed; seed < options.seed + options.count; ++seed)
-    fmt::print("\n{}", to_cpp(prepare(draw_recipe(seed)), fmt::format("graph_{}", seed)));
+    fmt::print("\n{}", to_cpp(prepare(draw_recipe(seed, options.focus)), fmt::format("graph_{}", seed)));
 }
 
 }  // namespace
@@ -200,6 +200,12 @@ int main(int argc, char** argv) {
   app.add_option("--count", options.count, "How many graphs")->check(CLI::NonNegativeNumber);
   app.add_option("--device", options.device, "Run them on cpu or cuda, or only plan them for a target")
       ->check(CLI::IsMember({"cpu", "cuda", "avx2", "avx512", "sm_75", "sm_90"}));
+  app.add_option("--focus", options.focus,
+                 "Give each graph an operation whose line in the table holds this text")
+      ->check([](const std::string& text) {
+        auto holds_it = [&](const Operation& o) { return o.text.find(text) != std::string_view::npos; };
+        return std::ranges::any_of(operations(), holds_it) ? "" : "no operation holds it";
+      });
   app.add_option("--seconds", options.seconds, "Start no graph after this long");
   app.add_option("--shrink-seconds", options.shrink_seconds, "The longest to spend on shrinking a failure");
   app.add_option("--values", options.values, "How many sets of values each small graph is run on");

@@ -136,6 +136,16 @@ std::span<const Operation> operations() {
       OP(2, kFloat | kSequences, norm_scale_shift(x, shift, scale, {.kind = NormKind::rms})),
       OP(2, kFloat | kSequences, scale_residual_norm_scale_shift(like, x, gate, shift, scale)),
 
+      OP(14, kAxis, cumsum(x, axis)),
+      OP(6, kAxis, cumprod(x, axis)),
+      OP(14, kAxis, linear_scan(decay, x, axis, {initial, reset, flag, schedule})),
+      OP(12, kAxis, linear_scan(decay, x, axis, {initial, reset, flag, schedule}).h),
+      OP(4, kAxis, linear_scan(decay, x, axis, {initial, reset, flag, schedule}).last),
+      OP(4, kAxis, linear_scan(x, z, axis, {initial, reset, flag, schedule})),
+      OP(6, kFloat | kSequences, hgrn(x, logsigmoid(z), {initial, reset, schedule})),
+      OP(6, kFloat | kAxis,
+         grad(linear_scan(decay, x, axis, {initial, reset, flag, schedule}).h, {x, source}, like)),
+
       OP(7, kFloat, dropout(x, fraction, seed, {salt})),
       OP(2, kFloat, dropout_bias(x, fraction, seed, {.bias = y, .activation = activation, .salt = salt})),
       OP(3, kFloat, uniform_like(x, seed, {salt})),

@@ -19,10 +19,12 @@ struct Roles {
   Value source, other_source;  ///< Earlier floats, on which x is likely to depend.
   Value number, fraction;      ///< Constants, arguments or 0-d tensors. The second lies between 0 and 1.
   Value seed, salt;
-  std::optional<Value> weight, bias;  ///< Of the extents of `axes`, or else of axis 1.
-  Value gain, spread;                 ///< The same, but always given. The second is positive.
-  Value shift, scale, gate;           ///< In any form that `norm_scale_shift` takes.
-  Value far;                          ///< Broadcasts with x, and is indexed past 2^32.
+  std::optional<Value> weight, bias;    ///< Of the extents of `axes`, or else of axis 1.
+  Value gain, spread;                   ///< The same, but always given. The second is positive.
+  Value shift, scale, gate;             ///< In any form that `norm_scale_shift` takes.
+  Value decay;                          ///< A scan's gate, which broadcasts to x.
+  std::optional<Value> initial, reset;  ///< For a scan along `axis`, or else axis 1.
+  Value far;                            ///< Broadcasts with x, and is indexed past 2^32.
 
   int axis, other_axis;
   std::vector<int> axes, kept_axes, order;
@@ -31,6 +33,7 @@ struct Roles {
   bool flag;
   DType dtype;
   Activation activation;
+  ScanSchedule schedule;
 };
 
 /// What an operation needs of `x`. A value that falls short is cast, padded or reshaped first.
@@ -54,14 +57,17 @@ struct Operation {
   std::vector<Value> (*apply)(const Roles&);
 };
 
-#define FUZZ_OPERATION(weight, needs, ...)                                          \
-  Operation {                                                                       \
-    weight, needs, #__VA_ARGS__, [](const Roles& roles) {                           \
-      struct Scope : Roles {                                                        \
-        std::vector<Value> results() const { return detail::flatten(__VA_ARGS__); } \
-      };                                                                            \
-      return Scope{roles}.results();                                                \
-    }                                                                               \
+inline std::vector<Value> listed(Scanned scanned) { return {scanned.h, scanned.last}; }
+std::vector<Value> listed(const auto& results) { return detail::flatten(results); }
+
+#define FUZZ_OPERATION(weight, needs, ...)                                 \
+  Operation {                                                              \
+    weight, needs, #__VA_ARGS__, [](const Roles& roles) {                  \
+      struct Scope : Roles {                                               \
+        std::vector<Value> results() const { return listed(__VA_ARGS__); } \
+      };                                                                   \
+      return Scope{roles}.results();                                       \
+    }                                                                      \
   }
 
 std::span<const Operation> operations();

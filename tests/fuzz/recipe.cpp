@@ -12,7 +12,7 @@ struct SizeClass {
   int per_thousand;
   int64_t least, most;
   int max_steps;
-  int percent_reducing;  // Most schedules that need a large shape are for reductions.
+  int percent_along_axes;  // Most schedules that need a large shape are for reductions and scans.
 };
 constexpr SizeClass kSizeClasses[] = {
     {30, 0, 500, 20, 0},        {590, 0, 1'500, 6, 0},        {290, 256, 12'000, 4, 40},
@@ -41,7 +41,7 @@ Shape draw_shape(Dice& dice, const SizeClass& size) {
     for (int64_t& extent : shape) extent = short_extent(dice);
     for (int count = dice.below(3) + (size.least > 0); count > 0 && !shape.empty(); --count)
       shape[dice.below(std::ssize(shape))] = long_extent(dice, size.most);
-    if (int64_t count = ir::numel(shape); size.least <= count && count <= size.most) return shape;
+    if (size.least <= ir::numel(shape) && bulk_of(shape) <= size.most) return shape;
   }
 }
 
@@ -51,28 +51,31 @@ const SizeClass& draw_size_class(Dice& dice) {
                                [&](const SizeClass& s) { return (draw -= s.per_thousand) < 0; });
 }
 
-const Operation* draw_operation(Dice& dice) {
+const Operation* draw_operation(Dice& dice, std::string_view focus) {
+  auto weight = [&](const Operation& o) {
+    return o.text.find(focus) == std::string_view::npos ? 0 : o.weight;
+  };
   int total = 0;
-  for (const Operation& operation : operations()) total += operation.weight;
-  int draw = dice.below(total);
-  return &*std::ranges::find_if(operations(), [&](const Operation& o) { return (draw -= o.weight) < 0; });
-}
+  for (const Operation& operation : operations()) total += weight(operation);
 
-const Operation* draw_operation_along_axes(Dice& dice) {
-  for (;;) {
-    const Operation* operation = draw_operation(dice);
-    if (operation->text.find("axes") != std::string_view::npos) return operation;
-  }
+  int draw = dice.below(total);
+  return &*std::ranges::find_if(operations(), [&](const Operation& o) { return (draw -= weight(o)) < 0; });
 }
 
 }  // namespace
+
+int64_t bulk_of(const Shape& shape) {
+  int64_t count = 1;
+  for (int64_t extent : shape) count *= std::max<int64_t>(extent, 1);
+  return count;
+}
 
 DType draw_dtype(Dice& dice) {
   return dice.among(
       {f32, f32, f32, f32, f32, f32, bf16, bf16, f16, f16, f64, f64, i64, i32, i32, i8, u8, boolean});
 }
 
-Recipe draw_recipe(uint64_t seed) {
+Recipe draw_recipe(uint64_t seed, std::string_view focus) {
   Dice dice(seed);
   const SizeClass& size = draw_size_class(dice);
   Recipe recipe{.steps = {{.input = Spec{draw_shape(dice, size), draw_dtype(dice)}, .seed = dice.bits()}},
@@ -82,12 +85,13 @@ Recipe draw_recipe(uint64_t seed) {
                 .backward = dice.one_in(8),
                 .into = dice.one_in(3)};
   int last = 1 + dice.below(size.max_steps);
-  int reducing = dice.below(100) < size.percent_reducing ? 1 + dice.below(last) : 0;
+  if (focus.empty() && dice.below(100) < size.percent_along_axes)
+    focus = dice.among({"axes", "axes", "axes", "axes", "schedule", "schedule", "cum"});
+  int focused = 1 + dice.below(last);
   for (int index = 1; index <= last; ++index) {
-    recipe.steps.push_back(
-        {.operation = index == reducing ? draw_operation_along_axes(dice) : draw_operation(dice),
-         .operand = dice.one_in(5) ? dice.below(index) : index - 1,
-         .seed = dice.bits()});
+    recipe.steps.push_back({.operation = draw_operation(dice, index == focused ? focus : ""),
+                            .operand = dice.one_in(5) ? dice.below(index) : index - 1,
+                            .seed = dice.bits()});
   }
   recipe.outputs = {last};
   // A step that is no later one's operand would be wasted.

@@ -33,8 +33,11 @@ struct Recipe {
   bool into = false;
 };
 
-Recipe draw_recipe(uint64_t seed);
+/// With a `focus`, one step is an operation whose text holds it. There must be one.
+Recipe draw_recipe(uint64_t seed, std::string_view focus = {});
 DType draw_dtype(Dice& dice);
+/// The count of elements if no extent were 0. A reduction or an operand of an empty tensor may have as many.
+int64_t bulk_of(const Shape& shape);
 
 /// The simplest recipe found, within the time, for which `fails` still holds.
 Recipe shrink(Recipe recipe, const std::function<bool(const Recipe&)>& fails, double seconds);

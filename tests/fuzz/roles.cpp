@@ -60,6 +60,7 @@ class RoleDraw {
     ROLE(flag, dice_.one_in(2));
     ROLE(dtype, draw_dtype(dice_));
     ROLE(activation, static_cast<Activation>(dice_.below(6)));
+    ROLE(schedule, static_cast<ScanSchedule>(dice_.below(3)));
     ROLE(step, dice_.among({1, 1, 2, 2, 3}));
     ROLE(chunks, 1 + dice_.below(4));
     ROLE(extent, 1 + dice_.below(40));
@@ -83,6 +84,9 @@ class RoleDraw {
     ROLE(z, operands_.tensor(operands_.thinned(shape_), kAnything, x.dtype()));
     ROLE(whole, operands_.partner(x, kInteger));
     ROLE(mask, mask(operands_.thinned(shape_)));
+    ROLE(decay, decay());
+    ROLE(initial, dice_.one_in(2) ? std::nullopt : std::optional(initial()));
+    ROLE(reset, dice_.one_in(2) ? std::nullopt : std::optional(reset()));
     ROLE(source, source());
     ROLE(other_source, source());
     ROLE(like, operands_.tensor(shape_, kFloat, x.dtype()));
@@ -108,7 +112,7 @@ class RoleDraw {
 
   int draw_axis() {
     int axis = dice_.below(rank());
-    if (dice_.one_in(4)) axis = static_cast<int>(std::ranges::max_element(shape_) - shape_.begin());
+    if (dice_.one_in(2)) axis = static_cast<int>(std::ranges::max_element(shape_) - shape_.begin());
     return dice_.one_in(4) ? axis - rank() : axis;
   }
 
@@ -170,6 +174,34 @@ class RoleDraw {
     if (dice_.one_in(2)) return operands_.new_tensor(shape, boolean);
     Value x = operands_.tensor(shape, kAnything, roles_.x.dtype());
     return tracer_.listing().define(x > 1, "{} > 1", x);
+  }
+
+  Shape within(const Shape& shape) { return dice_.one_in(2) ? shape : operands_.thinned(shape); }
+
+  // Most gates stay near 1, so that a state neither overflows nor forgets what a wrong step did to it.
+  Value decay() {
+    int kind = dice_.below(8);
+    if (kind == 0) return operands_.single(dice_.among({1.0, -1.0, 0.999, 0.5, 0.0}), Fill::fraction);
+    if (kind == 1) return operands_.new_tensor(within(shape_), roles_.x.dtype(), Fill::positive);
+    Value gate = operands_.tensor(within(shape_), kNumeric, roles_.x.dtype());
+    if (kind == 2) return gate;
+    if (kind == 3) return tracer_.listing().define(sigmoid(gate), "sigmoid({})", gate);
+    if (kind == 4)
+      return tracer_.listing().define(where(gate < 0, -1.0, 1.0), "where({} < 0, -1.0, 1.0)", gate);
+    return tracer_.listing().define(1 - sigmoid(gate) / 512, "1 - sigmoid({}) / 512", gate);
+  }
+
+  Value initial() {
+    Shape channels = shape_;
+    channels.erase(channels.begin() + (mentions("axis") ? along() : 1));
+    if (dice_.one_in(6)) return operands_.single(operands_.draw_number(kAnything));
+    return operands_.tensor(within(channels), kAnything, roles_.x.dtype());
+  }
+
+  Value reset() {
+    Shape shape = within(shape_);
+    // For `hgrn`, two axes are the first two.
+    return mask(shape.size() == 2 && !mentions("axis") ? Shape{shape_[0], shape_[1]} : shape);
   }
 
   Value source() {

@@ -76,7 +76,7 @@ std::string list_of(std::string_view field, const std::vector<T>& items) {
 Tracer::Tracer(const Recipe& recipe, const std::vector<Value>* arguments)
     : recipe_(recipe), arguments_(arguments), results_(recipe.steps.size()) {
   for (const Step& step : recipe.steps)
-    if (step.input) max_elements_ = std::max(max_elements_, kMaxGrowth * ir::numel(step.input->shape));
+    if (step.input) max_elements_ = std::max(max_elements_, kMaxGrowth * bulk_of(step.input->shape));
   max_elements_ = std::max(max_elements_, kMinElementLimit);
 }
 
@@ -103,7 +103,7 @@ std::vector<Value> Tracer::trace_step(int index) {
   if (!step.operation) return {x};
   std::vector<Value> results = apply_step(*this, index, dice, x);
   for (Value result : results) {
-    if (ir::numel(result.shape()) > max_elements_ || result.shape().size() > kMaxRank) return {x};
+    if (bulk_of(result.shape()) > max_elements_ || result.shape().size() > kMaxRank) return {x};
   }
   for (Value result : results) remember(result);
   return results;
