@@ -115,6 +115,7 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
                 own.compile(backend=backend)
             first, results = step_of(own, batch, mode), []
             row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
+            step = first  # A wrong one is still timed, with the failure beside its figures.
             found = errors(results, exact)
             allowed = allowed or [
                 max(*pair, sys.float_info.min) for pair in zip(found, least, strict=True)
@@ -123,7 +124,6 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
             row.error_ratio = ratios.max().item()
             if not row.error_ratio <= ALLOWED_ERROR_RATIO:
                 raise ValueError(f"result {ratios.argmax().item()} differs from eager's")
-            step = first
         _prepared.append((row, step))
         print(f"{name} {mode} {backend}: {row.error or 'checked'}", file=sys.stderr, flush=True)
 

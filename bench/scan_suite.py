@@ -52,7 +52,7 @@ def _time_last(x: Any, g: Any) -> Any:
 def _gated_layer(x: Any, forget: Any, output: Any) -> Any:
     gate = forget.sigmoid()
     b = (1 - gate) * x
-    h = fw.linear_scan(gate, b, 1)[0] if isinstance(x, fw.Value) else _scan(gate, b)
+    h: Any = fw.linear_scan(gate, b, 1)[0] if isinstance(x, fw.Value) else _scan(gate, b)
     return h * F.silu(output)
 
 
