@@ -12,7 +12,6 @@ from fusewright._dtypes import DType
 from fusewright._ops import views
 from fusewright._trace import Operand, resolve_dim
 
-
 _SUBSTITUTES = {
     "max": "amax, argmax or maximum",
     "min": "amin, argmin or minimum",
