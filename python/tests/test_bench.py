@@ -40,7 +40,8 @@ def shrunk(case):
 
 @pytest.mark.parametrize("flags", [[], ["-s", "48", "--transpose"], ["--broadcast", "-x", "^norm"]])
 def test_the_cases_are_the_programs(flags):
-    listed = run("-m", "fusewright", "bench", "--list", *flags).stdout.split()
+    # The shapes of `sweep` are drawn inside the program, and are held only against the floor.
+    listed = run("-m", "fusewright", "bench", "--list", "-x", "^sweep/", *flags).stdout.split()
     assert [case.name for case in cases(*flags)] == listed
 
 
