@@ -9,6 +9,13 @@ namespace {
 
 using fusion::AxisSet, fusion::Body, fusion::StepId;
 
+Value end_to_end(Operands vectors) {
+  size_t half = vectors.size() / 2;
+  if (half == 0) return vectors[0];
+  Value low = end_to_end(vectors.first(half)), high = end_to_end(vectors.last(half));
+  return shuffle(low, high, 2 * low.type.lanes, [](int lane) { return lane; });
+}
+
 class ScanWriter {
  public:
   ScanWriter(Context& context, Printer& printer, Loops& loops)
@@ -52,6 +59,8 @@ class ScanWriter {
 
     code_.named("part");
     Value first = block - binary("urem", block, parts), end = first + parts;
+    Value has_later_part = block + 1 < end;
+    needs_span_ = is_stage(ScanStage::spans) & has_later_part;
     Value is_done = advance(done, Element::i64, block);
     when("claim", is_stage(ScanStage::spans), [&] {
       Value holds_first = share.begin <= first, holds_last = end <= share.end;
@@ -73,7 +82,7 @@ class ScanWriter {
       walk(ScanStage::steps);
       if (scan_.last) on_channels({}, [&] { last_states.set(place_in(block), get(state_)); });
     });
-    when("spans", is_stage(ScanStage::spans), [&] {
+    when("spans", needs_span_, [&] {
       when("shared", ~walks_early, [&] { walk(ScanStage::spans); });
       on_channels({}, [&] { all_spans.set(place_in(block), get(span_)); });
     });
@@ -95,7 +104,7 @@ class ScanWriter {
     if (!work.stores.empty()) on_channels(work, [&] { printer_.write(work.stores); });
   }
 
-  /// Goes through the block's stretch of time. If the schedule is split, either stage finds its span.
+  /// Goes through the block's stretch of time. In a split schedule, it can find the span too.
   void walk(ScanStage stage) {
     Work work = work_of_stage(body_, stage);
     bool takes_steps = stage == ScanStage::steps;
@@ -112,32 +121,48 @@ class ScanWriter {
   }
 
   void step_channels(const Steps& steps, bool takes_steps) {
-    if (schedule_.split) set(span_, spans_.extend(get(span_), steps));
+    if_span_is_needed([&] { set(span_, spans_.extend(get(span_), steps)); });
     if (!takes_steps) return;
     before_ = get(state_)[0];
     after_ = spans_.step(before_, steps);
     set(state_, {after_});
   }
 
+  /// Vectors in flight are scanned side by side, and then the state passes through each in turn.
   void step_lanes(const Steps& steps, bool takes_steps) {
-    int lanes = here().lanes;
-    Span prefixes = spans_.prefixes(steps);
+    int lanes = schedule_.lanes;
+    Span prefixes = spans_.prefixes(steps, lanes);
     // Idle lanes come last, so no other lane depends on them.
     const std::optional<Value>& mask = here().mask;
     Value last = mask ? intrinsic("ctpop", {resize(mask_bits(*mask), Element::i64, false)}) - 1
                       : code_.constant({Element::i64}, lanes - 1);
-    if (schedule_.split) {
-      Span whole;
-      for (const Value& field : prefixes) whole.push_back(lane_of(field, last));
-      span_.set(0, spans_.join(span_.get(0, 1), whole));
+    std::vector<Span> vectors;
+    for (int first = 0; first < here().lanes; first += lanes) {
+      Span& vector = vectors.emplace_back();
+      for (const Value& field : prefixes)
+        vector.push_back(shuffle(field, field, lanes, [&](int lane) { return first + lane; }));
     }
+    if_span_is_needed([&] {
+      for (Span whole : vectors) {
+        for (Value& field : whole) field = lane_of(field, last);
+        span_.set(0, spans_.join(span_.get(0, 1), whole));
+      }
+    });
     if (!takes_steps) return;
-    Value state = state_.get(0, 1)[0];
-    after_ = spans_.apply(prefixes, state);
-    if (scan_.before)
-      before_ =
-          shuffle(after_, splat(state, lanes), lanes, [&](int lane) { return lane ? lane - 1 : lanes; });
-    state_.set(0, {lane_of(after_, last)});
+
+    Value start = state_.get(0, 1)[0];
+    std::vector<Value> states;
+    for (const Span& vector : vectors) {
+      states.push_back(spans_.apply(vector, state_.get(0, 1)[0]));
+      state_.set(0, {lane_of(states.back(), last)});
+    }
+    after_ = end_to_end(states);
+    if (int all = here().lanes; scan_.before)
+      before_ = shuffle(after_, splat(start, all), all, [&](int lane) { return lane ? lane - 1 : all; });
+  }
+
+  void if_span_is_needed(const Action& body) {
+    if (schedule_.split) code_.branch("span", needs_span_, body);
   }
 
   void supply(StepId id, const std::function<Value()>& state) {
@@ -180,6 +205,7 @@ class ScanWriter {
   int64_t width_;  ///< The channels that have a state at one time.
   Keeper keeper_;
   States state_, span_;
+  Value needs_span_;
   Value before_, after_;  ///< The states at the current vector.
 };
 

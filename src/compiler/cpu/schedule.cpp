@@ -220,8 +220,6 @@ int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
   if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
       std::ranges::any_of(schedule.patterns, is_gathered))
     return 1;
-  // Every doubling of the lanes along time costs a scan another round of joins.
-  if (schedule.skeleton == Skeleton::rows && recurrence_of(body)) return 2;
   // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
   auto is_polynomial = [&](const fusion::Step& step) {
     return step.as<fusion::Apply>() && (step.varies & schedule.lane_axes()) &&

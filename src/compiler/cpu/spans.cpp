@@ -51,9 +51,9 @@ Value Spans::apply(const Span& span, const Value& state) const {
   Value before = splat(in_precision(state, widest), from_zero.type.lanes), after;
   if (has_gate_) {
     // A zero state never meets the gates' product, which may have overflowed.
-    Value is_zero = before == 0;
-    after = is_product_ ? before * select(is_zero, from_zero, field(kGates))
-                        : select(is_zero, from_zero, multiply_add(field(kGates), before, from_zero));
+    Value is_nonzero = before != 0;
+    after = is_product_ ? before * select(is_nonzero, field(kGates), from_zero)
+                        : select(is_nonzero, multiply_add(field(kGates), before, from_zero), from_zero);
   } else {
     after = before + from_zero;
   }
@@ -85,12 +85,12 @@ Span Spans::join(const Span& earlier, const Span& later) const {
   return span;
 }
 
-Span Spans::prefixes(const Steps& steps) const {
+Span Spans::prefixes(const Steps& steps, int length) const {
   int lanes = steps.input.type.lanes;
   const Span empty = identity(*steps.input.code, steps.input.type, element_);
   Span spans = extend(empty, steps);
   // Each round joins pairs of neighbouring groups, so most shuffles stay within a part of a register.
-  for (int group = 1; group < lanes; group *= 2) {
+  for (int group = 1; group < length; group *= 2) {
     auto end_of_earlier_group = [&](int lane) { return lane & group ? (lane & -group) - 1 : lanes + lane; };
     Span earlier;
     for (size_t field = 0; field < spans.size(); ++field)

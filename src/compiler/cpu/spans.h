@@ -34,8 +34,9 @@ class Spans {
   /// These keep the types of the earlier span.
   Span extend(const Span& earlier, const Steps& steps) const;
   Span join(const Span& earlier, const Span& later) const;
-  /// Where the lanes are consecutive steps, the span from the first lane through each.
-  Span prefixes(const Steps& steps) const;
+  /// Where the lanes are consecutive steps, the span through each from the start of its run of `length`
+  /// lanes.
+  Span prefixes(const Steps& steps, int length) const;
 
  private:
   enum Field { kFromZero, kGates };
