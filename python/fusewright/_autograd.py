@@ -67,7 +67,7 @@ class Training:
     def __call__(self, leaves: tuple[Any, ...]) -> Any:
         if self.draw_seed:
             leaves = (*leaves, self.draw_seed())
-        outputs = Fused.apply(self, *leaves)  # type: ignore[no-untyped-call]
+        outputs = _apply(self, *leaves)
         return self.pack(outputs) if self.pack else outputs[0]
 
 
@@ -101,3 +101,8 @@ class Fused(torch.autograd.Function):
         for i, gradient in zip(training.wrt, found, strict=True):
             gradients[i] = gradient
         return None, *gradients
+
+
+# Past the Python wrapper, which only serves torch.func and costs more than our whole forward.
+_base: Any = super(torch.autograd.Function, Fused)
+_apply = _base.apply

@@ -10,10 +10,29 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 namespace fusewright::python {
 
 namespace nb = nanobind;
+
+/// Releases the GIL while it lives.
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+  ~ReleasedGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // At exit Python ends a daemon thread by unwinding it, which would abort the process here.
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
 
 /// A reference that the library may copy and drop without the GIL.
 inline std::shared_ptr<nb::object> share(nb::object object) {

@@ -50,7 +50,7 @@ class Launcher {
       nb::object array = scratch_(bytes);
       return std::shared_ptr<void>(share(array), address_of_new(array));
     };
-    nb::gil_scoped_release released;
+    ReleasedGil released;
     StreamGuard guard(stream);
     prepared_.run(slots, allocator);
   }

@@ -7,7 +7,7 @@
 namespace fusewright::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<ReleasedGil>;
 
 void define_function(Function* function, nb::object body, std::string name, bool eager) {
   auto traced = [body = share(std::move(body))](const std::vector<Value>& arguments) {

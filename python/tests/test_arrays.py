@@ -65,6 +65,17 @@ def test_numpy_alone_does_not_import_pytorch():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_the_process_ends_cleanly_while_a_daemon_thread_makes_calls():
+    program = (
+        "import threading, time, numpy, fusewright as fw\n"
+        "f, x = fw.jit(fw.neg), numpy.ones(1)\n"
+        "f(x)\n"
+        "threading.Thread(target=lambda: all(f(x) for _ in range(10**12)), daemon=True).start()\n"
+        "time.sleep(0.01)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
 @pytest.mark.cuda
 def test_cupys_current_stream_is_used():
     cupy = pytest.importorskip("cupy")
