@@ -22,7 +22,7 @@ nb::object checked(PyObject* result) {
 DType dtype_of(DLDataType type) {
   constexpr uint8_t kCodes[] = {kDLBool,  kDLUInt,   kDLInt,   kDLInt,  kDLInt,
                                 kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
-  for (uint8_t i = 0; i < std::size(kCodes); ++i) {
+  for (size_t i = 0; i < std::size(kCodes); ++i) {
     if (type.code == kCodes[i] && type.bits == 8 * size_of(DType(i)) && type.lanes == 1) return DType(i);
   }
   throw Error("view: DLPack's type {} of {} bits is not supported", type.code, type.bits);
@@ -60,6 +60,8 @@ Importer::Importer(nb::handle array_type, nb::object to_capsule, nb::object curr
       exchange_ = api;
   }
   if (torch.is_none()) return;
+  is_neg_ = array_type.attr("is_neg");
+  requires_grad_ = array_type.attr("requires_grad");
   is_grad_enabled_ = torch.attr("is_grad_enabled");
   forward_ad_ = torch.attr("autograd").attr("forward_ad");
 }
@@ -89,10 +91,9 @@ Stream Importer::stream(int device) const {
 
 int Importer::marks(nb::handle array) const {
   if (!forward_ad_) return 0;
-  static PyObject* const is_neg = PyUnicode_InternFromString("is_neg");
-  static PyObject* const requires_grad = PyUnicode_InternFromString("requires_grad");
-  return checked(PyObject_CallMethodNoArgs(array.ptr(), is_neg)).is(Py_True) * kNegated |
-         checked(PyObject_GetAttr(array.ptr(), requires_grad)).is(Py_True) * kRequiresGrad;
+  descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
+  return checked(PyObject_CallOneArg(is_neg_.ptr(), array.ptr())).is(Py_True) * kNegated |
+         checked(get(requires_grad_.ptr(), array.ptr(), nullptr)).is(Py_True) * kRequiresGrad;
 }
 
 int Importer::mode(int marks) const {

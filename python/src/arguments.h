@@ -37,7 +37,7 @@ class Importer {
  private:
   const DLPackExchangeAPI* exchange_ = nullptr;
   nb::object to_capsule_, current_stream_;
-  nb::object is_grad_enabled_, forward_ad_;
+  nb::object is_neg_, requires_grad_, is_grad_enabled_, forward_ad_;
 };
 
 /// One walk through nested tuples, lists and dicts, in the order of the package's `flatten`.

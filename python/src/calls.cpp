@@ -86,7 +86,7 @@ nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
   nb::object key, entry;
   try {
     arguments.read(marked_args);
-    arguments.read(marked_kwargs);
+    if (PyDict_GET_SIZE(kwargs.ptr()) > 0) arguments.read(marked_kwargs);
     key = arguments.key();
     entry = nb::borrow(PyDict_GetItemWithError(cache.ptr(), key.ptr()));
     if (!entry && PyErr_Occurred()) throw nb::python_error();
