@@ -116,9 +116,7 @@ class ThreadsAndFork : public OpsTest {};
 INSTANTIATE_TEST_SUITE_P(, ThreadsAndFork, testing::Values(Backend{cpu, false}), backend_name);
 
 TEST_P(ThreadsAndFork, AChildNeedsNoLockThatBusyThreadsHeld) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "the sanitizer's own allocator may be locked in the child";
-#endif
+  if (is_sanitized()) GTEST_SKIP() << "the sanitizer's own allocator may be locked in the child";
   constexpr int kForks = 10, kShapes = 300;
   Function warm = successor(-1);
   Backward back = vjp(warm);

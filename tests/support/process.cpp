@@ -1,5 +1,6 @@
 #include "support/process.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -62,5 +63,7 @@ void expect_in_fork(const std::function<void()>& body) {
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
 }
+
+bool is_sanitized() { return dlsym(RTLD_DEFAULT, "__asan_init") || dlsym(RTLD_DEFAULT, "__tsan_init"); }
 
 }  // namespace fusewright::test

@@ -18,4 +18,7 @@ bool in_new_process();
 /// Forks, and expects `body` to pass in the child without hanging.
 void expect_in_fork(const std::function<void()>& body);
 
+/// Whether AddressSanitizer or ThreadSanitizer is in the process, though the tests may be built without.
+bool is_sanitized();
+
 }  // namespace fusewright::test
