@@ -74,23 +74,26 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
   while (true) {
     int next_buffer = program.first_temporary() + static_cast<int>(detours.size());
     Partition result = partition(graph, layouts, input_homes(graph, request), writes, next_buffer);
-    auto unsafe = std::ranges::find_if(writes, [&](const Write& write) {
+    auto is_unsafe = [&](const Write& write) {
       auto clobbers = [&](int input) { return would_clobber(result.groups, write.to.buffer, input); };
       return write.to.aliased &&
              std::ranges::any_of((*request.outputs)[write.to.buffer - program.argument_count].same_as,
                                  clobbers);
-    });
-    if (unsafe == writes.end()) {
+    };
+    if (std::ranges::none_of(writes, is_unsafe)) {
       result.temporaries.insert(result.temporaries.begin(), detours.begin(), detours.end());
       result.groups.insert(result.groups.end(), copies.begin(), copies.end());
       return result;
     }
-    const ir::Node& node = graph[unsafe->node];
-    Placement detour{next_buffer, node.dtype, ir::dense_like(node.shape, {&unsafe->to.strides})};
-    detours.push_back({{unsafe->node, "its output is an input that is still being read"},
-                       ir::numel(node.shape) * size_of(node.dtype)});
-    copies.push_back(copy_group(node.shape, detour, unsafe->to));
-    unsafe->to = std::move(detour);
+    for (Write& write : writes) {
+      if (!is_unsafe(write)) continue;
+      const ir::Node& node = graph[write.node];
+      Placement detour{next_buffer++, node.dtype, ir::dense_like(node.shape, {&write.to.strides})};
+      detours.push_back({{write.node, "its output is an input that is still being read"},
+                         ir::numel(node.shape) * size_of(node.dtype)});
+      copies.push_back(copy_group(node.shape, detour, write.to));
+      write.to = std::move(detour);
+    }
   }
 }
 

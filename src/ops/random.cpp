@@ -35,11 +35,10 @@ ir::NodeId as_key(std::string_view role, Value key) {
 // An i32 for each element, uniform over the whole type or, unless `fine`, over its multiples of 2^16.
 Value draw(const Shape& shape, Value seed, Value salt, Value fine) {
   std::vector<ir::NodeId> operands = {as_key("the seed", seed), as_key("the salt", salt), id_of(fine)};
-  for (ir::NodeId id = 0; id < graph().size(); ++id) {
-    const ir::Node& node = graph()[id];
-    if (node.is<ir::Random>() && node.operands[0] == operands[0] && node.operands[1] == operands[1]) {
-      fail("an earlier draw has the same seed and salt, so the two would be alike; give each its own salt");
-    }
+  // Each draw leaves a dead node made of its seed and salt alone, which hash-consing finds again.
+  const ir::NodeId fresh = graph().size();
+  if (graph().add({{operands[0], operands[1]}, ir::Call{"draw", 0, /*nested=*/true}, i64, {}}) != fresh) {
+    fail("an earlier draw has the same seed and salt, so the two would be alike; give each its own salt");
   }
   return value_of(graph().add({std::move(operands), ir::Random{}, i32, shape}));
 }

@@ -11,6 +11,9 @@
 namespace fusewright {
 namespace {
 
+// Far more than a model's pointwise work, and it stops a lambda that runs away within a second or two.
+constexpr ir::NodeId kMaxNodes = 1 << 20;
+
 struct Context {
   ir::Graph* graph = nullptr;
   std::map<ir::NodeId, GradientRule>* rules = nullptr;
@@ -81,6 +84,7 @@ namespace ops {
 
 ir::Graph& graph() {
   if (!context.graph) fail("no trace is in progress; operations run inside a lambda given to jit or eager");
+  if (context.graph->size() > kMaxNodes) fail("the graph is past the limit of {} nodes", kMaxNodes);
   return *context.graph;
 }
 

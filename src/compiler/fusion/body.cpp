@@ -11,7 +11,7 @@ int64_t Body::rows() const { return ir::numel({extents.begin(), extents.begin() 
 
 int64_t Body::row_length() const { return ir::numel({extents.begin() + kept, extents.end()}); }
 
-int Body::phases() const { return std::ranges::max(steps, {}, &Step::phase).phase; }
+int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::phase)->phase; }
 
 bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
 

@@ -41,8 +41,7 @@ std::variant<Lowered, Cut> lower_refining(const ir::Graph& graph, std::span<cons
 std::variant<Lowered, Cut, Space> Lowering::run() {
   for (const Write& write : writes_) {
     if (!store_side_sum(write)) store(write);
-    if (&write != writes_.data() && budget_.is_exceeded() && !stopped())
-      cut(write.node, "the kernel would be too large");
+    if (&write != writes_.data() && budget_.is_exceeded() && !stopped()) cut(write.node, kTooLarge);
     if (cut_) return *cut_;
     if (refined_) return *refined_;
   }

@@ -13,10 +13,15 @@ using ir::NodeId;
 
 // A node wanted at more positions than this is cheaper to store; stencils of stencils grow exponentially.
 constexpr int kMaxMapsPerNode = 4;
+// Each user of a view walks all the views beneath it, which would be quadratic in a longer chain.
+constexpr int kMaxChainedViews = 128;
 
 StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
   if (stopped()) return kNoStep;
-  for (; graph_[id].is_view() && !is_loaded(id); id = graph_[id].operands[0]) {
+  NodeId halfway = id;
+  for (int views = 0; graph_[id].is_view() && !is_loaded(id); id = graph_[id].operands[0]) {
+    if (++views == kMaxChainedViews / 2) halfway = id;
+    if (views > kMaxChainedViews) return cut(halfway, "it lies in a long chain of views");
     std::optional<Mapped> mapped = map_through(graph_, id, map, space_.extents);
     if (!mapped) return cut_reshape(map);
     std::optional<IndexMap> next = accept(std::move(*mapped));
@@ -71,7 +76,7 @@ StepId Lowering::visit(NodeId id, const IndexMap& map, const Guard& guard) {
 
 void Lowering::cut_if_too_large() {
   if (stopped() || !budget_.is_exceeded()) return;
-  if (std::optional<NodeId> middle = budget_.middle()) cut(*middle, "the kernel would be too large");
+  if (std::optional<NodeId> middle = budget_.middle()) cut(*middle, kTooLarge);
 }
 
 StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/fusion/budget.h"
 #include "compiler/fusion/side_sums.h"
 #include "compiler/fusion/tidy.h"
 #include "compiler/ir/scalar.h"
@@ -18,6 +19,8 @@ using ir::NodeId;
 
 // Looking further back for a group to join would make planning quadratic, and rarely finds one.
 constexpr int kMaxGroupsTried = 8;
+// With more writes than this, planning again after storing each shared reduction would be quadratic.
+constexpr size_t kFewWrites = 16;
 
 // The eager operation that a write is part of. In fused mode all are alike.
 struct Owner {
@@ -29,6 +32,7 @@ struct Draft {
   std::vector<Write> writes;
   Owner owner;
   Lowered lowered = {};
+  bool is_full = false;  // It has refused a write for its size.
 };
 
 // Storing a permutation or a reshape of a value is storing that value with other strides.
@@ -119,13 +123,14 @@ class Partitioner {
   }
 
   bool try_to_join(Draft& group, const Draft& single) const {
-    if (group.owner.call != single.owner.call) return false;
+    if (group.is_full || group.owner.call != single.owner.call) return false;
     // A write that reduces goes first, since only it can tell the space which axes are reduced.
     std::vector<Write> writes = group.writes;
     bool leads = group.lowered.reductions.empty() && !single.lowered.reductions.empty();
     writes.insert(leads ? writes.begin() : writes.end(), single.writes[0]);
     auto result = lower(graph_, writes, homes_);
     auto* joined = std::get_if<Lowered>(&result);
+    group.is_full = !joined && std::get<Cut>(result).reason == kTooLarge;
     if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body)) return false;
     group.writes = std::move(writes);
     group.lowered = std::move(*joined);
@@ -166,17 +171,21 @@ class Partitioner {
   // Two schedules would add in different orders, and so disagree on the value.
   bool store_shared_reductions(const std::vector<Draft>& groups) {
     std::map<NodeId, const Draft*> first_user;
+    std::vector<NodeId> shared;
     for (const Draft& group : groups) {
-      // The outermost comes first: once it is stored, those beneath it may have one user left.
       for (auto it = group.lowered.reductions.rbegin(); it != group.lowered.reductions.rend(); ++it) {
         if (first_user.try_emplace(*it, &group).first->second == &group || homes_[*it]) continue;
-        if (group.owner.call != first_user[*it]->owner.call) continue;
-        const char* kind = graph_[*it].is<ir::Scan>() ? "scan" : "reduction";
-        store({*it, fmt::format("several kernels read the {}", kind)}, group.owner);
-        return true;
+        if (group.owner.call == first_user[*it]->owner.call) shared.push_back(*it);
       }
     }
-    return false;
+    // The outermost comes first: once it is stored, those beneath it may have one user left.
+    if (!shared.empty() && singles_.size() <= kFewWrites) shared.resize(1);
+    for (NodeId id : shared) {
+      if (homes_[id]) continue;
+      const char* kind = graph_[id].is<ir::Scan>() ? "scan" : "reduction";
+      store({id, fmt::format("several kernels read the {}", kind)}, first_user[id]->owner);
+    }
+    return !shared.empty();
   }
 
   std::vector<Group> without_unread_stores(std::vector<Draft> drafts) const {

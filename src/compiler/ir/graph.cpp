@@ -78,9 +78,10 @@ std::vector<bool> live_nodes(const Graph& graph) {
 }
 
 bool is_exact_in_memory(const Graph& graph, NodeId id) {
+  if (!is_half(graph[id].dtype)) return true;
   while (graph[id].is_view() || graph[id].is<Stored>()) id = graph[id].operands[0];
   const Node& node = graph[id];
-  return !is_half(node.dtype) || node.is<Input>() || (node.is<Cast>() && node.as<Cast>()->rounds);
+  return node.is<Input>() || (node.is<Cast>() && node.as<Cast>()->rounds);
 }
 
 bool is_filled_with(const Graph& graph, NodeId id, double number) {
