@@ -36,6 +36,12 @@ target_compile_options(fusewright PRIVATE -fno-semantic-interposition)
 target_link_options(fusewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
 target_link_libraries(fusewright PUBLIC fmt::fmt PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
+# The tests spend most of their time in the reference, so a slow build may want it faster than the rest.
+if(FUSEWRIGHT_REFERENCE_OPTIONS)
+  file(GLOB reference_sources src/compiler/reference/*.cpp)
+  set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "${FUSEWRIGHT_REFERENCE_OPTIONS}")
+endif()
+
 include(cmake/cpu.cmake)
 if(FUSEWRIGHT_PROGRAM)
   include(cmake/program.cmake)

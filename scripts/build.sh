@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# What run.sh, test.sh and CI share. Progress goes to standard error, so that results can be piped.
+# What the other scripts and CI share. Progress goes to standard error, so that results can be piped.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(g++ cmake ninja-build llvm-19-dev libzstd-dev zlib1g-dev libfmt-dev libxxhash-dev libcli11-dev)
@@ -41,6 +41,12 @@ build() {
   fi
   cmake --build "$root/build" --parallel "$(nproc)" --target "$target"
 } >&2
+
+# run_ctest FOLDER [CTEST OPTIONS]
+run_ctest() {
+  # Every core is busy, so a thread that spins only delays the one that it waits for.
+  OMP_WAIT_POLICY=passive ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error "${@:2}"
+}
 
 # A GPU without NVRTC would be passed over in silence.
 mention_missing_nvrtc() {

@@ -1,16 +1,31 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds into build/, and runs the tests.
+# With --all, the sanitizers and the Python tests follow.
 # Arguments that start with -D go to CMake, and the others to ctest: `scripts/test.sh -R emulator`.
 set -euo pipefail
 # shellcheck source=scripts/build.sh
 source "$(dirname "$0")/build.sh"
 
-for_cmake=() for_ctest=()
+all=false for_cmake=() for_ctest=()
 for argument; do
-  if [[ $argument == -D* ]]; then for_cmake+=("$argument"); else for_ctest+=("$argument"); fi
+  case $argument in
+    --all) all=true ;;
+    -D*) for_cmake+=("$argument") ;;
+    *) for_ctest+=("$argument") ;;
+  esac
 done
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
 build all -DFUSEWRIGHT_TESTS=ON "${for_cmake[@]}"
 mention_missing_nvrtc
-exec ctest --test-dir "$root/build" --parallel "$(nproc)" --output-on-failure --no-tests=error "${for_ctest[@]}"
+run_ctest "$root/build" "${for_ctest[@]}"
+$all || exit 0
+
+# The Python tests mostly wait for downloads or use one core, so they run beside the rest.
+"$root/scripts/test_python.sh" >"$root/build/python.log" 2>&1 &
+python_tests=$!
+status=0
+"$root/scripts/test_sanitized.sh" || status=$?
+wait "$python_tests" || status=$?
+cat "$root/build/python.log"
+exit "$status"

@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 add_subdirectory(emulator)
 
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+set(FUSEWRIGHT_TEST_FILES *_test.cpp CACHE STRING "Patterns for the names of the test files to build")
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${FUSEWRIGHT_TEST_FILES} support/*.cpp)
 add_executable(fusewright_tests ${test_sources})
 target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 # The work is done in the library, so optimising the tests would only slow the build.
@@ -16,15 +17,25 @@ if(CUDA_HEADERS)
   target_include_directories(fusewright_tests SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
 
+# The same objects with the sanitizers' runtimes. scripts/test_sanitized.sh gives it an instrumented library.
+add_executable(fusewright_tests_address EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fusewright_tests>)
+set_target_properties(fusewright_tests_address PROPERTIES LINKER_LANGUAGE CXX SKIP_BUILD_RPATH ON)
+target_link_options(fusewright_tests_address PRIVATE -fsanitize=address,undefined)
+add_dependencies(fusewright_tests_address fusewright_tests)
+
 set(emulator_environment FUSEWRIGHT_LIBCUDA=$<TARGET_FILE:cuda_emulator>
     FUSEWRIGHT_LIBNVRTC=$<TARGET_FILE:cuda_emulator>)
 
 # A test's name ends in its back end, so a filter chooses among them. Shards let ctest use every core.
 function(add_run name)
-  cmake_parse_arguments(PARSE_ARGV 1 run "" "FILTER;SHARDS;SKIP_ON" ENVIRONMENT)
+  cmake_parse_arguments(PARSE_ARGV 1 run ADDRESS "FILTER;SHARDS;SKIP_ON" ENVIRONMENT)
+  set(command COMMAND fusewright_tests)
+  if(run_ADDRESS)
+    set(command CONFIGURATIONS address COMMAND fusewright_tests_address)
+  endif()
   foreach(number RANGE 1 ${run_SHARDS})
     math(EXPR shard "${number} - 1")
-    add_test(NAME ${name}.${number} COMMAND fusewright_tests --gtest_filter=${run_FILTER})
+    add_test(NAME ${name}.${number} ${command} --gtest_filter=${run_FILTER})
     set_tests_properties(${name}.${number} PROPERTIES SKIP_REGULAR_EXPRESSION "${run_SKIP_ON}"
       ENVIRONMENT "GTEST_TOTAL_SHARDS=${run_SHARDS};GTEST_SHARD_INDEX=${shard};${run_ENVIRONMENT}")
   endforeach()
@@ -33,6 +44,8 @@ endfunction()
 set(on_cuda *cuda_fused*:*cuda_eager*)
 add_run(emulator FILTER ${on_cuda} SHARDS 4 ENVIRONMENT ${emulator_environment})
 add_run(host FILTER -${on_cuda} SHARDS 2)
+add_run(address_emulator ADDRESS FILTER ${on_cuda} SHARDS 4 ENVIRONMENT ${emulator_environment})
+add_run(address_host ADDRESS FILTER -${on_cuda} SHARDS 4)
 # It is a skip only if nothing passed and nothing failed.
 add_run(gpu FILTER ${on_cuda} SHARDS 1 SKIP_ON "PASSED  . 0 tests.\n(. *SKIPPED[^\n]*\n)+$")
 if(FUSEWRIGHT_LLVM)
@@ -47,7 +60,9 @@ if(FUSEWRIGHT_LLVM)
           ENVIRONMENT FUSEWRIGHT_VECTOR_BYTES=${other_width})
 endif()
 
-add_subdirectory(fuzz)
+if(FUSEWRIGHT_TEST_FILES STREQUAL *_test.cpp)
+  add_subdirectory(fuzz)
+endif()
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
 foreach(example IN LISTS examples)
@@ -66,6 +81,9 @@ file(GLOB scripts CONFIGURE_DEPENDS bench/*.cmake)
 foreach(script IN LISTS scripts)
   include(${script})
 endforeach()
+
+get_target_property(test_libraries fusewright_tests LINK_LIBRARIES)
+target_link_libraries(fusewright_tests_address PRIVATE ${test_libraries})
 
 foreach(mode install fetch)
   add_test(NAME package.${mode}
