@@ -57,7 +57,7 @@ std::string table_row(const Row& row, const ReportOptions& options) {
 /// The cases of one suite on one device that have a floor.
 struct Tally {
   std::string title;
-  int cases = 0;
+  std::vector<double> ratios = {};  ///< To the floor.
   double log_speed_up = 0, log_over_floor = 0;
   double worst = 0;
   std::string worst_name = {};
@@ -71,7 +71,8 @@ std::vector<Tally> tallies_of(const std::vector<Row>& rows) {
     const std::string title = fmt::format("{} on {}", row.suite, device_name(row.device));
     auto tally = std::ranges::find(tallies, title, &Tally::title);
     if (tally == tallies.end()) tally = tallies.insert(tally, {title});
-    ++tally->cases;
+    tally->ratios.insert(std::ranges::upper_bound(tally->ratios, over_floor(*comparison)),
+                         over_floor(*comparison));
     tally->log_speed_up += std::log(speed_up(*comparison));
     tally->log_over_floor += std::log(over_floor(*comparison));
     if (over_floor(*comparison) > tally->worst) {
@@ -122,9 +123,12 @@ std::string Report::summary() const {
   const std::vector<Tally> tallies = tallies_of(rows_);
   std::string text = tallies.empty() ? "" : "Geometric means:\n";
   for (const Tally& tally : tallies) {
-    text += fmt::format("  {:<18} {:.2f}× as fast as eager, {:.2f}× the floor (at worst {:.2f}×, {})\n",
-                        tally.title + ":", std::exp(tally.log_speed_up / tally.cases),
-                        std::exp(tally.log_over_floor / tally.cases), tally.worst, tally.worst_name);
+    const size_t cases = tally.ratios.size();
+    const double median = (tally.ratios[cases / 2] + tally.ratios[(cases - 1) / 2]) / 2;
+    text += fmt::format(
+        "  {:<18} {:.2f}× as fast as eager, {:.2f}× the floor (at worst {:.2f}×, {}), median {:.2f}×\n",
+        tally.title + ":", std::exp(tally.log_speed_up / cases), std::exp(tally.log_over_floor / cases),
+        tally.worst, tally.worst_name, median);
   }
   return text + fmt::format("{} checked, {} skipped, {} failed\n", count<Comparison>(rows_),
                             count<Skipped>(rows_), failures());

@@ -52,7 +52,7 @@ Variants variants_in(std::string_view name) {
 std::vector<Case> all_cases(const Variants& variants) {
   std::vector<Case> cases;
   for (const auto& suite : {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite(),
-                            dropout_suite(), scan_suite()}) {
+                            dropout_suite(), scan_suite(), sweep_suite()}) {
     cases.insert(cases.end(), suite.begin(), suite.end());
   }
   return cases;
@@ -82,7 +82,14 @@ std::vector<Argument> arguments_of(const Case& chosen, Device device) {
   for (int i = 0; i < std::ssize(arguments); ++i) {
     const auto* random = std::get_if<Random>(&chosen.inputs[i]);
     if (!random) continue;
-    const Tensor filled = empty_strided(std::get<Spec>(arguments[i]));
+    const Spec spec = std::get<Spec>(arguments[i]);
+    Tensor filled = empty_strided(spec);
+    if (random->offset > 0) {
+      const Tensor memory =
+          empty({bench::footprint(filled) / size_of(spec.dtype) + random->offset}, spec.dtype, device);
+      filled = view(memory.slice(0, random->offset, memory.numel()).data(), filled.shape(), filled.strides(),
+                    spec.dtype, device, std::make_shared<Tensor>(memory));
+    }
     bench::tile(filled, block_for(*random, i));
     arguments[i] = filled;
   }

@@ -63,11 +63,12 @@ TEST(Report, TheVerboseTableAddsHostAndCompileTimes) {
 }
 
 TEST(Report, TheSummaryGivesGeometricMeansTheWorstCaseAndCounts) {
-  EXPECT_THAT(report({}, {row(comparison(16)), row(comparison(64), "slow"), row(bench::Skipped{"too big"}),
-                          row(bench::Failed{"wrong"})}),
-              AllOf(HasSubstr("2.50× as fast as eager, 2.00× the floor (at worst 4.00×, slow/64)"),
-                    HasSubstr("skipped: too big"), HasSubstr("FAILED: wrong"),
-                    HasSubstr("2 checked, 1 skipped, 1 failed")));
+  EXPECT_THAT(
+      report({}, {row(comparison(16)), row(comparison(64), "slow"), row(bench::Skipped{"too big"}),
+                  row(bench::Failed{"wrong"})}),
+      AllOf(HasSubstr("2.50× as fast as eager, 2.00× the floor (at worst 4.00×, slow/64), median 2.50×"),
+            HasSubstr("skipped: too big"), HasSubstr("FAILED: wrong"),
+            HasSubstr("2 checked, 1 skipped, 1 failed")));
 }
 
 TEST(Report, EmulatedTimesAreNeverShown) {

@@ -32,6 +32,7 @@ struct Random {
   DType dtype = f32;
   Distribution values = normal();
   Strides strides = {};  ///< Row-major if left empty.
+  int64_t offset = 0;    ///< Elements past an aligned address.
 };
 
 using Input = std::variant<Random, Number>;
@@ -68,6 +69,7 @@ std::vector<Case> norm_suite();
 std::vector<Case> models_suite();
 std::vector<Case> dropout_suite();
 std::vector<Case> scan_suite();
+std::vector<Case> sweep_suite();
 
 /// "1x4096x3072_bf16".
 inline std::string shape_name(const Shape& shape, DType dtype) {
