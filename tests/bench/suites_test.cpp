@@ -93,6 +93,8 @@ TEST_P(Suites, DropoutIsOneKernelEachWayButForItsSums) {
 TEST_P(Suites, ScansOfManyChannelsAreOneKernelEachWay) {
   for (const cli::Case& chosen : cli::scan_suite()) {
     if (!chosen.shape.starts_with("16x4096x512") && !chosen.op.starts_with("time_last")) continue;
+    // The CPU would not choose chunks here. Forced to, it sums them up in a launch of their own.
+    if (chosen.op.starts_with("chunk") && !std::string_view(GetParam()).starts_with("sm_")) continue;
     EXPECT_EQ(kernels(chosen, chosen.workload.fused, GetParam()), chosen.op.ends_with("_bwd") ? 2 : 1)
         << chosen.name();
   }

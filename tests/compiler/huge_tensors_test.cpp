@@ -119,6 +119,27 @@ TEST_P(HugeTensors, DropoutDrawsForEveryPosition) {
               });
 }
 
+TEST_P(HugeTensors, AScanCarriesAcrossEveryElement) {
+  Tensor x = filled();
+  expect_rows(
+      apply([](Value x) { return Values{linear_scan(-1, x, 1).h}; }, x),
+      [](int64_t row, int64_t column) {
+        double state = 0;
+        for (int64_t at = 0; at <= column; ++at) state = element(row, at) - state;
+        return state;
+      },
+      0x1p-8);
+  Reals down_first_column(kRows);
+  for (int64_t row = 1; row < kRows; ++row)
+    down_first_column[row] = element(row, 0) - down_first_column[row - 1];
+  expect_rows(
+      apply([](Value x) { return Values{linear_scan(-1, x, 0).h}; }, x),
+      [&](int64_t row, int64_t column) {
+        return down_first_column[row] + (row % 2 == 0 ? element(0, column) : 0);
+      },
+      0x1p-8);
+}
+
 class HugeNorms : public HugeTensors {};
 ON_EVERY_BACKEND(HugeNorms);
 

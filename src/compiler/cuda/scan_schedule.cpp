@@ -12,11 +12,27 @@ namespace {
 using namespace fusion;
 using ir::ceil_div;
 
-// Registers of loads in flight in each thread. Few blocks share a multiprocessor, so each needs many.
-constexpr int kScanRegisters = 32;
+// The most that a thread takes on at once: registers of loads in flight, and elements, each of which may
+// also hold a gate.
+struct Workload {
+  int registers, elements;
+};
+// One block is all that a multiprocessor has to hide the latency of memory.
+constexpr Workload kLoneBlockLoad = {56, 32};
+// Many light blocks overlap their phases better.
+constexpr Workload kCrowdedLoad = {8, 16};
+// A part of a split waits for others, so it fills its registers: half of them across channels, where the
+// look back is costly and few large parts win, and a quarter along contiguous time.
+constexpr Workload kWidePartLoad = {64, 64}, kLongPartLoad = {32, 32};
+constexpr int kPartRegisters = 128;
+// Blocks for each multiprocessor, from which on it is crowded.
+constexpr int64_t kCrowdedBlocks = 16;
+// Each window waits for the one before, so those of all strips together must outlast a trip through L2.
+constexpr int kPartsPerRound = 64;
+constexpr int kMaxGatheringGroups = 16, kMaxPartsPerGroup = 4;
 constexpr int kMaxScanChunks = 16;
 constexpr int kScanWarps = 8;
-constexpr int kRecurrentWarps = 4;
+constexpr int kLightWarps = 4;
 // Time this short leaves threads nothing to share.
 constexpr int64_t kMaxSerialSteps = 32;
 // Threads for each multiprocessor, from which on the channels alone keep memory busy.
@@ -32,10 +48,10 @@ int load_registers(const Body& body, const Schedule& s) {
   return std::max(registers, 1);
 }
 
-int chunks_within(const Body& body, const Schedule& s, int registers) {
-  // Every element also holds a gate or a state.
-  int most = std::min(kMaxScanChunks, 2 * registers / (s.row_width * s.col_width));
-  return floor_pow2(registers / load_registers(body, s), std::max(most, 1));
+int chunks_within(const Body& body, const Schedule& s, Workload most) {
+  return floor_pow2(
+      std::min(most.registers / load_registers(body, s), most.elements / (s.row_width * s.col_width)),
+      kMaxScanChunks);
 }
 
 void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
@@ -43,9 +59,18 @@ void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
   const int64_t enough = target.multiprocessors * kAmpleThreads;
   while (s.row_width > 2 && s.rows / s.row_width < enough) s.row_width /= 2;
   s.lanes = 1;
-  s.row_warps = s.rows / s.row_width < enough ? 1 : kRecurrentWarps;
-  s.chunks = std::min(chunks_within(body, s, kScanRegisters),
+  s.row_warps = s.rows / s.row_width < enough ? 1 : kLightWarps;
+  s.chunks = std::min(chunks_within(body, s, kLoneBlockLoad),
                       ceil_pow2(ceil_div(s.cols, s.col_width), kMaxScanChunks));
+}
+
+void split_time(ScanSchedule& s, const Body& body) {
+  const Workload load = s.rows_are_fastest() ? kWidePartLoad : kLongPartLoad;
+  s.chunks = chunks_within(body, s, load);
+  s.min_blocks = kPartRegisters / load.registers;
+  s.parts = s.steps();
+  s.groups = std::min(s.threads() / static_cast<int>(s.rows_per_block()), kMaxGatheringGroups);
+  s.window = s.groups * ceil_pow2(kPartsPerRound / s.row_blocks() / s.groups, kMaxPartsPerGroup);
 }
 
 void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
@@ -53,17 +78,13 @@ void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
   int row_lanes = s.kind == Schedule::Kind::rows ? 1 : s.row_width > 1 ? kLanesPerLine : kWarpSize;
   s.lanes = kWarpSize / ceil_pow2(ceil_div(s.rows, s.row_width), row_lanes);
   if (!s.rows_are_fastest()) s.lanes = std::min(s.lanes, std::max(2, ceil_pow2(vectors, kWarpSize)));
-  s.chunks = std::min(chunks_within(body, s, kScanRegisters),
+  const bool is_crowded = !s.rows_are_fastest() && s.row_blocks() >= kCrowdedBlocks * target.multiprocessors;
+  s.chunks = std::min(chunks_within(body, s, is_crowded ? kCrowdedLoad : kLoneBlockLoad),
                       ceil_pow2(ceil_div(vectors, s.lanes * 2), kMaxScanChunks));
-  const int warps = kScanWarps;
-  s.warps = ceil_pow2(ceil_div(vectors, s.lanes * s.chunks), warps);
-  s.row_warps = ceil_pow2(s.row_blocks(), std::max(1, kRecurrentWarps / s.warps));
-  if (s.steps() < kMinScanStepsToSplit || 4 * s.row_blocks() > 3 * target.multiprocessors) return;
-
-  s.parts = s.steps();
-  s.holds = false;
-  s.groups = std::min<int>(s.threads() / static_cast<int>(s.rows_per_block()), 16);
-  s.window = s.groups * 4;
+  s.warps = ceil_pow2(ceil_div(vectors, s.lanes * s.chunks), is_crowded ? kLightWarps : kScanWarps);
+  s.row_warps = ceil_pow2(s.row_blocks(), std::max(1, kLightWarps / s.warps));
+  if (s.steps() >= kMinScanStepsToSplit && 4 * s.row_blocks() <= 3 * target.multiprocessors)
+    split_time(s, body);
 }
 
 }  // namespace
@@ -80,7 +101,7 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
   }
   s.loops = s.parts < s.steps();
   s.max_threads = s.threads();
-  s.min_blocks = 1;
+  s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);
   return s;
 }

@@ -11,9 +11,9 @@ namespace fusewright::cudagen {
 struct ScanSchedule : Schedule {
   /// In a split, a part adds up to this many earlier ones, which this many groups of its threads gather.
   int window = 1, groups = 1;
-  /// Whether costly values stay in registers between the two passes over a tile.
-  bool holds = true;
 
+  /// Whether costly values stay in registers between the two passes. A split spends those on loads.
+  bool holds() const { return !is_recurrent() && parts == 1; }
   /// Each thread walks its channels alone, in one pass.
   bool is_recurrent() const { return lanes * warps == 1; }
   /// Whether a thread's chunks follow each other in time. Otherwise they alternate with its neighbours', so

@@ -87,7 +87,7 @@ class ScanSkeleton {
       (body_.once_per_row(store) ? final_stores_ : stores_).push_back(&store);
       if (!body_.once_per_row(store)) roots.push_back(store.value);
     }
-    for (auto id = summing_.rbegin(); id != summing_.rend() && s_.holds && !s_.is_recurrent(); ++id) {
+    for (auto id = summing_.rbegin(); id != summing_.rend() && s_.holds(); ++id) {
       bool is_worth_it = *id == scan_.gate || is_costly(body_, body_.steps[*id]);
       held_[*id] = is_worth_it && !tile_.is_written_in_place(*id) &&
                    std::ranges::binary_search(computed_for(roots), *id);
