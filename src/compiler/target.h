@@ -4,6 +4,9 @@
 
 namespace fusewright {
 
+/// The one generation whose clusters have been measured.
+inline constexpr int kClusterSm = 90;
+
 /// All that the compiler knows of a device.
 struct Target {
   enum class Kind { cpu, cuda };
@@ -12,6 +15,7 @@ struct Target {
   int vector_bytes = 32;      ///< CPU: 16, 32 (AVX2) or 64 (AVX-512).
   int sm = 90;                ///< CUDA: the compute capability, times ten.
   int multiprocessors = 132;  ///< CUDA.
+  bool has_clusters = false;  ///< CUDA: blocks can share a row, as on sm_90.
 
   bool is_cuda() const { return kind == Kind::cuda; }
 };

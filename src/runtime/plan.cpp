@@ -93,7 +93,7 @@ Target runtime::parse_target(std::string_view name) {
     throw Error("plan_for: unknown target '{}'; use cpu, avx2, avx512, or a GPU from sm_{} on", name,
                 kOldestSm);
   }
-  return {.kind = Target::Kind::cuda, .sm = sm};
+  return {.kind = Target::Kind::cuda, .sm = sm, .has_clusters = sm == kClusterSm};
 }
 
 const std::vector<Plan::Kernel>& Plan::kernels() const& { return impl_->kernels; }

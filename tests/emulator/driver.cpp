@@ -172,6 +172,7 @@ Result cuDeviceGetAttribute(int* value, Attribute attribute, int) {
       case Attribute::major: *value = 9; break;
       case Attribute::minor: *value = 0; break;
       case Attribute::memory_pools: *value = 1; break;
+      case Attribute::clusters: *value = 0; break;  // Its blocks run one at a time.
     }
   });
 }

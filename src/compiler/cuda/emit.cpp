@@ -53,7 +53,8 @@ void add(Launches& launches, const Body& given, const Target& target, const std:
   std::optional<Body> shortened;
   if (schedule.loops) shortened = with_one_pass_statistics(given);
   const Body& body = shortened ? *shortened : given;
-  if (body.phases() > 0 && schedule.parts > 1) return add_split(launches, body, schedule, name);
+  if (body.phases() > 0 && schedule.parts > 1 && !schedule.clustered)
+    return add_split(launches, body, schedule, name);
 
   PartialOffsets partials;
   int64_t partial_rows = schedule.looping_blocks * schedule.rows_per_block();

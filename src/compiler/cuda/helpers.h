@@ -16,5 +16,6 @@ std::span<const Helper> memory_helpers();
 std::span<const Helper> math_helpers();
 std::span<const Helper> reduction_helpers();
 std::span<const Helper> scan_helpers();
+std::span<const Helper> cluster_helpers();
 
 }  // namespace fusewright::cudagen

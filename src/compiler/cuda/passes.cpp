@@ -68,7 +68,8 @@ class Planner {
       if (step.as<Load>() && streams(step)) registers += registers_of(step);
       for (StepId operand : step.operands) needed[operand] = !step.as<Load>() || needed[operand];
     }
-    return cost >= kWorthHolding || registers > registers_of(body_.steps[root]);
+    // Every register of a cluster is better spent on loads in flight.
+    return (cost >= kWorthHolding && !schedule_.clustered) || registers > registers_of(body_.steps[root]);
   }
 
   void plan(Pass& pass, int phase) {

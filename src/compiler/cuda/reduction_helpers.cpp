@@ -111,17 +111,17 @@ template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], 
 // along the columns, and `y` down the rows.
 struct Team {
   int x, y, lanes, mask;
-  template <class State> DEVICE State& slot(void* area, int warp, int r) const {
-    return static_cast<State*>(area)[(r * (blockDim.x / 32) + warp) * (32 / lanes) + y];
+  template <class State> DEVICE State& slot(void* area, int warp, int warps, int r) const {
+    return static_cast<State*>(area)[(r * warps + warp) * (32 / lanes) + y];
   }
   template <class State, int Rows> DEVICE void share(const State (&states)[Rows], void* area) const {
-    if (x == 0) UNROLL for (int r = 0; r < Rows; ++r) slot<State>(area, threadIdx.x / 32, r) = states[r];
+    if (x == 0) UNROLL for (int r = 0; r < Rows; ++r) slot<State>(area, threadIdx.x / 32, blockDim.x / 32, r) = states[r];
   }
-  template <class State, int Rows> DEVICE void gather(State (&states)[Rows], void* area, State identity) const {
-    const int warps = blockDim.x / 32, reach = 1 << (32 - __clz(warps - 1)), first = x & (reach - 1);
-    UNROLL for (int r = 0; r < Rows; ++r) states[r] = first < warps ? slot<State>(area, first, r) : identity;
+  template <class State, int Rows> DEVICE void gather(State (&states)[Rows], void* area, State identity, int warps) const {
+    const int reach = 1 << (32 - __clz(warps - 1)), first = x & (reach - 1);
+    UNROLL for (int r = 0; r < Rows; ++r) states[r] = first < warps ? slot<State>(area, first, warps, r) : identity;
     ROLLED for (int warp = x + lanes; lanes < 32 && warp < warps; warp += lanes) {
-      UNROLL for (int r = 0; r < Rows; ++r) states[r].merge(slot<State>(area, warp, r));
+      UNROLL for (int r = 0; r < Rows; ++r) states[r].merge(slot<State>(area, warp, warps, r));
     }
     merge_lanes(states, mask & (reach * (mask & -mask) - 1));
   }

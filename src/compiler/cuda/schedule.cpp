@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "compiler/cuda/expressions.h"
 #include "compiler/cuda/orientation.h"
 #include "compiler/cuda/passes.h"
 #include "compiler/fusion/side_sums.h"
@@ -37,6 +38,11 @@ constexpr int kMaxColumnWarps = 16;
 constexpr int64_t kMaxSerialColumn = 32;
 // What a multiprocessor holds of threads with 64 registers.
 constexpr int kResidentThreads = 1024;
+// The most that every GPU with clusters allows.
+constexpr int kMaxClusterBlocks = 8;
+constexpr int kClusterRegisters = 64;
+// What is left of static shared memory beside the areas in which warps merge.
+constexpr int kMaxInboxBytes = 12 * 1024;
 // A shorter loop takes less time than the launch that a split adds.
 constexpr int kMinStepsToSplit = 6;
 constexpr double kFilledShare = 0.85;
@@ -119,6 +125,33 @@ bool fit_resident(Schedule& s, const Body& body) {
   return true;
 }
 
+// Spreads the columns over the registers of a cluster's blocks. Returns whether they all fit.
+bool fit_cluster(Schedule& given, const Body& body) {
+  // Statistics alone take one pass in a loop, and have nothing to keep.
+  bool only_reduces =
+      std::ranges::all_of(body.stores, [&](const Store& store) { return body.once_per_row(store); });
+  if (only_reduces || given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
+  Schedule s = given;
+  s.clustered = true;
+  s.chunks = floor_pow2(kClusterRegisters / plan_passes(body, s).registers, kMaxChunks);
+  // Strips of half a cache line hold columns twice as long, and narrower ones are slow.
+  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : (s.row_width > 1 ? kLanesPerLine : kWarpSize) / 2);
+  int64_t warps = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width * s.lanes);
+  if (warps > int64_t{kMaxClusterBlocks} * kLoopWarps) return false;
+  s.parts = std::max(2, ceil_pow2(ceil_div(warps, kLoopWarps), kMaxClusterBlocks));
+  s.warps = static_cast<int>(ceil_div(warps, s.parts));
+  s.row_warps = 1;
+  s.variable = Schedule::Variable::warps;
+  s.max_threads = kWarpSize * kLoopWarps;
+  s.min_blocks = 2;  // So that one loads while the other waits for its cluster.
+
+  int64_t state_bytes = 0;
+  for (const Step& step : body.steps) state_bytes += step.as<Reduce>() ? state_of(body, step, true).bytes : 0;
+  if (s.parts * s.rows_per_block() * state_bytes > kMaxInboxBytes) return false;
+  given = s;
+  return true;
+}
+
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.loops = true;
   // A pass that stores as well as reduces has few registers to spare for loads.
@@ -186,7 +219,8 @@ Schedule choose_schedule(const Body& body, const Target& target) {
     shape_map(s, body);
   } else if (has_side_sums(body)) {
     shape_side_sums(s, body, target);
-  } else if (takes_one_pass(body, s) || !fit_resident(s, body)) {
+  } else if (takes_one_pass(body, s) ||
+             !(fit_resident(s, body) || (target.has_clusters && fit_cluster(s, body)))) {
     shape_loop(s, body, target);
   }
   // Left alone, the assembler would save registers by issuing so many loads a few at a time.
@@ -200,7 +234,8 @@ std::string describe_bucket(const Schedule& s) {
   constexpr const char* kKinds[] = {"flat", "rows", "columns", "tiles"};
   std::string text = kKinds[static_cast<int>(s.kind)];
   if (s.loops) text += s.parts > 1 ? ", split between blocks" : ", in a loop";
-  if (!s.loops && s.variable != Schedule::Variable::none) text += ", resident in registers";
+  if (!s.loops && s.variable != Schedule::Variable::none)
+    text += s.clustered ? ", resident across a cluster" : ", resident in registers";
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
   if (s.looping_blocks > 0) text += "; blocks loop over rows with side sums";

@@ -44,7 +44,8 @@ struct Schedule {
 
   bool loops = false;  ///< Otherwise a block's columns are resident in its registers for all passes.
   int64_t parts = 1;   ///< Blocks along the columns. A reduction over several takes a launch for each pass.
-  bool wide = false;   ///< Needs 64-bit indices.
+  bool clustered = false;  ///< The parts are a cluster, which keeps the columns resident in one launch.
+  bool wide = false;       ///< Needs 64-bit indices.
 
   /// With side sums, this many blocks loop over all the rows.
   int64_t looping_blocks = 0;

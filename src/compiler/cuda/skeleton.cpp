@@ -25,7 +25,7 @@ class Skeleton {
         prefetched_(body.steps.size()) {}
 
   Launch write(const std::string& name, int first, int last) && {
-    is_parted_ = is_map() || (is_split() && passes_.list[first].has_work());
+    is_parted_ = is_map() || s_.clustered || (is_split() && passes_.list[first].has_work());
     if (is_flat()) {
       source_.line("constexpr int lanes = 32;");
       source_.line("const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;");
@@ -61,7 +61,7 @@ class Skeleton {
  private:
   bool is_map() const { return body_.phases() == 0; }
   bool is_flat() const { return is_map() && !has_rows(); }
-  bool is_split() const { return !is_map() && s_.parts > 1; }
+  bool is_split() const { return !is_map() && s_.parts > 1 && !s_.clustered; }
   bool has_rows() const { return s_.row_axes > 0; }
   // Memory that an earlier pass read is likeliest to be in L2 at its far end.
   bool rereads(int phase) const { return s_.loops && phase > 0 && phase == body_.phases(); }
@@ -75,8 +75,9 @@ class Skeleton {
     if (!is_parted_) return;
     if (!has_rows()) return source_.line("const {} part = block;", index_);
     // Neighbouring blocks should touch neighbouring memory.
-    auto [slow, fast] = is_map() ? std::pair("row_block", "part") : std::pair("part", "row_block");
-    int64_t count = is_map() ? s_.parts : s_.row_blocks();
+    bool parts_are_fastest = is_map() || s_.clustered;
+    auto [slow, fast] = parts_are_fastest ? std::pair("row_block", "part") : std::pair("part", "row_block");
+    int64_t count = parts_are_fastest ? s_.parts : s_.row_blocks();
     std::string name = fmt::format("{}s", fast);
     std::string quotient = source_.quotient("block", count, name);
     source_.line("const {0} {1} = {2}, {3} = block - {1} * {4};", index_, slow, quotient, fast,
@@ -292,7 +293,8 @@ class Skeleton {
       source_.block(is_map() ? "" : fmt::format("/* pass {} */", phase + 1),
                     [&] { write_step(pass, phase); });
     }
-    states_.merge_threads(pass.reductions, is_split());
+    states_.merge_threads(pass.reductions, s_.parts > 1);
+    if (s_.clustered) states_.merge_cluster(pass.reductions);
     for (StepId id : pass.reductions) {
       if (is_split()) states_.write_partial(id, partials_.at(id));
     }

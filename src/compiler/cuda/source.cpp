@@ -85,7 +85,8 @@ std::string Source::evaluate(const Terms& terms, std::string_view first, std::st
 Launch Source::finish(const std::string& name, const std::vector<std::string>& comment,
                       const Schedule& schedule) && {
   std::string kernel = fmt::format(
-      "\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n", schedule.max_threads,
+      "\nextern \"C\" __global__ void {}__launch_bounds__({}{}) {}({}) {{\n{}{}}}\n",
+      schedule.clustered ? fmt::format("__cluster_dims__({}) ", schedule.parts) : "", schedule.max_threads,
       schedule.min_blocks > 0 ? fmt::format(", {}", schedule.min_blocks) : "", name, wrapped(declarations_),
       definitions_, statements_);
   std::string source = fmt::format("// {}\n\n{}{}", fmt::join(comment, "\n// "), prelude_for(kernel), kernel);

@@ -1,6 +1,7 @@
 #include "compiler/cuda/states.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/ir/shape.h"
@@ -37,6 +38,16 @@ void StatePrinter::prepare() {
   source_.line("const Team team = {{x, y, lanes, mask}};");
   source_.line("__shared__ u64 exchange[2][{}];  // Used in turn, so that one barrier is enough.",
                exchange_words_);
+  if (!schedule_.clustered) return;
+  for (const Pass& pass : passes_.list) {
+    for (StepId id : pass.reductions) {
+      source_.line("__shared__ Inbox<{}, {}, {}, {}> inbox{};",
+                   state_of(body_, body_.steps[id], schedule_.wide).type, schedule_.parts,
+                   schedule_.row_width, kWarpSize / schedule_.lanes, id);
+      source_.line("inbox{}.open();", id);
+    }
+  }
+  source_.line("announce_inboxes();");
 }
 
 void StatePrinter::begin(StepId id, std::string_view prefix) {
@@ -56,7 +67,7 @@ void StatePrinter::merge_threads(std::span<const StepId> ids, bool first_warp_on
     for (int used = 0; !ids.empty() && used + shared_words(ids[0]) <= exchange_words_; ids = ids.subspan(1)) {
       std::string area = fmt::format("&exchange[{}][{}]", barriers_ % 2, used);
       source_.line("team.share(state{}, {});", ids[0], area);
-      gathers.push_back(fmt::format("team.gather(state{}, {}, {{{}}});", ids[0], area,
+      gathers.push_back(fmt::format("team.gather(state{}, {}, {{{}}}, warps);", ids[0], area,
                                     state_of(body_, body_.steps[ids[0]], schedule_.wide).identity));
       used += shared_words(ids[0]);
     }
@@ -64,6 +75,16 @@ void StatePrinter::merge_threads(std::span<const StepId> ids, bool first_warp_on
     ++barriers_;
     for (const std::string& gather : gathers)
       source_.line("{}{}", first_warp_only ? "if (warp == 0) " : "", gather);
+  }
+}
+
+void StatePrinter::merge_cluster(std::span<const StepId> ids) {
+  if (ids.empty()) return;
+  if (!std::exchange(has_met_cluster_, true)) source_.line("await_inboxes();");
+  for (StepId id : ids) source_.line("if (warp == 0) inbox{0}.send(state{0}, team, part);", id);
+  for (StepId id : ids) {
+    source_.line("inbox{0}.receive(state{0}, team, {{{1}}});", id,
+                 state_of(body_, body_.steps[id], schedule_.wide).identity);
   }
 }
 

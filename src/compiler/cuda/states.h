@@ -24,6 +24,8 @@ class StatePrinter {
   std::string state(fusion::StepId id, std::string_view prefix = "state") const;
   /// Gives the merged states to every thread of a row, or only to those of its first warp.
   void merge_threads(std::span<const fusion::StepId> ids, bool first_warp_only = false);
+  /// Gives every thread of a cluster the merged states of its blocks' first warps.
+  void merge_cluster(std::span<const fusion::StepId> ids);
   /// Ends an iteration of a loop around merges.
   void end_iteration();
 
@@ -42,6 +44,7 @@ class StatePrinter {
   const Passes& passes_;
   int exchange_words_ = 0;
   int barriers_ = 0;
+  bool has_met_cluster_ = false;
 };
 
 }  // namespace fusewright::cudagen

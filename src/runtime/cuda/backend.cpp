@@ -91,7 +91,10 @@ class CudaBackend final : public Backend {
     check_supported(device);
     nvrtc();
     const Properties& gpu = properties(device);
-    return {.kind = Target::Kind::cuda, .sm = gpu.sm, .multiprocessors = gpu.multiprocessors};
+    return {.kind = Target::Kind::cuda,
+            .sm = gpu.sm,
+            .multiprocessors = gpu.multiprocessors,
+            .has_clusters = gpu.sm == kClusterSm && gpu.has_clusters};
   }
 
   std::string compile(const std::string& source, const Target& target) const override {

@@ -92,7 +92,8 @@ Properties query(int handle) {
           .multiprocessors = attribute(Attribute::multiprocessors),
           .l2_bytes = attribute(Attribute::l2_bytes),
           .memory_bytes = memory_bytes,
-          .has_memory_pools = attribute(Attribute::memory_pools) != 0};
+          .has_memory_pools = attribute(Attribute::memory_pools) != 0,
+          .has_clusters = attribute(Attribute::clusters) != 0};
 }
 
 Context primary_context(Device device) {

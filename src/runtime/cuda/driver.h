@@ -55,7 +55,14 @@ enum class Result {
   capture_implicit = 906,
 };
 
-enum class Attribute { multiprocessors = 16, l2_bytes = 38, major = 75, minor = 76, memory_pools = 115 };
+enum class Attribute {
+  multiprocessors = 16,
+  l2_bytes = 38,
+  major = 75,
+  minor = 76,
+  memory_pools = 115,
+  clusters = 120
+};
 enum class CaptureMode { global = 0, thread_only = 1, relaxed = 2 };
 enum class CaptureStatus { none = 0, active = 1, invalidated = 2 };
 enum class PoolAttribute { release_threshold = 4 };
@@ -163,6 +170,7 @@ struct Properties {
   int l2_bytes;
   size_t memory_bytes;
   bool has_memory_pools;
+  bool has_clusters;
 };
 
 /// Throws if there is no such GPU. It creates no context.

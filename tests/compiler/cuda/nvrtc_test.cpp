@@ -24,6 +24,8 @@ std::vector<Sample> samples() {
       {{{{512, 131072}, bf16}}, [](Value x) { return Values{softmax(x, -1), var(x, -1), argmax(x, -1)}; }},
       {{{{8192, 512}, f64}}, [](Value x) { return Values{log_softmax(x, 0), prod(x, 0)}; }},
       {{{{1 << 20, 4096}, f16}}, [](Value x) { return Values{rms_norm(x), sum(rms_norm(x), 0)}; }},
+      {{{{2, 65536, 64}, bf16}, {{2, 65536}, boolean}},
+       [](Value x, Value reset) { return Values{hgrn(x, -abs(x), {.reset = reset}).h}; }},
   };
   return list;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/backend.h"
 #include "support/gpu.h"
 #include "support/ops.h"
 
@@ -22,6 +23,8 @@ class CudaSchedules : public OpsTest {
     EXPECT_THAT(plan.kernels().front().schedule(), HasSubstr(schedule));
     return plan;
   }
+
+  static bool has_clusters() { return runtime::cuda_backend().target(device()).has_clusters; }
 
   static Tensor transposed(int64_t rows, int64_t columns, DType dtype = f32) {
     return sample({columns, rows}, dtype).transpose(0, 1);
@@ -114,11 +117,31 @@ TEST_P(CudaSchedules, LongRowsTakeOnePassForTheirStatistics) {
     }
   }
   Spec many{{512, 131072}, bf16, device()};
-  EXPECT_THAT(define(row_softmax).plan(many).kernels().front().source(), HasSubstr("sum_exp_below_max"));
+  EXPECT_THAT(define(row_softmax).plan_for("sm_80", many).kernels().front().source(),
+              HasSubstr("sum_exp_below_max"));
 }
 
 TEST_P(CudaSchedules, ManyLongRowsAreReadTwiceByOneBlock) {
-  EXPECT_EQ(expect("rows, in a loop", {sample({133, 16411}, f64)}, row_softmax).kernels().size(), 1);
+  EXPECT_EQ(expect("rows, in a loop", {sample({133, has_clusters() ? 66001 : 16411}, f64)}, row_softmax)
+                .kernels()
+                .size(),
+            1);
+}
+
+TEST_P(CudaSchedules, LongRowsAndColumnsStayResidentAcrossACluster) {
+  const Spec columns{{8192, 8192}, bf16, device()};
+  auto down = [](Value x) { return Values{softmax(x, 0), layer_norm(transpose(x, 0, 1)), argmax(x, 0)}; };
+  EXPECT_THAT(to_string(define(down).plan_for("sm_90", columns)), HasSubstr("cluster"));
+  EXPECT_THAT(to_string(define(down).plan_for("sm_80", columns)), testing::Not(HasSubstr("cluster")));
+  if (!has_clusters()) GTEST_SKIP() << "this GPU has no clusters";
+  for (const Lambda& lambda : {Lambda(row_norm), Lambda(row_softmax)}) {
+    for (int64_t length : {70000, 70001, 131072})
+      expect("rows, resident across a cluster", {sample({35, length}, bf16)}, lambda);
+    expect("cluster", {sample({3, 40000}, f64)}, lambda);
+    for (int64_t rows : {7, 40, 1000})
+      expect("columns, resident across a cluster", {transposed(rows, 3001)}, lambda);
+    expect("cluster", {transposed(72, 8000, f16)}, lambda);
+  }
 }
 
 TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
@@ -127,7 +150,8 @@ TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
   expect("columns, resident", {sample({200, 72}, bf16)}, down);
   expect("columns, split", {sample({3000, 40}, bf16)}, down);
   expect("columns, split", {sample({20001, 3})}, down);
-  expect("columns, split", {sample({3000, 40})}, [](Value x) { return Values{softmax(x, 0)}; });
+  expect("columns, split", {sample({has_clusters() ? 30000 : 3000, 40})},
+         [](Value x) { return Values{softmax(x, 0)}; });
 }
 
 TEST_P(CudaSchedules, FewOutputsAreSplitBetweenBlocks) {

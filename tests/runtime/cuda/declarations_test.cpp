@@ -73,6 +73,7 @@ TEST(Declarations, ConstantsMatchTheHeaders) {
   expect_same(Attribute::l2_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   expect_same(Attribute::major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   expect_same(Attribute::minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  expect_same(Attribute::clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
   expect_same(Attribute::memory_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
   expect_same(CaptureMode::global, CU_STREAM_CAPTURE_MODE_GLOBAL);
   expect_same(CaptureMode::thread_only, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
