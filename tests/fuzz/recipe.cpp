@@ -19,6 +19,9 @@ constexpr SizeClass kSizeClasses[] = {
     {65, 8'000, 70'000, 3, 70}, {23, 65'000, 300'000, 3, 85}, {2, 300'000, 1'200'000, 2, 85},
 };
 
+// Each multiplies the size of the graph, and a fourth derivative of a few scans takes half a minute to check.
+constexpr int kMaxDerivatives = 2;
+
 int64_t short_extent(Dice& dice) {
   if (dice.one_in(60)) return 0;
   return dice.among<int64_t>({1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 15, 16, 17, 24});
@@ -88,8 +91,11 @@ Recipe draw_recipe(uint64_t seed, std::string_view focus) {
   if (focus.empty() && dice.below(100) < size.percent_along_axes)
     focus = dice.among({"axes", "axes", "axes", "axes", "schedule", "schedule", "cum"});
   int focused = 1 + dice.below(last);
+  int derivatives = recipe.backward;
   for (int index = 1; index <= last; ++index) {
-    recipe.steps.push_back({.operation = draw_operation(dice, index == focused ? focus : ""),
+    const Operation* operation = draw_operation(dice, index == focused ? focus : "");
+    if (operation->text.starts_with("grad") && ++derivatives > kMaxDerivatives) operation = nullptr;
+    recipe.steps.push_back({.operation = operation,
                             .operand = dice.one_in(5) ? dice.below(index) : index - 1,
                             .seed = dice.bits()});
   }

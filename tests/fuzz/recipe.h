@@ -27,7 +27,7 @@ struct Recipe {
   std::vector<Step> steps;   ///< The first is an input. Only those that the outputs need are traced.
   std::vector<int> outputs;  ///< Steps.
   uint64_t seed = 0;
-  int values = 0;  ///< Another number gives the same kernels other values.
+  int values = 0;  ///< Another number gives the same kernels other values, and an odd one harsh ones.
   bool eager = false;
   bool backward = false;  ///< Runs `vjp` after the forward.
   bool into = false;

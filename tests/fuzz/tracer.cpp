@@ -12,8 +12,9 @@ constexpr int64_t kMinElementLimit = 4096;
 constexpr int kMaxGrowth = 3;
 constexpr size_t kMaxRank = 6;
 
-Fill draw_fill(Dice& dice) {
+Fill draw_fill(Dice& dice, bool is_harsh) {
   using enum Fill;
+  if (is_harsh) return dice.among({special, special, special, whole, wide});
   return dice.among(
       {normal, normal, normal, normal, normal, positive, positive, fraction, whole, wide, special});
 }
@@ -113,7 +114,7 @@ Value Tracer::new_tensor(const Step& step, Dice& step_dice, const Shape& shape, 
                          std::optional<Fill> fill) {
   Dice dice(step_dice.bits());  // So that a change of rank leaves the step's later draws alone.
   Dice values(dice.bits() + recipe_.values);
-  Fill drawn = draw_fill(values);
+  Fill drawn = draw_fill(values, /*is_harsh=*/recipe_.values % 2 == 1);
   uint32_t seed = values.below(1000);
   auto twin =
       std::ranges::find_if(inputs_, [&](const Input& input) { return has_type(input, shape, dtype); });
