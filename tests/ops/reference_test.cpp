@@ -132,6 +132,41 @@ TEST(Reference, ARemainderWhoseQuotientOverflowsMayLieAnywhereBelowTheDivisor) {
   EXPECT_FALSE(f.allows({0.136}));
 }
 
+TEST(Reference, AnF64ProductThatOverflowsMayBeFiniteInAnFma) {
+  Traced f(tensor({0x1p1023}, {1}, f64), [](Value x) { return Values{x * 2.5 - x}; });
+  EXPECT_TRUE(f.allows({0x1.8p1023}) && f.allows({kInf}));
+  EXPECT_FALSE(f.allows({0}));
+}
+
+TEST(Reference, ATinyTermBreaksTheTieOfAnFma) {
+  // The product lies halfway between two f32s, and alone rounds down.
+  Traced f(tensor({1 + 0x1p-12}, {1}), [](Value x) { return Values{x * x + 0x1p-80}; });
+  EXPECT_TRUE(f.allows({1 + 0x1p-11}) && f.allows({1 + 0x1p-11 + 0x1p-23}));
+  EXPECT_FALSE(f.allows({1 + 0x1p-11 - 0x1p-23}));
+}
+
+TEST(Reference, SmallFactorsMayUnderflowAgainstAnInfiniteOne) {
+  auto product = [](Value v) { return Values{prod(v)}; };
+  EXPECT_TRUE(Traced(tensor({kInf, 1e-30, 1e-30}, {3}), product).allows({kNan}));
+  EXPECT_FALSE(Traced(tensor({kInf, 1e-30, 1}, {3}), product).allows({kNan}));
+}
+
+TEST(Reference, ABaseThatMayBeOneMayHideANanExponent) {
+  auto power = [](Value x) { return Values{pow(erf(x), kNan)}; };
+  EXPECT_TRUE(Traced(tensor({9}, {1}), power).allows({1}));
+  EXPECT_FALSE(Traced(tensor({1}, {1}), power).allows({1}));
+}
+
+TEST(Reference, AZeroHasEitherSignOnlyWhereNothingDecidesIt) {
+  Traced tie(tensor({0.0, -0.0}, {2}), [](Value x) { return Values{1 / amax(x)}; });
+  EXPECT_TRUE(tie.allows({kInf}) && tie.allows({-kInf}));
+  Traced near(tensor({1}, {1}), [](Value x) { return Values{1 / trunc(exp(x) - exp(x * x))}; });
+  EXPECT_TRUE(near.allows({kInf}) && near.allows({-kInf}));
+  Traced scan(tensor({-0.0, -0.0}, {2}), [](Value x) { return Values{1 / linear_scan(-1, x, 0).last}; });
+  EXPECT_TRUE(scan.allows({kInf}) && scan.allows({-kInf}));
+  EXPECT_FALSE(Traced(tensor({-0.0, -0.0}, {2}), [](Value x) { return Values{1 / amax(x)}; }).allows({kInf}));
+}
+
 TEST(Reference, CatchesASmallErrorInEveryElementOfANormOrASoftmax) {
   manual_seed(0);
   for (DType dtype : {f32, bf16}) {

@@ -67,6 +67,8 @@ class RealProduct : public Accumulator {
   void add(std::span<const Cell> elements) override {
     for (const Cell& element : elements) {
       growth_ *= std::max(finite_or_zero(std::max(-element.real.low, element.real.high)), 1.0);
+      decay_ *= std::min({std::abs(element.real.low), std::abs(element.real.high), 1.0});
+      has_infinity_ |= std::isinf(element.real.low) || std::isinf(element.real.high);
       Run factor = {element};
       product_ = apply_to_reals(ir::Fn::mul, f64, std::array<const Run*, 2>{&product_, &factor});
     }
@@ -75,7 +77,9 @@ class RealProduct : public Accumulator {
   Cell result() const override {
     const Tolerance& tolerance = tolerance_of(dtype_);
     Real x = product_.front().real;
-    if (growth_ > tolerance.greatest) return {.real = computed_in(dtype_, Real::unknown(x.value))};
+    // A partial product that overflows may meet a zero, and one that underflows an infinity.
+    if (growth_ > tolerance.greatest || (has_infinity_ && decay_ <= tolerance.tiniest))
+      return {.real = computed_in(dtype_, Real::unknown(x.value))};
     // Every multiplication rounds, and what one loses to underflow grows with the factors after it.
     x = widened(x, count_, dtype_);
     double underflow = count_ * tolerance.tiniest * growth_;
@@ -86,6 +90,8 @@ class RealProduct : public Accumulator {
   DType dtype_;
   double count_;
   double growth_ = 1;  // The greatest magnitude that a partial product can reach.
+  double decay_ = 1;   // And the least.
+  bool has_infinity_ = false;
   Run product_ = {cell_of(1, f64)};
 };
 

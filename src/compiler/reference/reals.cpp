@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cfloat>
 #include <functional>
 
 #include "compiler/reference/pointwise.h"
@@ -13,6 +15,8 @@ using ir::Fn;
 
 Real between(double value, double a, double b) { return either(value, Real::exactly(a), Real::exactly(b)); }
 bool spans_zero(const Real& x) { return x.low <= 0 && x.high >= 0 && !x.is_exact(); }
+
+bool is_infinite(const Real& x) { return x.is_exact() && std::isinf(x.low); }
 
 // The image of the bounds under a function that is monotonic between them.
 template <class F>
@@ -44,10 +48,27 @@ Real product(const Real& a, const Real& b, DType dtype) {
   if (&a == &b && spans_zero(a) && !a.is_unknown()) exact.low = 0;
   if (dtype == f64) {
     bool is_exact = a.is_exact() && b.is_exact() && std::fma(a.low, b.low, -exact.low) == 0;
-    return is_exact ? exact : widened(exact, 1, f64);
+    if (is_exact) return exact;
+    // Unrounded, a product of finite factors is finite.
+    if (!is_infinite(a) && !is_infinite(b) && !exact.is_nan())
+      exact = {exact.value, std::min(exact.low, DBL_MAX), std::max(exact.high, -DBL_MAX)};
+    return widened(exact, 1, f64);
   }
   Real rounded = computed_in(dtype, exact);
   return either(rounded.value, exact, rounded);
+}
+
+// An inexact sum gets an odd last bit, so that rounding it again to f32 is as good as rounding once.
+// Otherwise a small term could be lost beside an unrounded product that lies halfway between two f32s.
+double sum_rounded_to_odd(double a, double b) {
+  double sum = a + b, b_part = sum - a, error = (a - (sum - b_part)) + (b - b_part);
+  bool moves = std::abs(error) > 0 && std::bit_cast<uint64_t>(sum) % 2 == 0;
+  return moves ? std::nextafter(sum, error * kInfinity) : sum;
+}
+
+Real total(const Real& a, const Real& b, double sign, DType dtype) {
+  if (dtype == f64) return image([=](double x, double y) { return x + sign * y; }, a, b);
+  return computed_in(dtype, image([=](double x, double y) { return sum_rounded_to_odd(x, sign * y); }, a, b));
 }
 
 Real quotient(const Real& a, const Real& b) {
@@ -86,6 +107,8 @@ Real remainder(const Real& a, const Real& b) {
 
 Real power(const Real& a, const Real& b) {
   Real x = image([](double base, double exponent) { return std::pow(base, exponent); }, a, b);
+  // A base of 1 and an exponent of 0 give 1 even with NaN.
+  if (x.is_nan() && (a.allows(1) || b.allows(0))) return Real::unknown(x.value);
   if ((a.low < 0 && b.low < b.high) || (spans_zero(a) && b.low < 0)) return Real::unknown(x.value);
   return spans_zero(a) ? including_zero(x) : x;
 }
@@ -137,6 +160,14 @@ Real loosened(Real x, Slack slack, DType dtype) {
   return computed_in(dtype, {x.value, moved(x.low, -1), moved(x.high, 1)});
 }
 
+// Bounds cannot tell the zeros apart, but a division can. So where either may come, they reach just past
+// both.
+Real or_either_zero(const Real& x, double a, double b, DType dtype) {
+  if (a != 0 || b != 0 || std::signbit(a) == std::signbit(b)) return x;
+  double tiniest = tolerance_of(dtype).tiniest;
+  return either(x.value, x, {0, -tiniest, tiniest});
+}
+
 double lesser(double a, double b) { return a < b || std::isnan(a) ? a : b; }
 double greater(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 
@@ -148,15 +179,22 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
   auto each = [&](const auto& f) {
     return generate(first.size(), [&](size_t i) { return f(first[i].real, second[i].real); });
   };
-  auto exact = [&](double (*f)(double)) { return each([&](auto& x, auto&) { return image(f, x); }); };
+  auto exact = [&](double (*f)(double)) {
+    return each([&](auto& x, auto&) {
+      Real y = image(f, x);
+      return x.is_exact() ? y : or_either_zero(y, f(x.low), f(x.high), dtype);
+    });
+  };
+  auto extreme = [&](const auto& f) {
+    return each([&](auto& a, auto& b) { return or_either_zero(image(f, a, b), a.low, b.low, dtype); });
+  };
   auto function = [&](double (*f)(double), Slack slack) {
     return each([&](auto& x, auto&) { return loosened(image(f, x), slack, dtype); });
   };
 
   switch (fn) {
-    case Fn::add: return each([&](auto& a, auto& b) { return computed_in(dtype, image(std::plus(), a, b)); });
-    case Fn::sub:
-      return each([&](auto& a, auto& b) { return computed_in(dtype, image(std::minus(), a, b)); });
+    case Fn::add: return each([&](auto& a, auto& b) { return total(a, b, 1, dtype); });
+    case Fn::sub: return each([&](auto& a, auto& b) { return total(a, b, -1, dtype); });
     case Fn::mul: return each([&](auto& a, auto& b) { return product(a, b, dtype); });
     case Fn::div:
       return each([&](auto& a, auto& b) { return loosened(quotient(a, b), kRoundsCorrectly, dtype); });
@@ -170,8 +208,8 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
       return each([&](auto& a, auto& b) { return computed_in(dtype, floor_quotient(a, b, dtype)); });
     case Fn::remainder: return each([&](auto& a, auto& b) { return computed_in(dtype, remainder(a, b)); });
     case Fn::pow: return each([&](auto& a, auto& b) { return loosened(power(a, b), kKeepsSign, dtype); });
-    case Fn::minimum: return each([](auto& a, auto& b) { return image(lesser, a, b); });
-    case Fn::maximum: return each([](auto& a, auto& b) { return image(greater, a, b); });
+    case Fn::minimum: return extreme(lesser);
+    case Fn::maximum: return extreme(greater);
     case Fn::eq:
     case Fn::ne: return each([&](auto& a, auto& b) { return equality(a, b, fn == Fn::eq); });
     case Fn::lt: return each([](auto& a, auto& b) { return truth(image(std::less(), a, b)); });

@@ -14,7 +14,7 @@ void Scanner::restart(Cell state) {
   value_ = state.real.value, low_ = state.real.low, high_ = state.real.high;
   is_unknown_ = state.real.is_unknown();
   peak_ = magnitude_ = greatest_magnitude(state.real);
-  steps_ = 0, drift_ = 0, growth_ = 1, gates_overflowed_ = false;
+  steps_ = 0, drift_ = 0, growth_ = 1, gates_overflowed_ = is_either_zero_ = false;
 }
 
 void Scanner::step(Cell gate, Cell input, Integer reset) {
@@ -48,7 +48,12 @@ void Scanner::step_reals(const Real& gate, const Real& input) {
   gates_overflowed_ |= growth_ > tolerance.greatest;
   // Whether a state that has left the finite numbers is infinite or NaN depends on the order of the work.
   is_unknown_ |= !(magnitude_ <= tolerance.greatest) || (gates_overflowed_ && magnitude_ > 0);
-  if (magnitude_ == 0 && peak_ == 0) return;
+  if (magnitude_ == 0 && peak_ == 0) {
+    // A summary takes a zero state for +0, which shows only where the input is -0.
+    is_either_zero_ = std::signbit(input.low);
+    return;
+  }
+  is_either_zero_ = false;
 
   // A product of gates rounds, or underflows, before it meets a state that later inputs may cancel.
   peak_ = std::max(peak_, magnitude_);
@@ -64,6 +69,7 @@ Cell Scanner::state() const {
   if (is_unknown_) return {.real = computed_in(dtype_, Real::unknown(value))};
   Wide roundings = std::min<Wide>(steps_, kSumRoundings);
   Wide slack = steps_ == 0 ? 0 : drift_ + roundings * tolerance_of(dtype_).epsilon / 2 * magnitude_;
+  if (is_either_zero_) slack += tolerance_of(dtype_).tiniest;
   return {.real = computed_in(dtype_, {value, double(low_ - slack), double(high_ + slack)})};
 }
 

@@ -31,6 +31,7 @@ class Scanner {
   Wide drift_ = 0;      // What the roundings along the way may have come to.
   Wide growth_ = 1;     // The greatest product of the latest gates.
   bool gates_overflowed_ = false;
+  bool is_either_zero_ = false;
 };
 
 }  // namespace fusewright::reference
