@@ -6,7 +6,7 @@
 namespace fusewright::cudagen {
 namespace {
 
-constexpr Helper kHelpers[] = {
+constexpr Helper kClusterHelpers[] = {
     {"announce_inboxes", R"cuda(
 DEVICE void announce_inboxes() {
   if (threadIdx.x == 0) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -55,6 +55,6 @@ template <class State, int Parts, int Rows, int Across> struct Inbox {
 
 }  // namespace
 
-std::span<const Helper> cluster_helpers() { return kHelpers; }
+std::span<const Helper> cluster_helpers() { return kClusterHelpers; }
 
 }  // namespace fusewright::cudagen

@@ -6,7 +6,7 @@
 namespace fusewright::cudagen {
 namespace {
 
-constexpr Helper kHelpers[] = {
+constexpr Helper kScanHelpers[] = {
     {"SumSpan", R"cuda(
 template <class T> struct SumSpan {
   using State = T;
@@ -168,6 +168,6 @@ template <int Window, int Groups, class Block> DEVICE void look_back(const Block
 
 }  // namespace
 
-std::span<const Helper> scan_helpers() { return kHelpers; }
+std::span<const Helper> scan_helpers() { return kScanHelpers; }
 
 }  // namespace fusewright::cudagen
