@@ -108,7 +108,9 @@ std::optional<bool> has_right_slope(const Recipe& recipe) {
   double ahead = (loss(kNudge).value - here.value) / kNudge,
          behind = (here.value - loss(-kNudge).value) / kNudge;
   double tolerance = kSlopeTolerance * (slope.magnitude + kSlopeTolerance * (1 + here.magnitude));
-  if (!std::isfinite(tolerance) || !(std::abs(ahead - behind) <= tolerance)) return std::nullopt;
+  bool is_too_steep = slope.magnitude * kNudge > 1 + here.magnitude;
+  if (is_too_steep || !std::isfinite(tolerance) || !(std::abs(ahead - behind) <= tolerance))
+    return std::nullopt;
   return std::abs((ahead + behind) / 2 - slope.value) <= tolerance;
 }
 
