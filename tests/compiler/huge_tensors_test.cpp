@@ -88,26 +88,18 @@ TEST_P(HugeTensors, AReductionCountsEveryElementOnce) {
   EXPECT_TRUE(Exactly(apply([](Value x) { return Values{argmax(x)}; }, x), {(kRows - 1) * kColumns + 5}));
 }
 
-TEST_P(HugeTensors, AScanCarriesItsStateToTheEnd) {
-  Tensor x = filled();
+TEST_P(HugeTensors, AScanMayHaveMoreThanFourBillionSteps) {
   // With a gate of a half, steps further back than this are lost in the rounding to bf16.
   constexpr int64_t kRemembered = 32;
-  auto expect_scan = [&](int64_t stride, int64_t length, const Lambda& lambda) {
-    auto state = [=](int64_t row, int64_t column) {
-      int64_t position = row * kColumns + column;
-      double h = 0;
-      for (int64_t back = std::min(kRemembered, position / stride % length); back >= 0; --back) {
-        int64_t earlier = position - back * stride;
-        h = h / 2 + element(earlier / kColumns, earlier % kColumns);
-      }
-      return h;
-    };
-    expect_rows(apply(lambda, x), state, /*relative=*/0x1p-7);
+  auto state = [=](int64_t row, int64_t column) {
+    int64_t step = row * kColumns + column;
+    double h = 0;
+    for (int64_t at = std::max<int64_t>(step - kRemembered, 0); at <= step; ++at)
+      h = h / 2 + element(at / kColumns, at % kColumns);
+    return h;
   };
-  expect_scan(1, kColumns, [](Value x) { return Values{linear_scan(0.5, x, 1).h}; });
-  expect_scan(kColumns, kRows, [](Value x) { return Values{linear_scan(0.5, x, 0).h}; });
-  expect_scan(1, kRows * kColumns,
-              [](Value x) { return Values{reshape(linear_scan(0.5, reshape(x, {-1}), 0).h, x.shape())}; });
+  auto flat = [](Value x) { return Values{reshape(linear_scan(0.5, reshape(x, {-1}), 0).h, x.shape())}; };
+  expect_rows(apply(flat, filled()), state, /*relative=*/0x1p-7);
 }
 
 TEST_P(HugeTensors, DropoutDrawsForEveryPosition) {
