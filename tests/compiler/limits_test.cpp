@@ -86,6 +86,7 @@ TEST_P(LargeGraphs, TheGradientOfAChainOfNormsIsThatOfOne) {
 }
 
 TEST(Limits, AGraphIsRefusedWhileItIsTraced) {
+  if (is_sanitized()) GTEST_SKIP() << "tracing a million nodes is slow under a sanitizer";
   int traced = 0;
   Function endless = jit([&](Value x) {
     for (;; ++traced) x = -x;

@@ -275,6 +275,7 @@ Result cuModuleLoadData(Module* module, const void* code) {
     void* library = dlopen(static_cast<const char*>(code), RTLD_NOW);
     if (!library) throw Failure{Result::invalid_image, dlerror()};
     *module = new CUmod_st{current_context(), {library, dlclose}};
+    state().modules.insert(*module);
     ++state().counts.modules;
   });
 }
@@ -282,6 +283,7 @@ Result cuModuleLoadData(Module* module, const void* code) {
 Result cuModuleUnload(Module module) {
   return in_context(__func__, [&] {
     check_safe_during_capture();
+    state().modules.erase(module);
     delete module;
     --state().counts.modules;
   });

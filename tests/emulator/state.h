@@ -41,6 +41,7 @@ struct Injection {
 struct State {
   std::mutex mutex;
   std::set<Stream> streams;
+  std::set<Module> modules;  ///< A captured kernel is never unloaded, which must not look like a leak.
   std::map<std::string, Injection, std::less<>> injected;
   Counts counts;
   Settings settings;
