@@ -28,11 +28,11 @@ constexpr int64_t kMinUnrolledRun = 128;
 constexpr int kMinUnrolledCost = 40;
 // Longer bodies are slow to compile twice over, and have enough independent work as they are.
 constexpr int kMaxUnrolledCost = 150;
-// A sum of this many f32 terms is typically within 1e-6.
-constexpr int64_t kMaxShortSum = 256;
+// Equal terms may all round the same way. With the merging of lanes, this many stay within 64 roundings.
+constexpr int64_t kMaxShortSum = 56;
 // The rows whose side sums a block adds up: enough that its partial sums are small beside them, and, since
-// a block may round up to nearly twice as many, few enough to be a short sum.
-constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = kMaxShortSum / 2;
+// a block may round up to nearly twice as many, few enough to keep their rounding error small.
+constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = 128;
 
 // Copies and partial results live on the stack, and should stay in the second-level cache.
 constexpr int64_t kMaxStackBytes = 512 * 1024;

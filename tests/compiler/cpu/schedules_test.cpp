@@ -67,6 +67,17 @@ TEST_P(CpuSchedules, RunsOfAnyLengthEndInAMaskedTail) {
       expect("map", {sample({length}, dtype), sample({length}, dtype)}, add);
 }
 
+TEST_P(CpuSchedules, SmallTermsThatAllRoundTheSameWayAreNotLost) {
+  for (DType dtype : {f32, f64}) {
+    for (int64_t length : {800, 1791, 4000}) {
+      // Each is just under half the spacing at 1.
+      Reals terms(length, dtype == f32 ? 0x0.Fp-24 : 0x0.Fp-53);
+      terms[0] = 1;
+      run({tensor(terms, {length}, dtype)}, [](Value x) { return Values{sum(x)}; });
+    }
+  }
+}
+
 TEST_P(CpuSchedules, PolynomialsKeepFourVectorsInFlight) {
   expect("map, 4x", {sample({191})}, [](Value x) { return Values{x * tanh(log1p(exp(x)))}; });
   expect("rows, 4x", {sample({9, 191})}, [](Value x) { return Values{softmax(x, 1), argmax(x, 1)}; });
