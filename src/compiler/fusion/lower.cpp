@@ -76,16 +76,16 @@ std::optional<int> Lowering::add_access(const Shape& shape, const Placement& at,
 
 // The sum that the write stores, beneath reshapes and casts that the store can do itself.
 const Node* Lowering::sum_stored_by(const Write& write) const {
+  auto is_computed_alike = [&](const Node& node) {
+    return ir::compute_type(node.dtype) == ir::compute_type(write.to.dtype);
+  };
   const Node* node = &graph_[write.node];
   for (; node->is<ir::Reshape, ir::Cast, ir::Stored>(); node = &graph_[node->operands[0]]) {
     bool rounds_apart = node->is<ir::Cast>() && node->as<ir::Cast>()->rounds && node->dtype != write.to.dtype;
-    if (rounds_apart || is_loaded(node->operands[0])) return nullptr;
+    if (rounds_apart || !is_computed_alike(*node) || is_loaded(node->operands[0])) return nullptr;
   }
   bool is_sum = node->is<ir::Reduce>() && node->as<ir::Reduce>()->combiner == ir::Combiner::sum;
-  return is_sum && is_floating(node->dtype) &&
-                 ir::compute_type(node->dtype) == ir::compute_type(write.to.dtype)
-             ? node
-             : nullptr;
+  return is_sum && is_floating(node->dtype) && is_computed_alike(*node) ? node : nullptr;
 }
 
 // Stores a sum over exactly the kept axes as a side sum. Returns false if the write is anything else.

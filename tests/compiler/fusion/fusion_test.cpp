@@ -29,6 +29,14 @@ class Fusion : public OpsTest {
 };
 ON_EVERY_DEVICE(Fusion);
 
+TEST_P(Fusion, ASideSumSkipsNoCastThatChangesIt) {
+  for (DType narrow : {i32, f32}) {
+    Tensors out = run({tensor({0.1, 0.2, 1.0, 2.0}, {2, 2}, f64, device())},
+                      [=](Value x) { return Values{sum(x, 1), cast(cast(sum(x, 0), narrow), f64)}; });
+    EXPECT_TRUE(Exactly(out[1], narrow == i32 ? Reals{1, 2} : Reals{1.1F, 2.2F}));
+  }
+}
+
 class KernelCounts : public Fusion {};
 ON_EVERY_BACKEND(KernelCounts);
 
