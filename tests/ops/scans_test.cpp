@@ -53,6 +53,11 @@ TEST_P(Scans, CumulativeSumsAndProductsOfIntegersAreExact) {
   EXPECT_EQ(out[2].dtype(), i64);
 }
 
+TEST_P(Scans, AnIntegerScanSeesItsInputAsItWasRounded) {
+  Tensors out = run({list({-1e-9, -1e-9})}, [](Value x) { return Values{cumsum(cast(x + 32, i32), 0)}; });
+  EXPECT_EQ(integers(out[0]), (Integers{32, 64}));
+}
+
 TEST_P(Scans, CumprodKeepsZerosAndInfinities) {
   Reals doubling(600, 2), infinite(600, 1);
   doubling[0] = 0, infinite[0] = kInf;

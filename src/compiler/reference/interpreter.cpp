@@ -18,7 +18,7 @@ constexpr size_t kPiecesPerThread = 8;
 Run draw(const Positions& positions, Integer seed, Integer salt, Integer fine) {
   bool certain = seed.is_exact() && salt.is_exact() && fine.is_exact();
   return generate(positions.size(), [&](size_t i) {
-    int32_t bits = random_bits(positions[i], seed.value, salt.value, fine.value != 0);
+    int32_t bits = random_bits(positions[i], seed.low, salt.low, fine.low != 0);
     return certain ? Integer::exactly(bits) : Integer::unknown(bits, i32);
   });
 }

@@ -18,12 +18,13 @@ void Scanner::restart(Cell state) {
 }
 
 void Scanner::step(Cell gate, Cell input, Integer reset) {
-  if (reset.value != 0) {
+  // What a kernel holds is the bound. The value keeps digits that a rounding before a cast may have lost.
+  if (reset.low != 0) {
     restart(input);
   } else if (is_floating(dtype_)) {
     step_reals(gate.real, input.real);
   } else {
-    auto value = static_cast<int64_t>(uint64_t(gate.integer.value) * integer_.value + input.integer.value);
+    auto value = static_cast<int64_t>(uint64_t(gate.integer.low) * integer_.low + input.integer.low);
     bool is_exact = integer_.is_exact() && gate.integer.is_exact() && input.integer.is_exact();
     integer_ = is_exact ? Integer::exactly(value) : Integer::unknown(value, dtype_);
   }
