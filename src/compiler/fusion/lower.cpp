@@ -15,18 +15,28 @@ using ir::NodeId;
 
 namespace {
 
+bool is_in_memory(NodeId id, std::span<const Write> writes, const Homes& homes) {
+  auto fills = [&](const Write& write) { return write.to.buffer == homes[id]->buffer; };
+  return homes[id] && std::ranges::none_of(writes, fills);
+}
+
 // The concatenation of two equal halves that the write stores, beneath a rounding that the store does itself.
-const Node* halves_stored_by(const ir::Graph& graph, const Write& write) {
-  const Node* node = &graph[write.node];
-  if (node->is<ir::Cast>() && graph[node->operands[0]].dtype == write.to.dtype)
-    node = &graph[node->operands[0]];
+const Node* halves_stored_by(const ir::Graph& graph, const Write& write, std::span<const Write> writes,
+                             const Homes& homes) {
+  NodeId id = write.node;
+  if (graph[id].is<ir::Cast>() && graph[graph[id].operands[0]].dtype == write.to.dtype)
+    id = graph[id].operands[0];
+  if (is_in_memory(write.node, writes, homes) || is_in_memory(id, writes, homes)) return nullptr;
+  const Node* node = &graph[id];
   bool is_pair = node->is<ir::Concat>() && graph[node->operands[0]].shape == graph[node->operands[1]].shape;
   return is_pair && !write.to.aliased ? node : nullptr;
 }
 
 std::variant<Lowered, Cut> lower_refining(const ir::Graph& graph, std::span<const Write> writes,
                                           const Homes& homes, bool by_halves) {
-  Space space{graph[by_halves ? halves_stored_by(graph, writes[0])->operands[0] : writes[0].node].shape};
+  Space space{
+      graph[by_halves ? halves_stored_by(graph, writes[0], writes, homes)->operands[0] : writes[0].node]
+          .shape};
   std::erase(space.extents, 1);
   while (true) {
     auto attempt = Lowering(graph, writes, homes, std::move(space), by_halves).run();
@@ -75,22 +85,23 @@ std::optional<int> Lowering::add_access(const Shape& shape, const Placement& at,
 }
 
 // The sum that the write stores, beneath reshapes and casts that the store can do itself.
-const Node* Lowering::sum_stored_by(const Write& write) const {
-  auto is_computed_alike = [&](const Node& node) {
-    return ir::compute_type(node.dtype) == ir::compute_type(write.to.dtype);
-  };
-  const Node* node = &graph_[write.node];
-  for (; node->is<ir::Reshape, ir::Cast, ir::Stored>(); node = &graph_[node->operands[0]]) {
-    bool rounds_apart = node->is<ir::Cast>() && node->as<ir::Cast>()->rounds && node->dtype != write.to.dtype;
-    if (rounds_apart || !is_computed_alike(*node) || is_loaded(node->operands[0])) return nullptr;
+std::optional<NodeId> Lowering::sum_stored_by(const Write& write) const {
+  for (NodeId id = write.node; !is_loaded(id); id = graph_[id].operands[0]) {
+    const Node& node = graph_[id];
+    bool rounds_apart = node.is<ir::Cast>() && node.as<ir::Cast>()->rounds && node.dtype != write.to.dtype;
+    if (rounds_apart || ir::compute_type(node.dtype) != ir::compute_type(write.to.dtype)) break;
+    if (node.is<ir::Reduce>() && node.as<ir::Reduce>()->combiner == ir::Combiner::sum &&
+        is_floating(node.dtype))
+      return id;
+    if (!node.is<ir::Reshape, ir::Cast, ir::Stored>()) break;
   }
-  bool is_sum = node->is<ir::Reduce>() && node->as<ir::Reduce>()->combiner == ir::Combiner::sum;
-  return is_sum && is_floating(node->dtype) && is_computed_alike(*node) ? node : nullptr;
+  return std::nullopt;
 }
 
 // Stores a sum over exactly the kept axes as a side sum. Returns false if the write is anything else.
 bool Lowering::store_side_sum(const Write& write) {
-  const Node* sum = reduces_ && !is_loaded(write.node) ? sum_stored_by(write) : nullptr;
+  std::optional<NodeId> id = reduces_ ? sum_stored_by(write) : std::nullopt;
+  const Node* sum = id ? &graph_[*id] : nullptr;
   if (!sum || ir::numel(graph_[sum->operands[0]].shape) != space_.count(space_.all())) return false;
   auto strides = ir::reshaped_strides(graph_[write.node].shape, write.to.strides, sum->shape);
   auto map = accept(unflatten(position_within(space_.extents, space_.all()), graph_[sum->operands[0]].shape,
@@ -108,11 +119,12 @@ bool Lowering::store_side_sum(const Write& write) {
   Placement to = write.to;
   to.strides = std::move(*strides);
   result_.body.stores.push_back({*add_access(sum->shape, to, column), term, true});
+  result_.reductions.push_back(*id);
   return true;
 }
 
 void Lowering::store(const Write& write) {
-  const Node* pair = by_halves_ ? halves_stored_by(graph_, write) : nullptr;
+  const Node* pair = by_halves_ ? halves_stored_by(graph_, write, writes_, homes_) : nullptr;
   const Shape& shape = graph_[pair ? pair->operands[0] : write.node].shape;
   AxisSet axes = space_.all();
   if (space_.count(axes) != ir::numel(shape)) axes &= ~space_.reduced;
@@ -137,14 +149,11 @@ void Lowering::store_at(const Write& write, const IndexMap& map, StepId result) 
     result_.body.stores.push_back({*access, result});
 }
 
-bool Lowering::is_loaded(NodeId id) const {
-  auto fills = [&](const Write& write) { return write.to.buffer == homes_[id]->buffer; };
-  return homes_[id] && std::ranges::none_of(writes_, fills);
-}
+bool Lowering::is_loaded(NodeId id) const { return is_in_memory(id, writes_, homes_); }
 
 std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes) {
   // Side by side, two halves share their loads and need no select. That is not worth a cut.
-  if (halves_stored_by(graph, writes[0])) {
+  if (halves_stored_by(graph, writes[0], writes, homes)) {
     auto halved = lower_refining(graph, writes, homes, /*by_halves=*/true);
     if (std::holds_alternative<Lowered>(halved)) return halved;
   }

@@ -48,7 +48,7 @@ class Lowering {
   // The writes, and memory.
   std::optional<IndexMap> accept(Mapped mapped);
   std::optional<int> add_access(const Shape& shape, const Placement& at, const IndexMap& map);
-  const ir::Node* sum_stored_by(const Write& write) const;
+  std::optional<ir::NodeId> sum_stored_by(const Write& write) const;
   bool store_side_sum(const Write& write);
   void store(const Write& write);
   void store_at(const Write& write, const IndexMap& map, StepId result);

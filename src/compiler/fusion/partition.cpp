@@ -61,8 +61,16 @@ int64_t traffic(const Body& body) {
   return bytes;
 }
 
+// The order of the groups suits only what their writes touch alone.
+bool touches_nothing_new(const Body& joined, const Body& first, const Body& second) {
+  return std::ranges::all_of(joined.accesses, [&](const Access& access) {
+    return std::ranges::count(first.accesses, access.buffer, &Access::buffer) > 0 ||
+           std::ranges::count(second.accesses, access.buffer, &Access::buffer) > 0;
+  });
+}
+
 bool is_worth_joining(const Body& joined, const Body& first, const Body& second) {
-  if (!side_sums_fit(joined)) return false;
+  if (!side_sums_fit(joined) || !touches_nothing_new(joined, first, second)) return false;
   int64_t saving = traffic(first) + traffic(second) - traffic(joined);
   if (saving != 0) return saving > 0;
   // Only a launch is saved, which must not cost either part its schedule.
