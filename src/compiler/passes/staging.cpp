@@ -113,7 +113,7 @@ class Stager {
                   "the reduction takes two stages in this layout");
   }
 
-  // The squares about any centre are those about each part's own mean, plus that mean's distance from the
+  // The squares about the mean are those about each part's own mean, plus that mean's distance from the
   // centre once for each element. So the first stage need not wait for the centre.
   static std::optional<NodeId> partial_spread(Graph& graph, const Node& node, const Stages& stages) {
     const Node& square = graph[node.operands[0]];
@@ -130,6 +130,10 @@ class Stager {
 
     NodeId element = gap.operands[0];
     NodeId total = first_stage(graph, Combiner::sum, element, stages);
+    // The parts' means are rounded. Only a centre that is rounded likewise hides what that loses.
+    if (!graph[centre].is(Fn::div) || !graph[graph[centre].operands[0]].is<Reduce>() ||
+        graph[graph[centre].operands[0]].operands[0] != total)
+      return std::nullopt;
     const Shape& parts = graph[total].shape;
     NodeId extent = graph.add({{}, Extent{count_over(gap.shape, stages.first)}, i64, {}});
     NodeId count = broadcast(graph, graph.add({{extent}, Cast{}, node.dtype, {}}), parts);

@@ -29,6 +29,26 @@ class Fusion : public OpsTest {
 };
 ON_EVERY_DEVICE(Fusion);
 
+TEST_P(Fusion, ACopyOfAnOutputIsNotMadeBeforeThatOutput) {
+  const Shape half = {8, 16};
+  run({sample({8, 32}), sample(half), sample(half), sample(half), sample(half)}, [](const Values& v) {
+    Value first = v[0] * 2, both = cat({v[1] * v[2], v[3] * v[4]}, 1);
+    return Values{first, both, reshape(both, {-1})};
+  });
+}
+
+TEST_P(Fusion, ASideSumThatIsAlsoUsedElsewhereIsAddedOnce) {
+  Plan plan = checked_plan({sample({128, 256})},
+                           [](Value x) { return Values{softmax(x, 1), cast(sum(x, 0), f16), -sum(x, 0)}; });
+  EXPECT_THAT(to_string(plan), HasSubstr("several kernels read the reduction"));
+}
+
+TEST_P(Fusion, StagedSquaresAboutAGivenCentreKeepTheirDigits) {
+  Tensor near = define([](Value x) { return Values{x * 0.01 + 1000.11}; })(sample({4096, 3, 4}));
+  run({near, tensor({1000.1, 1000.1, 1000.1}, {1, 3, 1}, f32, device())},
+      [](Value x, Value centre) { return Values{sum(square(x - centre), {0, 2})}; });
+}
+
 TEST_P(Fusion, ASideSumSkipsNoCastThatChangesIt) {
   for (DType narrow : {i32, f32}) {
     Tensors out = run({tensor({0.1, 0.2, 1.0, 2.0}, {2, 2}, f64, device())},
