@@ -177,6 +177,11 @@ void Arguments::add_array(nb::handle leaf, const Importer& importer) {
 void Arguments::add_constant(nb::handle constant) {
   words_.push_back(kConstant);
   constants_.push_back(nb::borrow(constant));
+  // Named tuples are equal whatever their class, and with 1 in place of 1.0.
+  if (PyTuple_Check(constant.ptr())) {
+    constants_.push_back(nb::borrow(constant.type()));
+    constants_.push_back(nb::repr(constant));
+  }
 }
 
 nb::object Arguments::key() {

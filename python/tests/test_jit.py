@@ -1,3 +1,4 @@
+import collections
 import concurrent.futures
 import copy
 import gc
@@ -200,3 +201,13 @@ def test_the_nvrtc_of_a_wheel_is_found_without_pytorchs_help(tmp_path):
     assert list(tmp_path.glob("*.ptx"))
     loaded = [line for line in maps.splitlines() if "libnvrtc" in line]
     assert loaded and all("/nvidia/" in line for line in loaded)
+
+
+def test_named_tuples_that_compare_equal_are_traced_apart():
+    ahead = collections.namedtuple("ahead", "scale shift")
+    behind = collections.namedtuple("behind", "shift scale")
+    affine = fw.jit(lambda x, c: x * c.scale + c.shift)
+    x = torch.full((2,), 10, dtype=torch.int32)
+    assert affine(x, ahead(2, 1)).tolist() == [21, 21]
+    assert affine(x, behind(2, 1)).tolist() == [12, 12]
+    assert affine(x, ahead(2.0, 1.0)).dtype == torch.float32
