@@ -126,10 +126,6 @@ class ScanSkeleton {
     tile_.claim_row();
   }
 
-  template <class Write>
-  void for_rows(Write write) {
-    source_.block(unrolled("r", s_.row_width), write);
-  }
   std::string row() const { return s_.row_width > 1 ? "r" : "0"; }
 
   // What stays the same over time is worked out once.
@@ -148,7 +144,7 @@ class ScanSkeleton {
       }
     }
     source_.line("Span::State state[{}];", s_.row_width);
-    for_rows([&] {
+    tile_.for_rows([&] {
       for (StepId id : for_each_row) tile_.compute(id);
       source_.line("state[{}] = {};", row(), tile_.value(scan_.initial));
     });
@@ -167,19 +163,13 @@ class ScanSkeleton {
     std::string step = fmt::format("{}first_step", done);
     if (s_.chunks > 1)
       step += fmt::format(" + k * {}", (s_.has_adjacent_chunks() ? 1 : s_.lanes) * s_.col_width);
-    std::string inside = "col < end";
+    std::string past_start;
     if (scan_.reverse) {
       int64_t top = (s_.padded_cols() - 1) / s_.col_width * s_.col_width;
       step = fmt::format("{} - ({})", source_.index_parameter("top", top), step);
-      inside += fmt::format(" && col > -{}", s_.col_width);
+      past_start = fmt::format(" && col > -{}", s_.col_width);
     }
-    std::string loop = s_.chunks > 1 ? unrolled("k", s_.chunks) + " " : "";
-    source_.block(
-        fmt::format("{}if ({} col = {}{}; {})", loop, index_, step, s_.aligned_to ? " - shift" : "", inside),
-        [&] {
-          if (s_.is_ragged()) source_.line("const u32 inside = lanes_inside<{}>(col, end);", s_.col_width);
-          write();
-        });
+    tile_.for_chunks(s_.aligned_to ? step + " - shift" : step, "end", past_start, write);
   }
 
   template <class Write>
@@ -188,7 +178,7 @@ class ScanSkeleton {
     std::string loop = scan_.reverse && s_.col_width > 1
                            ? fmt::format("UNROLL for (int c = {}; c >= 0; --c)", s_.col_width - 1)
                            : unrolled("c", s_.col_width);
-    for_rows([&] { source_.block(loop, write); });
+    tile_.for_rows([&] { source_.block(loop, write); });
   }
 
   // A statement that takes the scan's operands last, and is skipped outside the row.
@@ -213,10 +203,7 @@ class ScanSkeleton {
     source_.block(
         fmt::format("ROLLED for ({} done = 0; done < {}; done += {})", index_, span, s_.cols_per_step()),
         [&] {
-          for (StepId id : loads_) {
-            tile_.declare(id, true);
-            source_.line("memcpy(&x{0}, &next{0}, sizeof x{0});", id);
-          }
+          for (StepId id : loads_) tile_.take_next(id);
           load_tiles(fmt::format("done + {} + ", s_.cols_per_step()), "next");
           write_tiles("done + ");
         });
@@ -254,7 +241,7 @@ class ScanSkeleton {
 
   void write_tiles(std::string_view done) {
     auto seed = [&] {
-      for_rows([&] { source_.line("state[{0}] = scan.state_after({1}, {0});", row(), span()); });
+      tile_.for_rows([&] { source_.line("state[{0}] = scan.state_after({1}, {0});", row(), span()); });
     };
     if (!s_.is_recurrent()) sum_tiles(done);
     if (!s_.is_recurrent() && s_.has_adjacent_chunks()) seed();
@@ -284,7 +271,7 @@ class ScanSkeleton {
     std::string is_final = scan_.reverse ? "col <= 0" : fmt::format("col + {} >= end", s_.col_width);
     source_.block(fmt::format("if (has_row && {})", is_final), [&] {
       for (const Store* store : final_stores_) tile_.declare(*store);
-      for_rows([&] {
+      tile_.for_rows([&] {
         name_state(scan_.last);
         for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
           if (body_.steps[id].phase > 0 && id != scan_.last) tile_.compute(id);

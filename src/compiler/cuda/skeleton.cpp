@@ -54,7 +54,6 @@ class Skeleton {
     launch.threads =
         is_split() && !is_parted_ && s_.has_few_parts() ? kWarpSize * s_.row_warps : s_.threads();
     launch.blocks = s_.looping_blocks > 0 ? s_.looping_blocks : s_.row_blocks() * (is_parted_ ? s_.parts : 1);
-
     return launch;
   }
 
@@ -139,8 +138,7 @@ class Skeleton {
     source_.block(loop, [&] {
       for (StepId id : streamed) {
         ready_[id] = prefetched_[id] = true;
-        tile_.declare(id, true);
-        source_.line("memcpy(&x{0}, &next{0}, sizeof x{0});", id);
+        tile_.take_next(id);
       }
       prefetch(fmt::format("(row_block + {}(gridDim.x))", index_));
       place_row("row_block");
@@ -161,21 +159,11 @@ class Skeleton {
   }
 
   template <class Write>
-  void for_rows(Write write) {
-    source_.block(unrolled("r", s_.row_width), write);
-  }
-
-  template <class Write>
   void for_chunks(Write write) {
-    std::string loop = s_.chunks > 1 ? unrolled("k", s_.chunks) + " " : "";
     std::string chunk = s_.chunks > 1 ? fmt::format(" + k * lanes * {}", s_.col_width) : "";
-    std::string end = is_flat() ? cols() : "end";
     std::string col =
         fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops ? " + done" : "", chunk);
-    source_.block(fmt::format("{}if ({} col = {}; col < {})", loop, index_, col, end), [&] {
-      if (s_.is_ragged()) source_.line("const u32 inside = lanes_inside<{}>(col, {});", s_.col_width, end);
-      write();
-    });
+    tile_.for_chunks(col, is_flat() ? cols() : "end", "", write);
   }
 
   // What is the same along a row is worked out once, when first needed.
@@ -197,7 +185,7 @@ class Skeleton {
       }
     }
     if (for_each_row.empty()) return;
-    for_rows([&] {
+    tile_.for_rows([&] {
       for (StepId id : for_each_row) {
         if (!body_.steps[id].as<Reduce>()) {
           tile_.compute(id);
@@ -218,7 +206,7 @@ class Skeleton {
   void write_points(const Pass& pass, bool is_last) {
     for (const Store* store : pass.stores) tile_.declare(*store);
     for (StepId id : pass.steps) tile_.draw(id);
-    for_rows([&] {
+    tile_.for_rows([&] {
       source_.block(unrolled("c", s_.col_width), [&] {
         for (StepId id : pass.steps) tile_.compute(id);
         for (StepId id : pass.reductions) {
@@ -271,7 +259,8 @@ class Skeleton {
       write_step(pass, phase);
       for (StepId id : pass.reductions) {
         if (is_staged(id))
-          for_rows([&] { source_.line("{}.merge({});", states_.state(id), states_.state(id, "step")); });
+          tile_.for_rows(
+              [&] { source_.line("{}.merge({});", states_.state(id), states_.state(id, "step")); });
       }
     });
   }
@@ -305,7 +294,7 @@ class Skeleton {
       if (!body_.once_per_row(store)) continue;
       source_.block("if (has_row && first_col == 0)", [&] {
         tile_.declare(store);
-        for_rows([&] { tile_.collect(store); });
+        tile_.for_rows([&] { tile_.collect(store); });
         tile_.write(store, false);
       });
     }

@@ -240,6 +240,11 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
                is_partial ? ", inside" : "");
 }
 
+void TilePrinter::take_next(StepId id) {
+  declare(id, true);
+  source_.line("memcpy(&x{0}, &next{0}, sizeof x{0});", id);
+}
+
 std::vector<std::string> TilePrinter::operands_of(const Step& step) {
   std::vector<std::string> operands(step.operands.size());
   std::ranges::transform(step.operands, operands.begin(), [&](StepId operand) { return value(operand); });

@@ -14,6 +14,22 @@ class TilePrinter {
  public:
   TilePrinter(Source& source, const fusion::Body& body, const Schedule& schedule);
 
+  template <class Write>
+  void for_rows(Write write) {
+    source_.block(unrolled("r", schedule_.row_width), write);
+  }
+  /// Runs `write` for each chunk whose `col` is below `end` and meets `also`, which starts with its `&&`.
+  template <class Write>
+  void for_chunks(std::string_view col, std::string_view end, std::string_view also, Write write) {
+    std::string loop = schedule_.chunks > 1 ? unrolled("k", schedule_.chunks) + " " : "";
+    source_.block(fmt::format("{}if ({} col = {}; col < {}{})", loop, source_.index_type(), col, end, also),
+                  [&] {
+                    if (schedule_.is_ragged())
+                      source_.line("const u32 inside = lanes_inside<{}>(col, {});", schedule_.col_width, end);
+                    write();
+                  });
+  }
+
   /// The step's value at (k, r, c).
   std::string value(fusion::StepId id);
   std::vector<std::string> operands_of(const fusion::Step& step);
@@ -23,6 +39,8 @@ class TilePrinter {
   void declare(fusion::StepId id, bool per_chunk, std::string_view load_prefix = "x");
   /// `is_last` says that the memory will not be read again.
   void load(fusion::StepId id, bool is_last, std::string_view prefix = "x");
+  /// Declares a load's registers, and fills them from those that were loaded ahead as `next`.
+  void take_next(fusion::StepId id);
   /// Draws a whole tile's random bits, if the step is `Random` and neighbouring elements share counters.
   void draw(fusion::StepId id);
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
