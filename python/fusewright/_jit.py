@@ -46,7 +46,7 @@ class _StaticParameters:
                 f"{self.name}: a static argument must be a constant such as a number or a tuple, "
                 f"got {type(value).__name__}"
             )
-        return _tree.Static(value, repr(value))
+        return _tree.Static(value)
 
 
 class Function(_core.Dispatcher):

@@ -9,10 +9,9 @@ _LEAF = object()
 
 
 class Static(NamedTuple):
-    """An argument that is compiled in. Its text tells 1 from 1.0, and 0.0 from -0.0."""
+    """An argument that is compiled in. A tuple's key holds its repr, which tells 1 from 1.0."""
 
     value: Any
-    text: str
 
 
 def _mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
