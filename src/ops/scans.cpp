@@ -30,11 +30,7 @@ struct Recurrence {
   int64_t first_step() const { return reverse ? length() - 1 : 0; }
   int64_t last_step() const { return length() - 1 - first_step(); }
 
-  Shape state_shape() const {
-    Shape shape = input.shape();
-    shape[axis] = 1;
-    return shape;
-  }
+  Shape state_shape() const { return ir::with_extent(input.shape(), axis, 1); }
   Value start() const { return initial ? *initial : broadcast(convert(0, input.dtype()), state_shape()); }
   Value unless_reset(Value x) const { return reset ? where(*reset, 0, x) : x; }
 

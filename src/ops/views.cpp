@@ -10,6 +10,7 @@
 namespace fusewright {
 
 using namespace ops;
+using ir::with_extent;
 
 namespace {
 
@@ -20,11 +21,6 @@ int axis_of(Value x, int axis) { return ir::resolve_axis(Operation::name(), axis
 
 Value view(ir::Op op, Value x, Shape shape) {
   return value_of(graph().view(std::move(op), id_of(x), std::move(shape)));
-}
-
-Shape with_extent(Shape shape, int axis, int64_t extent) {
-  shape[axis] = extent;
-  return shape;
 }
 
 Value take(Value x, int axis, int64_t start, int64_t count, int64_t step = 1) {

@@ -33,8 +33,7 @@ std::string buffer_name(const Program& program, int buffer) {
 std::string describe(const Program& program, const fusion::Body& body) {
   std::span extents(body.extents);
   std::string text = fmt::format("  over [{}]", fmt::join(extents.first(body.kept), ","));
-  if (body.kept < body.rank())
-    text += fmt::format(", reducing [{}]", fmt::join(extents.subspan(body.kept), ","));
+  if (!body.is_map()) text += fmt::format(", reducing [{}]", fmt::join(extents.subspan(body.kept), ","));
   text += "\n";
   for (int i = 0; i < std::ssize(body.accesses); ++i) {
     const fusion::Access& access = body.accesses[i];

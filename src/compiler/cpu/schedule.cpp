@@ -99,7 +99,7 @@ bool should_fold(const Body& body, Schedule schedule) {
 
 void choose_lanes(const Body& body, Schedule& schedule) {
   schedule.lane_axis = body.rank() - 1;
-  if (body.kept < body.rank()) {
+  if (!body.is_map()) {
     schedule.skeleton = prefers_columns(body) ? Skeleton::columns : Skeleton::rows;
     if (schedule.skeleton == Skeleton::columns) schedule.lane_axis = body.kept - 1;
   } else if (body.rank() > 0) {

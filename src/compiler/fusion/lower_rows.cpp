@@ -12,8 +12,11 @@ namespace fusewright::fusion {
 using ir::Node;
 using ir::NodeId;
 
+constexpr char kScanMeetsReduction[] = "a scan and a reduction cannot share a kernel";
+constexpr char kLastStateTooEarly[] = "the last state is not known until the scan has ended";
+
 StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
-  if (scan_) return cut_above_reduction("a scan and a reduction cannot share a kernel");
+  if (scan_) return cut_above_reduction(kScanMeetsReduction);
   reduces_ = true;
   const Node& source = graph_[graph_[id].operands[0]];
   Shape row(op.axes.size());
@@ -76,14 +79,14 @@ StepId Lowering::cut_above_reduction(std::string reason) {
 StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard) {
   const Node& node = graph_[id];
   int64_t length = graph_[node.operands[0]].shape[op.axis];
-  if (reduces_) return cut(id, "a scan and a reduction cannot share a kernel");
+  if (reduces_) return cut(id, kScanMeetsReduction);
   Affine time = std::exchange(map.positions[op.axis], {Strides(space_.extents.size())});
   AxisSet axes = axes_of(time);
   bool is_flipped = time.offset != 0;
   if (op.yield == ir::Scan::Yield::last) {
     axes = space_.all() & ~axes_of(map);
     if (space_.reduced == 0 && axes == 0) return add_reduced_axes({op.axis}, {length}, map);
-    if (axes != space_.reduced) return cut(id, "the last state is not known until the scan has ended");
+    if (axes != space_.reduced) return cut(id, kLastStateTooEarly);
     is_flipped = scan_ && scan_->is_flipped;
   }
   Affine steps{Strides(space_.extents.size()), is_flipped ? length - 1 : 0};
@@ -124,8 +127,7 @@ void Lowering::check_scan() {
   };
   if (std::ranges::any_of(body.stores, is_too_early)) {
     auto is_last = [&](NodeId id) { return graph_[id].as<ir::Scan>()->yield == ir::Scan::Yield::last; };
-    cut(*std::ranges::find_if(result_.reductions, is_last),
-        "the last state is not known until the scan has ended");
+    cut(*std::ranges::find_if(result_.reductions, is_last), kLastStateTooEarly);
   } else if (body.rank() - body.kept > 1) {
     // Alone, with its operands in memory, a scan has no reshape that could split its time.
     const std::vector<NodeId>& operands = graph_[scan_->node].operands;

@@ -27,6 +27,11 @@ std::string describe(DType dtype, const Shape& shape) {
   return fmt::format("{}[{}]", dtype, fmt::join(shape, ","));
 }
 
+Shape with_extent(Shape shape, int axis, int64_t extent) {
+  shape.at(axis) = extent;
+  return shape;
+}
+
 bool broadcasts(const Shape& from, const Shape& to) {
   return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(),
                                                 [](int64_t a, int64_t b) { return a == b || a == 1; });

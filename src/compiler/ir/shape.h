@@ -21,6 +21,8 @@ void check_shape(std::string_view op, const Shape& shape);
 /// "f32[4,3]".
 std::string describe(DType dtype, const Shape& shape);
 
+Shape with_extent(Shape shape, int axis, int64_t extent);
+
 /// Whether `from` can be repeated up to `to`.
 bool broadcasts(const Shape& from, const Shape& to);
 

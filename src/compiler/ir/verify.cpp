@@ -20,11 +20,6 @@ bool is_pointwise(const Graph& graph, const Node& node, Fn fn) {
   return accepts(about.domain, dtype) && node.dtype == (about.compares ? boolean : dtype);
 }
 
-Shape with_extent(Shape shape, int axis, int64_t extent) {
-  shape.at(axis) = extent;
-  return shape;
-}
-
 }  // namespace
 
 bool is_well_formed(const Graph& graph, const Node& node) {
