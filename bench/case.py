@@ -17,6 +17,8 @@ Body = Callable[..., Any]
 """Written on PyTorch's functions and methods, which our traced values also answer to."""
 
 DROPOUT_P = 0.1
+# With its outputs, such a case moves about twice as much or more.
+LARGE_INPUT_BYTES = 16_000_000
 _TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
 
 
@@ -78,6 +80,14 @@ class Case:
     @property
     def tensors(self) -> list[Random]:
         return [x for x in (*self.inputs, *self.cotangents) if isinstance(x, Random)]
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(x.span * x.dtype.itemsize for x in self.tensors)
+
+    @property
+    def is_large(self) -> bool:
+        return self.input_bytes >= LARGE_INPUT_BYTES
 
     def with_backward(self, *cotangents: Random) -> "Case":
         return replace(self, operator=f"{self.operator}_bwd", cotangents=cotangents)

@@ -33,32 +33,41 @@ Arguments = tuple[list[Any], list[Tensor]]
 
 @dataclass
 class Entry:
-    """One contestant's outcome. Times are in µs."""
+    """One contestant's outcome. Times are in µs, and 0 where they were not measured."""
 
     fuser: str
-    time: float | None = None
-    p20: float | None = None
-    p80: float | None = None
-    gb_per_s: float | None = None
+    time: float = 0.0
+    p20: float = 0.0
+    p80: float = 0.0
+    gb_per_s: float = 0.0
     kernels: int | None = None
-    compile_ms: float | None = None
+    compile_ms: float = 0.0
     error: str = ""
+    is_cold: bool = False
+    """Whether its first call compiled all that it ran."""
     is_scalar_code: bool = False
 
 
 def contestants(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body]:
-    bodies: dict[str, Body | None] = {"pytorch": case.body, "inductor": case.body, **case.peers}
     chosen: dict[str, Body] = {
         "eager": fw.eager(case.body, name=case.operator),
         "fused": fw.jit(case.body, name=case.operator),
     }
-    for name in peers:
-        body = bodies.get(name)
-        # The bodies that only one peer runs are all written for the GPU.
-        is_usable = name not in case.peers or device == "cuda"
-        if body and is_usable and importlib.util.find_spec(_PACKAGES.get(name, "torch")):
-            chosen[name] = _inductor(body) if name == "inductor" else body
+    for name, body in peer_bodies(case, device, peers).items():
+        chosen[name] = _inductor(body) if name == "inductor" else body
     return chosen
+
+
+def peer_bodies(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body]:
+    bodies = {"pytorch": case.body, "inductor": case.body, **case.peers}
+    return {
+        name: body
+        for name in peers
+        # The bodies that only one peer runs are all written for the GPU.
+        if (body := bodies.get(name))
+        and (name not in case.peers or device == "cuda")
+        and importlib.util.find_spec(_PACKAGES.get(name, "torch"))
+    }
 
 
 def _inductor(body: Body) -> Body:
@@ -135,8 +144,16 @@ def _recording_failure(entry: Entry) -> Iterator[None]:
         entry.error = f"failed: {type(error).__name__}: {error}".splitlines()[0]
 
 
+def _cache_hits(fuser: str) -> int:
+    if fuser != "inductor":
+        return fw.stats().kernel_cache_hits + fw.stats().disk_cache_hits
+    return int(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
+
+
 def _first_call(entry: Entry, body: Body, arguments: Arguments, device: str) -> list[Tensor]:
-    launches, start = fw.stats().launches, time.perf_counter()
+    if device == "cuda":
+        torch.cuda.synchronize()  # Loading a kernel may wait for those that are queued.
+    hits, launches, start = _cache_hits(entry.fuser), fw.stats().launches, time.perf_counter()
     if (entry.fuser, device) == ("inductor", "cpu"):
         from torch._inductor.utils import run_and_get_code
 
@@ -145,6 +162,7 @@ def _first_call(entry: Entry, body: Body, arguments: Arguments, device: str) -> 
     else:
         results = run(body, arguments)
     entry.compile_ms = 1e3 * (time.perf_counter() - start)
+    entry.is_cold = _cache_hits(entry.fuser) == hits
     entry.kernels = fw.stats().launches - launches if entry.fuser in OURS else None
     return results
 
@@ -173,7 +191,8 @@ def hold(case: Case, device: str, peers: Sequence[str], repeat: int) -> list[Ent
     is_narrow = tolerance > _TOLERANCES[torch.float32]
     reference = _reference(case, sets[0], torch.float32 if is_narrow else torch.float64)
     is_random = any(isinstance(x, Seed) for x in case.inputs)
-    for name, body in bodies.items():
+    # Fused goes first, or it would find eager's kernel for a single operation compiled.
+    for name, body in ({"fused": bodies["fused"]} | bodies).items():
         with _recording_failure(entries[name]):
             exact = name in OURS or not is_random
             check(_first_call(entries[name], body, sets[0], device), reference, tolerance, exact)
@@ -195,5 +214,5 @@ def hold(case: Case, device: str, peers: Sequence[str], repeat: int) -> list[Ent
     for name, (median, low, high) in stopwatch.time_interleaved(batches, repeat).items():
         entry = entries[name]
         entry.time, entry.p20, entry.p80 = median, low, high
-        entry.gb_per_s = traffic / median / 1e3 or None
+        entry.gb_per_s = traffic / median / 1e3
     return list(entries.values())

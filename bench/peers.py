@@ -10,19 +10,23 @@ import contextlib
 import csv
 import multiprocessing
 import os
+import queue
+import random
 import re
-import statistics
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from functools import partial
+from itertools import zip_longest
 
 import contest
 import suites
 import torch
-from case import Case
+from case import Case, Random
 from contest import OURS, PEERS, Entry
 from scan_suite import scans
+from summary import Result, summarise
 
 import fusewright as fw
 
@@ -39,18 +43,35 @@ HARD = (
     "scan/(chunk|recurrent)_bwd/16x16384x512_bf16",
     "scan/cumsum/16x4194304_f32",
 )
-# With its outputs, such a case moves about twice as much or more.
-LARGE_INPUT_BYTES = 16_000_000
-# Timings of one kernel differ by about this much.
-NOISE = 1.03
+# The inputs of a sampled case: more than a second-level cache holds, and at most 8192² f32s.
+SAMPLED_BYTES = range(2 << 20, (256 << 20) + 1)
+ENVIRONMENT = {
+    # A kernel that was tuned while others compiled on the same GPU would be unfairly slow.
+    "FLA_CACHE_RESULTS": "0",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # Inductor's test of the compiler takes seconds in each process, and if it fails leaves scalar code.
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",
+    # Host memory is reused, or faulting in the pages of each large result would be most of the time.
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"
+    ":glibc.malloc.hugetlb=1",
+}
+CACHE_FOLDERS = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
-def is_large(case: Case) -> bool:
-    return sum(x.span * x.dtype.itemsize for x in case.tensors) >= LARGE_INPUT_BYTES
+def sample(cases: list[Case], options: argparse.Namespace) -> list[Case]:
+    """The name seeds each case's draw. The suites take turns, so a run cut short stays balanced."""
+    drawn: dict[str, list[Case]] = {case.suite: [] for case in cases}
+    for case in sorted(cases, key=lambda case: random.Random(case.name).random()):
+        has_peer = all(contest.peer_bodies(case, d, options.peers) for d in options.devices)
+        if has_peer and case.input_bytes in SAMPLED_BYTES and case.operator != "view":
+            drawn[case.suite].append(case)
+    turns = list(zip_longest(*drawn.values()))[: options.sample]
+    return [case for turn in turns for case in turn if case]
 
 
 def chosen_cases(options: argparse.Namespace) -> list[Case]:
-    micro = suites.micro(options.size, options.transpose or options.hard, options.broadcast)
+    layouts = (False, True) if options.sample else (options.transpose or options.hard,)
+    micro = (case for t in layouts for case in suites.micro(options.size, t, options.broadcast))
     every = (
         *suites.pointwise(),
         *micro,
@@ -60,13 +81,14 @@ def chosen_cases(options: argparse.Namespace) -> list[Case]:
         *scans(),
     )
     filters = [*options.filter, *(re.compile(f"^{name}$") for name in HARD if options.hard)]
-    return [
+    cases = [
         case
         for case in every
         if (not filters or any(pattern.search(case.name) for pattern in filters))
         and not any(pattern.search(case.name) for pattern in options.exclude)
-        and (is_large(case) or not options.large)
+        and (case.is_large or not options.large)
     ]
+    return sample(cases, options) if options.sample else cases
 
 
 class Worker:
@@ -83,9 +105,14 @@ class Worker:
         if "inductor" in options.peers:
             from torch._inductor import compile_fx, config  # noqa: F401
 
-            config.autotune_local_cache = False  # As for FLA, in `run_all`.
+            config.autotune_local_cache = False  # As for FLA, in `ENVIRONMENT`.
         if "cuda" in options.devices:
             torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        if options.cold:  # A compiler's first use also loads it.
+            x = Random((48, 80), torch.float32)
+            opening = Case("", "opening", "", lambda x: x.cos().sum(0).expand(48, 80) * x, (x,))
+            for device in options.devices:
+                contest.hold(opening.with_backward(x), device, options.peers, repeat=1)
 
     @classmethod
     def case(cls, position: int) -> Case:
@@ -112,66 +139,42 @@ class Worker:
         torch.rand(1, device=device).item()
 
 
-def run_all(
-    cases: list[Case], options: argparse.Namespace
-) -> Iterator[tuple[Case, str, list[Entry]]]:
-    # A kernel that was tuned while others compiled on the same GPU would be unfairly slow.
-    os.environ |= {"FLA_CACHE_RESULTS": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+def run_all(cases: list[Case], options: argparse.Namespace) -> Iterator[Result]:
     context = multiprocessing.get_context("spawn")
     pool = partial(
         ProcessPoolExecutor, mp_context=context, initializer=Worker.start, initargs=(options,)
     )
+    idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
+
+    def hold(job: tuple[int, str]) -> Result:
+        (position, device), worker = job, idle.get()
+        try:
+            entries = worker.submit(Worker.hold, *job).result()
+        except Exception as error:  # noqa: BLE001
+            reason = f"failed: {type(error).__name__}: {error}".splitlines()[0]
+            entries = [Entry(name, error=reason) for name in OURS]
+        try:
+            if any(entry.error for entry in entries):
+                worker.submit(Worker.probe, device).result()
+        except Exception:  # noqa: BLE001
+            worker.shutdown()
+            worker = pool(1)
+        idle.put(worker)
+        return Result(cases[position], device, entries)
+
+    for worker in (pool(1) for _ in range(options.jobs)):
+        worker.submit(Worker.probe, "cpu")  # It starts up while the others compile.
+        idle.put(worker)
     jobs = [(position, device) for device in options.devices for position in range(len(cases))]
-    worker = pool(1)
-    worker.submit(Worker.probe, "cpu")  # It starts up while the others compile.
     if options.warm:
         compilers = [name for name in (*reversed(options.peers), *OURS) if name != "pytorch"]
         with pool(options.warm) as warmers:
             # What fails here fails again below, and is reported there.
             wait([warmers.submit(Worker.warm, *job, name) for name in compilers for job in jobs])
-    for position, device in jobs:
-        try:
-            entries = worker.submit(Worker.hold, position, device).result()
-        except Exception as error:  # noqa: BLE001
-            reason = f"failed: {type(error).__name__}: {error}".splitlines()[0]
-            entries = [Entry(name, error=reason) for name in OURS]
-        yield cases[position], device, entries
-        if any(entry.error for entry in entries):
-            try:
-                worker.submit(Worker.probe, device).result()
-            except Exception:  # noqa: BLE001
-                worker.shutdown()
-                worker = pool(1)
-    worker.shutdown()
-
-
-def describe(entries: list[Entry]) -> str:
-    times = {entry.fuser: entry.time for entry in entries if entry.time}
-    text = ", ".join(f"{e.fuser} {e.error or f'{e.time:,.1f} µs'}" for e in entries)
-    rivals = [name for name in times if name not in OURS]
-    if rivals and "fused" in times:
-        best = min(rivals, key=times.__getitem__)
-        text += f"; fused is {times[best] / times['fused']:.2f}× as fast as {best}"
-    return text
-
-
-def summarise(results: list[tuple[Case, str, list[Entry]]]) -> Iterator[str]:
-    ratios = {}
-    for case, device, entries in results:
-        name, times = f"{case.name} on {device}", {entry.fuser: entry.time for entry in entries}
-        ours, theirs = times["eager"], times.get("pytorch")
-        if ours and theirs and is_large(case) and entries[0].kernels:
-            ratios[name] = ours / theirs
-        if any(entry.is_scalar_code for entry in entries):
-            yield f"WARNING: INDUCTOR'S CODE IS NOT VECTORISED, so its time flatters ours: {name}"
-    if ratios:
-        slower = {name: ratio for name, ratio in ratios.items() if ratio > NOISE}
-        yield (
-            f"On {len(ratios)} large cases our eager mode takes "
-            f"{statistics.geometric_mean(ratios.values()):.2f}× PyTorch's time (geometric mean), "
-            f"at worst {max(ratios.values()):.2f}×; above {NOISE}× on {len(slower)}"
-        )
-        yield from (f"  {ratio:.2f}× {name}" for name, ratio in slower.items())
+    with ThreadPoolExecutor(options.jobs) as threads:
+        yield from threads.map(hold, jobs)
+    while not idle.empty():
+        idle.get().shutdown()
 
 
 def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
@@ -194,6 +197,7 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     many("-x", "--exclude", type=pattern, metavar="REGEX", help="leaves out those that match")
     add("--hard", action="store_true", help="keeps those on which the peers are furthest off")
     add("--large", action="store_true", help="leaves out those with under 16 MB of inputs")
+    add("--sample", type=positive, metavar="N", help="keeps N of each suite, of 2 to 256 MiB")
     many("-d", "--devices", choices=("cpu", "cuda"), help="by default, all that are usable")
     many("-s", "--size", type=positive, metavar="N", help="micro's n")
     add("--transpose", action="store_true", help="transposes micro's last input")
@@ -201,12 +205,17 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     add("-n", "--repeat", type=positive, default=30, help="timings of each contestant")
     add("-t", "--threads", type=positive, help="by default one for pointwise, and else all")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="by default, all installed")
-    add("--warm", type=positive, metavar="N", help="first fills the caches, with N processes")
+    add("-j", "--jobs", type=positive, default=1, help="cases timed at once, to go with -t 1")
+    cache = parser.add_mutually_exclusive_group().add_argument
+    cache("--warm", type=positive, metavar="N", help="first fills the caches, with N processes")
+    cache("--cold", action="store_true", help="uses empty caches, to compare first calls")
     add("--list", action="store_true", help="only names the cases")
     options = parser.parse_args(arguments)
     if "cuda" in options.devices and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
     options.devices = options.devices or ["cpu", *["cuda"] * torch.cuda.is_available()]
+    if options.jobs > 1 and "cuda" in options.devices:
+        parser.error("--jobs needs -d cpu, since cases cannot share a GPU")
     return options
 
 
@@ -223,15 +232,18 @@ def main() -> None:
     )
     writer.writeheader()
     results = []
-    with contextlib.suppress(KeyboardInterrupt):
-        for case, device, entries in run_all(cases, options):
-            results.append((case, device, entries))
-            for entry in entries:
-                row = {k: f"{v:.6g}" if isinstance(v, float) else v for k, v in vars(entry).items()}
-                writer.writerow(vars(case) | row | {"device": device})
+    with contextlib.suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as empty:
+        os.environ |= ENVIRONMENT | {
+            name: f"{empty}/{name}" for name in CACHE_FOLDERS * options.cold
+        }
+        for result in run_all(cases, options):
+            results.append(result)
+            for entry in result.entries:
+                row = {k: f"{v:.6g}" * bool(v) for k, v in vars(entry).items() if type(v) is float}
+                writer.writerow(vars(result.case) | vars(entry) | row | {"device": result.device})
             sys.stdout.flush()
-            print(f"{case.name} on {device}: {describe(entries)}", file=sys.stderr)
-    failures = sum(any(entry.error for entry in entries) for _, _, entries in results)
+            print(result, file=sys.stderr)
+    failures = sum(any(entry.error for entry in result.entries) for result in results)
     print(
         *summarise(results), f"{len(results)} cases, {failures} failed", sep="\n", file=sys.stderr
     )

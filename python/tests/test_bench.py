@@ -10,6 +10,7 @@ from pathlib import Path
 import contest
 import peers
 import pytest
+import summary
 import torch
 
 BENCH = Path(peers.__file__).parent
@@ -50,6 +51,28 @@ def test_every_hard_case_exists():
     assert all(any(re.fullmatch(hard, name) for name in names) for hard in peers.HARD)
 
 
+def test_a_sample_takes_the_suites_in_turn_and_a_larger_one_extends_it():
+    few, more = ([case.name for case in cases("-d", "cpu", "--sample", n)] for n in "18")
+    assert " ".join(n.split("/")[0] for n in few) == "pointwise micro norm models dropout scan"
+    assert more[: len(few)] == few
+    assert {name.endswith("_transpose") for name in more if "micro/" in name} == {False, True}
+
+
+def test_the_summary_tells_a_loss_from_noise_and_compares_only_cold_first_calls():
+    def result(case, peer, spread, is_cold):
+        ours = contest.Entry("fused", 8, 8, 8, kernels=1, compile_ms=10, is_cold=is_cold)
+        theirs = contest.Entry("inductor", peer, peer, peer + spread, compile_ms=100 * peer)
+        slower = contest.Entry("pytorch", 999, 999, 999)
+        return summary.Result(case, "cpu", [ours, slower, replace(theirs, is_cold=True)])
+
+    won, lost, noisy = cases("-k", "^micro/add/")[:3]
+    results = result(won, 256, 0, True), result(lost, 4, 0, False), result(noisy, 4, 5, False)
+    text = "\n".join(summary.summarise(results))
+    assert f"best peer: 2.00× (geometric mean of 3), at worst 0.50× on {lost.name}" in text
+    assert re.findall(r"inductor wins beyond noise: 0.50× on (.*)", text) == [lost.name]
+    assert "no cache helped: 2560.00× (geometric mean of 1)" in text
+
+
 @pytest.mark.parametrize(
     "pattern",
     [
@@ -73,7 +96,7 @@ def test_a_wrong_contestant_fails_and_the_others_go_on():
     (case,) = cases("-k", "pointwise/add/small$")
     wrong = replace(case, body=lambda a, b: a + b if torch.is_tensor(a) else a + b * 1.001)
     eager, fused, pytorch = contest.hold(wrong, "cpu", ["pytorch"], repeat=1)
-    assert "off the reference" in eager.error and fused.time is None
+    assert "off the reference" in eager.error and not fused.time
     assert pytorch.time and not pytorch.error
 
 

@@ -1,0 +1,82 @@
+"""What `peers.py` says of each case, and of all of them at the end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from case import Case
+from contest import OURS, Entry
+
+# Timings of one kernel differ by about this much.
+NOISE = 1.03
+
+
+@dataclass
+class Result:
+    case: Case
+    device: str
+    entries: list[Entry]
+
+    def entry(self, fuser: str) -> Entry:
+        return next((entry for entry in self.entries if entry.fuser == fuser), Entry(fuser))
+
+    @property
+    def best_peer(self) -> Entry:
+        timed = [entry for entry in self.entries if entry.time and entry.fuser not in OURS]
+        return min(timed, key=lambda entry: entry.time, default=Entry("no peer"))
+
+    @property
+    def speed_up(self) -> float:
+        return _ratio(self.best_peer.time, self.entry("fused").time)
+
+    def __str__(self) -> str:
+        times = ", ".join(f"{e.fuser} {e.error or f'{e.time:,.1f} µs'}" for e in self.entries)
+        verdict = f"; fused is {self.speed_up:.2f}× as fast as {self.best_peer.fuser}"
+        return f"{self.case.name} on {self.device}: {times}{verdict * bool(self.speed_up)}"
+
+
+def _ratio(top: float, bottom: float) -> float:
+    """0 where either was not measured."""
+    return top / bottom if bottom else 0
+
+
+def _overview(what: str, ratios: dict[str, float]) -> Iterator[str]:
+    if ratios := {name: ratio for name, ratio in ratios.items() if ratio}:
+        worst = min(ratios, key=ratios.__getitem__)
+        yield (
+            f"{what}: {geometric_mean(ratios.values()):.2f}× (geometric mean of {len(ratios)}), "
+            f"at worst {ratios[worst]:.2f}× on {worst}"
+        )
+
+
+def _of_device(results: list[Result]) -> Iterator[str]:
+    # A view launches nothing, and would compare the hosts' bookkeeping.
+    results = [r for r in results if r.entry("fused").kernels]
+    yield from _overview("Fused over the best peer", {r.case.name: r.speed_up for r in results})
+    for suite in dict.fromkeys(r.case.suite for r in results):
+        own = {r.case.name: r.speed_up for r in results if r.case.suite == suite}
+        yield from _overview(f"  {suite}", own)
+    for r in results:
+        if 0 < r.speed_up < 1 / NOISE and r.best_peer.p80 < r.entry("fused").p20:
+            yield f"  {r.best_peer.fuser} wins beyond noise: {r.speed_up:.2f}× on {r.case.name}"
+
+    large = [r for r in results if r.case.is_large]
+    eager = {r.case.name: _ratio(r.entry("pytorch").time, r.entry("eager").time) for r in large}
+    yield from _overview("Our eager mode over PyTorch, on large cases", eager)
+    yield from (f"  {ratio:.2f}× on {n}" for n, ratio in eager.items() if 0 < ratio < 1 / NOISE)
+
+    first_calls = {
+        r.case.name: _ratio(r.entry("inductor").compile_ms, r.entry("fused").compile_ms)
+        for r in results
+        if r.entry("inductor").is_cold and r.entry("fused").is_cold
+    }
+    yield from _overview("Our first call over Inductor's, where no cache helped", first_calls)
+    for r in results:
+        if r.entry("inductor").is_scalar_code:
+            yield f"WARNING: INDUCTOR'S CODE IS NOT VECTORISED, which flatters ours: {r.case.name}"
+
+
+def summarise(results: list[Result]) -> Iterator[str]:
+    for device in dict.fromkeys(r.device for r in results):
+        yield f"Speed-ups on {device}"
+        yield from (f"  {line}" for line in _of_device([r for r in results if r.device == device]))
