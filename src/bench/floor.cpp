@@ -16,7 +16,7 @@ constexpr int kTrialRounds = 3;
 class Buffers {
  public:
   Buffers(int64_t bytes, const Rotation& rotation)
-      : stride_(ir::ceil_div(std::max<int64_t>(bytes, 1), kFloorUnitBytes) * kFloorUnitBytes),
+      : stride_(ir::round_up(std::max<int64_t>(bytes, 1), kFloorUnitBytes)),
         memory_(empty({stride_ * rotation.sets}, u8, rotation.device)) {
     // Memory moves zeros faster than it moves data.
     std::vector<uint32_t> noise(1021);

@@ -39,7 +39,7 @@ int64_t touched_bytes(const Spec& spec) {
   }
   if (runs == 1) return run;
   // Runs start at every multiple of `alignment` within a line, and this is the mean that one then covers.
-  return runs * (ir::ceil_div(run, alignment) * alignment + line - alignment);
+  return runs * (ir::round_up(run, alignment) + line - alignment);
 }
 
 Traffic traffic_of(const std::vector<Argument>& arguments, const std::vector<Tensor>& outputs) {

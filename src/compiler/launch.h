@@ -2,9 +2,18 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "compiler/ir/shape.h"
+
 namespace fusewright {
+
+/// The alignment, in bytes, of every allocation, and the most that is tracked for the caller's memory: that
+/// of a GPU's vector load.
+inline constexpr int kMaxAlignment = 16;
+/// Well above what the limit on a kernel's size allows.
+inline constexpr size_t kMaxParameters = 1024;
 
 /// One kernel parameter. The runtime fills in a 64-bit slot for each; a narrower one uses the low bytes.
 struct Parameter {
@@ -37,6 +46,11 @@ struct Launch {
 struct Launches {
   std::vector<Launch> list;
   int64_t scratch_bytes = 0;  ///< Uninitialised memory through which they pass partial results.
+
+  /// Takes `bytes` more of it, keeping what follows aligned, and returns where they begin.
+  int64_t reserve(int64_t bytes) {
+    return std::exchange(scratch_bytes, scratch_bytes + ir::round_up(bytes, kMaxAlignment));
+  }
 };
 
 }  // namespace fusewright

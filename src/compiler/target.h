@@ -1,9 +1,8 @@
 #pragma once
 
-#include <string>
-
 namespace fusewright {
 
+inline constexpr int kOldestSm = 75;
 /// The one generation whose clusters have been measured.
 inline constexpr int kClusterSm = 90;
 

@@ -13,9 +13,6 @@
 namespace fusewright::runtime {
 namespace {
 
-// Well above what the limit on a kernel's size allows.
-constexpr size_t kMaxParameters = 1024;
-
 void note_uses(detail::Arguments arguments, std::span<const Tensor> outputs) {
   for (const detail::ArgumentRef& argument : arguments) {
     if (argument.tensor) gpu::note_use(argument.tensor->impl().owner);

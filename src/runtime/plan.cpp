@@ -17,8 +17,6 @@ struct Plan::Impl {
 
 namespace {
 
-constexpr int kOldestSm = 75;
-
 std::string name_of(const Target& target) {
   return target.is_cuda() ? fmt::format("sm_{}", target.sm)
                           : fmt::format("cpu, {}-byte vectors", target.vector_bytes);

@@ -6,6 +6,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "compiler/launch.h"
 #include "runtime/cuda/transfer.h"
 #include "runtime/memory.h"
 #include "runtime/tensor_impl.h"
@@ -13,9 +14,6 @@
 namespace fusewright {
 namespace runtime {
 namespace {
-
-// The widest access that needs an aligned address: a GPU's vector load.
-constexpr uintptr_t kAlignment = 16;
 
 void check_strides(std::string_view op, const Spec& spec) {
   if (spec.strides.size() != spec.shape.size()) {
@@ -58,7 +56,7 @@ Tensor restride(const Tensor& tensor, Shape shape, Strides strides, int64_t offs
 }  // namespace
 
 int misalignment_of(const void* data) {
-  return static_cast<int>(reinterpret_cast<uintptr_t>(data) % kAlignment);
+  return static_cast<int>(reinterpret_cast<uintptr_t>(data) % kMaxAlignment);
 }
 
 Digest layout_digest(const Spec& spec, int misalignment) {

@@ -18,7 +18,7 @@ enum StageSlot { kStage, kBlockStep };
 
 void write_map(Context& context, Printer& printer, Loops& loops) {
   Work work{.stores = context.body.stores};
-  loops.for_each((AxisSet{1} << context.body.rank()) - 1, work,
+  loops.for_each(context.body.all_axes(), work,
                  [&] { loops.along_run(work, [&] { printer.write(work.stores); }); });
 }
 
@@ -61,10 +61,10 @@ int64_t bytes_moved(const Body& body, const Work& work) {
   int64_t bytes = 0;
   std::vector<bool> needed = needed_for(body, work.roots());
   for (size_t id = 0; id < needed.size(); ++id) {
-    if (const auto* load = body.steps[id].as<fusion::Load>(); load && needed[id])
-      bytes += bytes_moved(body, body.accesses[load->access]);
+    const fusion::Step& step = body.steps[id];
+    if (needed[id] && step.as<fusion::Load>()) bytes += bytes_moved(body, body.access_of(step));
   }
-  for (const fusion::Store& store : work.stores) bytes += bytes_moved(body, body.accesses[store.access]);
+  for (const fusion::Store& store : work.stores) bytes += bytes_moved(body, body.access_of(store));
   return bytes;
 }
 
@@ -160,14 +160,10 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   Body partial = with_sums_in_scratch(body);
   Schedule schedule = choose_schedule(partial, target);
   int64_t parts = schedule.blocks_along(partial, ~AxisSet{0});
-  std::map<int, int64_t> offsets;
-  for (int i = 0; i < std::ssize(body.stores); ++i) {
-    if (!body.stores[i].sums_rows) continue;
-    fusion::Access& sums = partial.accesses[body.stores[i].access];
-    offsets[i] = launches.scratch_bytes;
-    sums.index.offset = launches.scratch_bytes / size_of(sums.dtype);
-    launches.scratch_bytes +=
-        ir::ceil_div(parts * sums.capacity, fusion::kMaxAlignment) * fusion::kMaxAlignment;
+  fusion::SideSumOffsets offsets = reserve_side_sums(launches, body, parts);
+  for (auto [position, offset] : offsets) {
+    fusion::Access& sums = partial.accesses[body.stores[position].access];
+    sums.index.offset = offset / size_of(sums.dtype);
   }
   add_kernel(launches, partial, schedule, name);
   Body finish = finish_side_sums(body, parts, offsets);

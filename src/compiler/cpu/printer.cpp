@@ -10,16 +10,6 @@ namespace fusewright::cpugen {
 
 using namespace fusion;
 
-namespace {
-
-const Affine* own_index(const Step& step) {
-  if (const auto* position = step.as<Position>()) return &position->index;
-  if (const auto* negative = step.as<Negative>()) return &negative->index;
-  return step.as<Random>() ? &step.as<Random>()->index : nullptr;
-}
-
-}  // namespace
-
 std::vector<StepId> Work::roots() const {
   std::vector<StepId> all = values;
   for (const Store& store : stores) all.push_back(store.value);
@@ -38,7 +28,7 @@ Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(
     if (step.as<Random>()) draws_.emplace(&step - body.steps.data(), context);
     index_of_.push_back(index);
     // Skeletons give every row its own result, whether or not they differ.
-    AxisSet kept = (AxisSet{1} << body.kept) - 1;
+    AxisSet kept = body.kept_axes();
     AxisSet varies = step.varies | (step.as<Reduce>() || step.as<fusion::Scan>() ? kept : 0);
     for (StepId operand : step.operands) varies |= varies_[operand] & kept;
     varies_.push_back(varies);

@@ -39,7 +39,7 @@ class Reducer {
       for (StepId id : work_.back().values) all_.values.push_back(id);
     }
     all_.stores = body_.stores;
-    loops_.for_each((AxisSet{1} << body_.kept) - 1, all_, [&] {
+    loops_.for_each(body_.kept_axes(), all_, [&] {
       for (int pass = 0; pass < body_.phases(); ++pass) write_pass(pass);
       write_stores();
     });

@@ -37,7 +37,7 @@ class ScanWriter {
     if (scan_.after) supply(*scan_.after, [this] { return after_; });
     if (scan_.last) supply(*scan_.last, [this] { return get(state_)[0]; });
     Work steps = work_of_stage(body_, ScanStage::steps);
-    loops_.for_each((AxisSet{1} << body_.kept) - 1, steps, [&] {
+    loops_.for_each(body_.kept_axes(), steps, [&] {
       if (in_columns_) keeper_.keep_for_strip(loops_, steps);
       if (schedule_.split) return write_part(block, share, stage);
       start_from_initial();

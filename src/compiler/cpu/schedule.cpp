@@ -11,7 +11,7 @@ namespace fusewright::cpugen {
 namespace {
 
 using fusion::AxisSet, fusion::Body;
-using ir::ceil_div;
+using ir::ceil_div, ir::round_up;
 
 // Costs, in instructions for each vector.
 constexpr int kSlowInstruction = 5, kPolynomial = 20;
@@ -52,8 +52,6 @@ constexpr int64_t kMaxParts = 64;
 constexpr int64_t kMinPartPoints = 64 * 1024;
 // Each part of a strip merges the results of all parts, which must be small beside its own work.
 constexpr int64_t kMinPartLength = 16 * kMaxParts;
-
-int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
 bool is_gathered(Pattern pattern) { return pattern == Pattern::strided || pattern == Pattern::irregular; }
 

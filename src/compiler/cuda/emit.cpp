@@ -3,14 +3,11 @@
 
 #include "compiler/cuda/emit.h"
 
-#include <utility>
-
 #include "compiler/cuda/expressions.h"
 #include "compiler/cuda/one_pass.h"
 #include "compiler/cuda/scan_skeleton.h"
 #include "compiler/cuda/skeleton.h"
 #include "compiler/fusion/side_sums.h"
-#include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -19,15 +16,10 @@ using namespace fusion;
 
 constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
 
-int64_t reserve(Launches& launches, int64_t bytes) {
-  return std::exchange(launches.scratch_bytes,
-                       launches.scratch_bytes + ir::ceil_div(bytes, kMaxAlignment) * kMaxAlignment);
-}
-
 int64_t bytes_of(const Body& body, const Pass& pass) {
   int64_t bytes = 0;
-  for (StepId id : pass.loads) bytes += bytes_moved(body, body.accesses[body.steps[id].as<Load>()->access]);
-  for (const Store* store : pass.stores) bytes += bytes_moved(body, body.accesses[store->access]);
+  for (StepId id : pass.loads) bytes += bytes_moved(body, body.access_of(body.steps[id]));
+  for (const Store* store : pass.stores) bytes += bytes_moved(body, body.access_of(*store));
   return bytes;
 }
 
@@ -37,8 +29,8 @@ void add_split(Launches& launches, const Body& body, const Schedule& schedule, c
   int64_t before = launches.scratch_bytes;
   for (const Pass& pass : passes.list) {
     for (StepId id : pass.reductions) {
-      partials[id] = reserve(
-          launches, schedule.rows * schedule.parts * state_of(body, body.steps[id], schedule.wide).bytes);
+      partials[id] = launches.reserve(schedule.rows * schedule.parts *
+                                      state_of(body, body.steps[id], schedule.wide).bytes);
     }
   }
   for (int phase = 0; phase <= body.phases(); ++phase) {
@@ -56,12 +48,8 @@ void add(Launches& launches, const Body& given, const Target& target, const std:
   if (body.phases() > 0 && schedule.parts > 1 && !schedule.clustered)
     return add_split(launches, body, schedule, name);
 
-  PartialOffsets partials;
   int64_t partial_rows = schedule.looping_blocks * schedule.rows_per_block();
-  for (int i = 0; i < std::ssize(body.stores); ++i) {
-    int64_t bytes = partial_rows * schedule.cols * size_of(body.steps[body.stores[i].value].dtype);
-    if (body.stores[i].sums_rows) partials[i] = reserve(launches, bytes);
-  }
+  PartialOffsets partials = reserve_side_sums(launches, body, partial_rows);
   launches.list.push_back(
       write_kernel(body, schedule, plan_passes(body, schedule), partials, name, 0, body.phases()));
   launches.list.back().bytes = bytes_moved(body);
@@ -80,7 +68,7 @@ Body clearing_of_scratch(int64_t bytes) {
 void add_scan(Launches& launches, const Body& body, const Recurrence& scan, const Target& target,
               const std::string& name) {
   ScanSchedule schedule = choose_scan_schedule(body, scan, target);
-  reserve(launches, board_bytes(body, scan, schedule));
+  launches.reserve(board_bytes(body, scan, schedule));
   if (launches.scratch_bytes > 0)
     add(launches, clearing_of_scratch(launches.scratch_bytes), target, name + "_clear");
   launches.list.push_back(write_scan_kernel(body, scan, schedule, name));

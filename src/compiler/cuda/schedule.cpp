@@ -205,11 +205,8 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
   return std::max({s.rows, s.cols, s.looping_blocks * s.rows_per_block() * s.cols}) > kMaxNarrowExtent ||
          std::ranges::any_of(body.accesses, [&](const Access& access) { return is_wide(access.index, 0); }) ||
          std::ranges::any_of(body.steps, [&](const Step& step) {
-           if (const auto* position = step.as<Position>())
-             return is_wide(position->index, position->index.offset);
-           if (const auto* random = step.as<Random>()) return is_wide(random->index, random->index.offset);
-           return step.as<Negative>() &&
-                  is_wide(step.as<Negative>()->index, step.as<Negative>()->index.offset);
+           const Affine* index = own_index(step);
+           return index && is_wide(*index, index->offset);
          });
 }
 

@@ -16,7 +16,7 @@ int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::pha
 bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
 
 bool Body::once_per_row(const Store& store) const {
-  return !is_map() && !(axes_of(accesses[store.access].index) & reduced_axes());
+  return !is_map() && !(axes_of(access_of(store).index) & reduced_axes());
 }
 
 AxisSet axes_of(const Affine& index) {

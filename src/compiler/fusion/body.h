@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/launch.h"
 
 namespace fusewright::fusion {
 
@@ -24,12 +25,12 @@ struct Affine {
 using AxisSet = uint64_t;
 using StepId = int;
 
-/// The alignment, in bytes, of every allocation, and the most that is tracked for the caller's memory.
-inline constexpr int kMaxAlignment = 16;
+/// The `Access::buffer` that stands for the group's scratch memory.
+inline constexpr int kScratchBuffer = -1;
 
 /// Where a load or a store finds its element.
 struct Access {
-  int buffer;    ///< In `Program::buffers`.
+  int buffer;    ///< Numbered as in `Program`.
   DType dtype;   ///< In memory. 16-bit floats widen to f32 when loaded and are rounded when stored.
   Affine index;  ///< In elements. Under a guard it may point outside the buffer, even at its offset.
   int alignment = kMaxAlignment;  ///< Of the address at `index.offset`, in bytes.
@@ -107,6 +108,14 @@ struct Step {
   }
 };
 
+/// The index of a `Position`, a `Negative` or a `Random`, and null for any other step.
+auto* own_index(auto& step) {
+  if (auto* position = std::get_if<Position>(&step.op)) return &position->index;
+  if (auto* negative = std::get_if<Negative>(&step.op)) return &negative->index;
+  auto* random = std::get_if<Random>(&step.op);
+  return random ? &random->index : nullptr;
+}
+
 /// Writes a value at every point or, if the access has no stride on the reduced axes, once for each row.
 struct Store {
   int access;
@@ -129,12 +138,16 @@ struct Body {
 
   int rank() const { return static_cast<int>(extents.size()); }
   bool is_map() const { return kept == rank(); }
-  AxisSet reduced_axes() const { return (AxisSet{1} << rank()) - (AxisSet{1} << kept); }
+  AxisSet all_axes() const { return (AxisSet{1} << rank()) - 1; }
+  AxisSet kept_axes() const { return (AxisSet{1} << kept) - 1; }
+  AxisSet reduced_axes() const { return all_axes() - kept_axes(); }
   /// The product of the kept extents, and of the reduced ones.
   int64_t rows() const;
   int64_t row_length() const;
   /// The highest phase: 0 for a map.
   int phases() const;
+  const Access& access_of(const Step& load) const { return accesses[load.as<Load>()->access]; }
+  const Access& access_of(const Store& store) const { return accesses[store.access]; }
   bool is_stored(int access) const;
   bool once_per_row(const Store& store) const;
 };

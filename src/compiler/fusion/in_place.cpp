@@ -8,14 +8,14 @@ bool would_clobber(const std::vector<Group>& groups, int output, int input) {
   bool written = false;
   for (const Group& group : groups) {
     const Body& body = group.body;
-    auto store = std::ranges::find(body.stores, output,
-                                   [&](const Store& s) { return body.accesses[s.access].buffer; });
+    auto store =
+        std::ranges::find(body.stores, output, [&](const Store& s) { return body.access_of(s).buffer; });
     bool writes = store != body.stores.end();
     for (const Access& load : body.accesses) {
       if (load.buffer != input) continue;
       // A store made once for a row would race with the other threads that read the row's element.
       if (written || (writes && (body.once_per_row(*store) || store->sums_rows ||
-                                 load.index != body.accesses[store->access].index))) {
+                                 load.index != body.access_of(*store).index))) {
         return true;
       }
     }

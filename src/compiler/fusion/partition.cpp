@@ -202,7 +202,7 @@ class Partitioner {
     for (auto draft = drafts.rbegin(); draft != drafts.rend(); ++draft) {
       Body& body = draft->lowered.body;
       auto is_unread = [&](const Store& store) {
-        int buffer = body.accesses[store.access].buffer;
+        int buffer = body.access_of(store).buffer;
         return buffer >= first_temporary_ && !read.contains(buffer);
       };
       if (std::erase_if(body.stores, is_unread) > 0) drop_dead_steps(body);

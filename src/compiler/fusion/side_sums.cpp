@@ -11,6 +11,10 @@ namespace {
 // Beyond this the sums leave a block no registers for its row.
 constexpr int64_t kMaxSideSumBytes = 96 * 1024;
 
+int64_t row_bytes(const Body& body, const Store& sum) {
+  return body.row_length() * size_of(body.steps[sum.value].dtype);
+}
+
 }  // namespace
 
 bool has_side_sums(const Body& body) { return std::ranges::any_of(body.stores, &Store::sums_rows); }
@@ -18,9 +22,7 @@ bool has_side_sums(const Body& body) { return std::ranges::any_of(body.stores, &
 bool side_sums_fit(const Body& body) {
   if (!has_side_sums(body)) return true;
   int64_t bytes = 0;
-  for (const Store& store : body.stores) {
-    if (store.sums_rows) bytes += body.row_length() * size_of(body.steps[store.value].dtype);
-  }
+  for (const Store& store : body.stores) bytes += store.sums_rows ? row_bytes(body, store) : 0;
   const Access& largest =
       *std::ranges::max_element(body.accesses, {}, [&](const Access& a) { return bytes_moved(body, a); });
   return bytes <= kMaxSideSumBytes && largest.index.strides.back() == 1;
@@ -34,7 +36,15 @@ int store_phase(const Body& body) {
   return phase;
 }
 
-Body finish_side_sums(const Body& body, int64_t parts, const std::map<int, int64_t>& offsets) {
+SideSumOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts) {
+  SideSumOffsets offsets;
+  for (int i = 0; i < std::ssize(body.stores); ++i) {
+    if (body.stores[i].sums_rows) offsets[i] = launches.reserve(parts * row_bytes(body, body.stores[i]));
+  }
+  return offsets;
+}
+
+Body finish_side_sums(const Body& body, int64_t parts, const SideSumOffsets& offsets) {
   Body finish;
   finish.extents.assign(body.extents.begin() + body.kept, body.extents.end());
   Strides dense = ir::row_major(finish.extents);
@@ -55,7 +65,7 @@ Body finish_side_sums(const Body& body, int64_t parts, const std::map<int, int64
     if (parts > 1) finish.steps.push_back({Reduce{ir::Combiner::sum}, dtype, {next(finish.steps) - 1}});
 
     finish.stores.push_back({next(finish.accesses), next(finish.steps) - 1});
-    Strides& strides = finish.accesses.emplace_back(body.accesses[store.access]).index.strides;
+    Strides& strides = finish.accesses.emplace_back(body.access_of(store)).index.strides;
     strides.erase(strides.begin(), strides.begin() + body.kept);
     strides.resize(finish.rank());
   }

@@ -9,9 +9,6 @@
 
 namespace fusewright::fusion {
 
-/// The `Access::buffer` that stands for the group's scratch memory.
-inline constexpr int kScratchBuffer = -1;
-
 bool has_side_sums(const Body& body);
 
 /// Whether a block can keep the body's side sums, if it has any, beside its row.
@@ -21,8 +18,13 @@ bool side_sums_fit(const Body& body);
 /// made beside them, which saves a pass; any earlier, they could overwrite an input that is still to be read.
 int store_phase(const Body& body);
 
-/// The body that adds up the blocks' sums. `offsets` gives, for each side sum's place in `body.stores`, the
-/// byte in scratch where its `parts` rows begin. Each is a dense row of the summed value's type.
-Body finish_side_sums(const Body& body, int64_t parts, const std::map<int, int64_t>& offsets);
+/// For each side sum's place in `Body::stores`, the byte in scratch where the blocks' sums begin.
+using SideSumOffsets = std::map<int, int64_t>;
+
+/// Makes room for `parts` dense rows of each side sum, in the summed value's type.
+SideSumOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts);
+
+/// The body that adds up those rows.
+Body finish_side_sums(const Body& body, int64_t parts, const SideSumOffsets& offsets);
 
 }  // namespace fusewright::fusion

@@ -9,11 +9,8 @@ namespace fusewright::fusion {
 namespace {
 
 Affine* index_of(Body& body, Step& step) {
-  if (const auto* load = step.as<Load>()) return &body.accesses[load->access].index;
-  if (auto* position = std::get_if<Position>(&step.op)) return &position->index;
-  if (auto* random = std::get_if<Random>(&step.op)) return &random->index;
-  auto* negative = std::get_if<Negative>(&step.op);
-  return negative ? &negative->index : nullptr;
+  const auto* load = step.as<Load>();
+  return load ? &body.accesses[load->access].index : own_index(step);
 }
 
 // Stores decide, since a scattered store costs more than a scattered load; then the largest loads.

@@ -14,6 +14,7 @@ inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
 int64_t numel(const Shape& shape);
 /// Refuses negative extents, and ranks or sizes past the limits.

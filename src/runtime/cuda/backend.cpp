@@ -3,7 +3,6 @@
 #include "runtime/backend.h"
 
 #include <atomic>
-#include <limits>
 
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
@@ -12,10 +11,6 @@
 namespace fusewright {
 namespace runtime::gpu {
 namespace {
-
-constexpr int kOldestSm = 75;
-// A kernel takes 4096 bytes of parameters, and ours are 4 bytes or more each.
-constexpr size_t kMaxParameters = 1024;
 
 class CudaKernel final : public Kernel {
  public:
@@ -34,14 +29,9 @@ class CudaKernel final : public Kernel {
   }
 
   void run(const Launch& launch, int64_t* slots) const override {
-    size_t count = launch.parameters.size();
-    if (count > kMaxParameters || launch.blocks > std::numeric_limits<int>::max()) {
-      throw Error("cuda: {} needs {} blocks and {} parameters, past the limits of 2^31 - 1 and {}",
-                  launch.name, launch.blocks, count, kMaxParameters);
-    }
     if (launch.blocks == 0) return;
     void* parameters[kMaxParameters];
-    for (size_t i = 0; i < count; ++i) parameters[i] = slots + i;
+    for (size_t i = 0; i < launch.parameters.size(); ++i) parameters[i] = slots + i;
 
     ContextGuard context(device_);
     Stream stream = current_stream();
