@@ -1,7 +1,5 @@
 #include "bench/calls.h"
 
-#include <numeric>
-
 #include "bench/buffers.h"
 #include "compiler/ir/shape.h"
 #include "ops/backward.h"
@@ -67,14 +65,12 @@ std::vector<Argument> BoundCall::arguments_read() const {
 
 Workload with_backward(const Workload& forward, int inputs, const VjpOptions& options) {
   if (inputs < 1) throw Error("bench: a backward needs at least one input, not {}", inputs);
-  std::vector<int> positions(inputs);
-  std::iota(positions.begin(), positions.end(), 0);
   auto both = [&](const std::vector<Call>& calls) {
     if (calls.size() != 1 || !calls[0].arguments.empty() || !calls[0].overwrites.empty()) {
       throw Error("bench: a backward needs a workload of one call, on all its inputs and not in place");
     }
     const Backward back = vjp(calls[0].function, options);
-    return std::vector<Call>{{back.forward(), positions}, {back.flattened(inputs)}};
+    return std::vector<Call>{{back.forward(), ir::sequence(0, inputs)}, {back.flattened(inputs)}};
   };
   return {both(forward.fused), both(forward.eager)};
 }
@@ -93,18 +89,10 @@ std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& ca
   for (const Call& call : calls) {
     const std::vector<Argument> arguments = arguments_of(call, values);
     plans.push_back(call.function.plan_for(target, arguments));
-
-    std::vector<ops::ArgumentType> types;
-    Device device = cpu;
-    for (const Argument& argument : arguments) {
-      if (const auto* spec = std::get_if<Spec>(&argument)) {
-        types.push_back({spec->dtype, spec->shape});
-        device = spec->device;
-      } else {
-        types.push_back({std::get<Number>(argument).dtype(), {}, true});
-      }
-    }
-    const ir::Graph graph = ops::trace(call.function.definition(), types);
+    const std::vector<detail::ArgumentRef> borrowed = detail::borrow(arguments);
+    const runtime::Call planned{call.function.definition(), borrowed};
+    const Device device = device_of(planned);
+    const ir::Graph graph = trace(planned);
     for (ir::NodeId id : graph.outputs) values.emplace_back(Spec{graph[id].shape, graph[id].dtype, device});
   }
   return plans;

@@ -5,14 +5,13 @@
 #include <numbers>
 
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
-#include "ops/ranges.h"
 
 namespace fusewright {
 
 using namespace ops;
-using Values = std::vector<Value>;
 
 namespace {
 

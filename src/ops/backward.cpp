@@ -1,12 +1,12 @@
 #include "ops/backward.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/gradients.h"
-#include "ops/promotion.h"
 #include "ops/trace.h"
 
 namespace fusewright::ops {
@@ -15,35 +15,13 @@ namespace {
 using ir::Node;
 using ir::NodeId;
 using Ids = std::vector<NodeId>;
-using Values = std::vector<Value>;
 
 // For nodes of the forward, the arguments that hold their values.
 using Saved = std::map<NodeId, NodeId>;
 
-Ids ids_of(const Values& values) {
-  Ids ids(values.size());
-  std::ranges::transform(values, ids.begin(), id_of);
-  return ids;
-}
-
-Values values_of(const Ids& ids) {
-  Values values(ids.size());
-  std::ranges::transform(ids, values.begin(), value_of);
-  return values;
-}
-
 // The nodes that `roots` need, when the saved ones are read and not computed.
 std::vector<bool> needed_by(const ir::Graph& graph, const Ids& roots, const Saved& saved) {
-  std::vector<bool> needed(graph.size());
-  for (NodeId root : roots) needed[root] = true;
-  for (NodeId id = graph.size(); id-- > 0;) {
-    if (!needed[id] || saved.contains(id)) continue;
-    const Node& node = graph[id];
-    for (NodeId operand : std::span(node.operands).first(node.is<ir::Call>() ? 1 : node.operands.size())) {
-      needed[operand] = true;
-    }
-  }
-  return needed;
+  return reached_from(graph, roots, [&](NodeId id) { return !saved.contains(id); });
 }
 
 // Bytes read, and then operations. A reduction counts a byte an element: at best it makes a block wait,
@@ -84,10 +62,8 @@ Saved worth_reading(const Ids& roots, const Saved& offered) {
 
 // The earliest node that has a result's very bits. Inside its call, a 16-bit result is not yet rounded.
 NodeId origin_of(NodeId id) {
-  while (const auto* call = graph()[id].as<ir::Call>()) {
-    if (!call->nested && is_half(graph()[id].dtype)) break;
+  while (graph()[id].is<ir::Call>() && !(graph()[id].is_operation() && is_half(graph()[id].dtype)))
     id = graph()[id].operands[0];
-  }
   return id;
 }
 
@@ -117,13 +93,6 @@ Ids reading(const Saved& saved, Ids roots, const Ids& outputs) {
   return roots;
 }
 
-Values outputs_of(const Differentiated& function, const Values& inputs) {
-  Values outputs = inline_call(function.forward, inputs);
-  Operation operation("return");
-  std::ranges::transform(outputs, outputs.begin(), as_tensor);
-  return outputs;
-}
-
 Values wanted(const Differentiated& function, const Values& inputs) {
   Values wrt;
   for (int position : function.wrt) {
@@ -144,8 +113,7 @@ Values wanted(const Differentiated& function, const Values& inputs) {
 Values with_intermediates(const Values& outputs, const Values& wrt) {
   Saved operations;
   for (NodeId id = 0; id < graph().size(); ++id) {
-    const auto* call = graph()[id].as<ir::Call>();
-    if (call && !call->nested) operations[id] = id;
+    if (graph()[id].is_operation()) operations[id] = id;
   }
   std::vector<Seed> seeds;
   for (Value y : outputs) {
@@ -164,7 +132,7 @@ Values with_intermediates(const Values& outputs, const Values& wrt) {
 }  // namespace
 
 Values forward_with_intermediates(const Differentiated& function, const Values& inputs) {
-  Values outputs = outputs_of(function, inputs);
+  Values outputs = outputs_of(function.forward, inputs);
   Operation operation("vjp");
   return with_intermediates(outputs, wanted(function, inputs));
 }
@@ -175,7 +143,7 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
     throw Error("vjp: cannot take {} inputs from {} arguments", layout.inputs, arguments.size());
   }
   const Values inputs(arguments.begin(), arguments.begin() + layout.inputs);
-  const Values outputs = outputs_of(function, inputs);
+  const Values outputs = outputs_of(function.forward, inputs);
   Operation operation("vjp");
   const Values wrt = wanted(function, inputs);
 

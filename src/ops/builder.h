@@ -5,12 +5,17 @@
 #include <fusewright/value.h>
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "compiler/ir/graph.h"
 
 namespace fusewright::ops {
+
+using Values = std::vector<Value>;
+/// Axes that are resolved and sorted.
+using AxisList = std::vector<int>;
 
 /// The graph that the calling thread is tracing.
 ir::Graph& graph();
@@ -19,6 +24,8 @@ ir::Graph& graph();
 ir::NodeId id_of(Value value);
 const ir::Node& node_of(Value value);
 Value value_of(ir::NodeId id);
+std::vector<ir::NodeId> ids_of(const Values& values);
+Values values_of(std::span<const ir::NodeId> ids);
 
 /// The number, if the value is one that was written in the lambda.
 std::optional<Number> constant_of(Value value);

@@ -4,8 +4,10 @@
 #include <fusewright/reductions.h>
 #include <fusewright/views.h>
 
+#include <algorithm>
 #include <numbers>
 
+#include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
@@ -15,7 +17,6 @@ namespace {
 
 using ir::Combiner;
 using ir::Fn;
-using Values = std::vector<Value>;
 
 // A tie is shared evenly.
 Value share_of_greater(Value a, Value b, Value dy) { return where(a < b, 0, where(a == b, dy * 0.5, dy)); }
@@ -150,9 +151,8 @@ Values unsliced(const std::vector<SliceGradient>& slices, const Shape& shape) {
   };
   auto fill_to = [&](Term& term, int64_t end) {
     if (end == term.end) return;
-    Shape gap = shape;
-    gap[term.axis] = end - term.end;
-    term.parts.push_back(broadcast(convert(0, slices.front().dy.dtype()), gap));
+    term.parts.push_back(
+        filled(0, slices.front().dy.dtype(), ir::with_extent(shape, term.axis, end - term.end)));
   };
   std::vector<Term> terms;
   for (const SliceGradient& piece : pieces) {
@@ -175,8 +175,7 @@ Values unsliced(const std::vector<SliceGradient>& slices, const Shape& shape) {
 
 Values primitive_gradients(Value y, Value dy) {
   const ir::Node& node = node_of(y);
-  Values operands(node.operands.size());
-  std::ranges::transform(node.operands, operands.begin(), value_of);
+  Values operands = values_of(node.operands);
   Value x = operands.front();
   return std::visit(ir::Match{
       [&](const ir::Pointwise& op) { return pointwise_gradients(op.fn, operands, y, dy); },

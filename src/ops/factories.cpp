@@ -7,6 +7,7 @@
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/promotion.h"
 
 namespace fusewright {

@@ -6,6 +6,7 @@
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/promotion.h"
 
 namespace fusewright {
@@ -34,13 +35,10 @@ std::pair<NodeId, Value> take_last(Frontier& frontier) {
   return {entry.key(), total};
 }
 
-bool is_operation(const Node& node) { return node.is<ir::Call>() && !node.as<ir::Call>()->nested; }
-
-// The operands that a gradient can flow to.
-std::span<const NodeId> sources_of(const Node& node) {
-  std::span operands(node.operands);
-  if (!node.is<ir::Call>()) return operands;
-  return is_operation(node) ? operands.first(1) : operands.subspan(1);
+// The operands that a gradient can flow to. A rule passes it straight to its inputs.
+std::span<const NodeId> recipients_of(const Node& node) {
+  bool has_rule = node.is<ir::Call>() && !node.is_operation();
+  return has_rule ? std::span(node.operands).subspan(1) : node.sources();
 }
 
 // A flip is a copy in PyTorch, whose strides cannot be negative, and so is its gradient.
@@ -74,7 +72,7 @@ class Sweep {
     for (NodeId id = 0; id < std::ssize(active_); ++id) {
       const Node& node = graph()[id];
       if (is_floating(node.dtype) &&
-          std::ranges::any_of(sources_of(node), [&](NodeId at) { return active_[at]; }))
+          std::ranges::any_of(recipients_of(node), [&](NodeId at) { return active_[at]; }))
         active_[id] = true;
     }
   }
@@ -88,7 +86,7 @@ class Sweep {
     std::map<NodeId, Value> found;
     while (!frontier.empty()) {
       auto [id, dy] = *found.insert(take_last(frontier)).first;
-      if (is_operation(graph()[id])) {
+      if (graph()[id].is_operation()) {
         through_operation(id, dy, frontier);
       } else {
         through_node(id, value_of(id), dy, frontier);
@@ -100,18 +98,19 @@ class Sweep {
  private:
   void through_node(NodeId id, Value y, Value dy, Frontier& frontier) const {
     const Node& node = graph()[id];
-    std::span<const NodeId> sources = sources_of(node);
-    if (std::ranges::none_of(sources, [&](NodeId source) { return active_[source]; })) return;
-    if (const auto* slice = node.as<ir::Slice>()) return frontier[sources[0]].slices.push_back({*slice, dy});
+    std::span<const NodeId> recipients = recipients_of(node);
+    if (std::ranges::none_of(recipients, [&](NodeId at) { return active_[at]; })) return;
+    if (const auto* slice = node.as<ir::Slice>())
+      return frontier[recipients[0]].slices.push_back({*slice, dy});
 
     std::vector<Value> parts =
         node.is<ir::Call>() ? rules().at(id)(dy, y) : primitive_gradients(value_of(id), dy);
-    if (parts.size() != sources.size()) {
-      fail("a rule gave {} gradients for {} inputs", parts.size(), sources.size());
+    if (parts.size() != recipients.size()) {
+      fail("a rule gave {} gradients for {} inputs", parts.size(), recipients.size());
     }
     for (size_t i = 0; i < parts.size(); ++i) {
-      if (!active_[sources[i]] || is_constant(parts[i], 0)) continue;
-      frontier[sources[i]].terms.push_back(fitted(parts[i], value_of(sources[i])));
+      if (!active_[recipients[i]] || is_constant(parts[i], 0)) continue;
+      frontier[recipients[i]].terms.push_back(fitted(parts[i], value_of(recipients[i])));
     }
   }
 
@@ -133,7 +132,7 @@ class Sweep {
     while (!inside.empty()) {
       auto [at, gradient] = take_last(inside);
       if (std::ranges::binary_search(arguments, at) || graph()[at].is<ir::Input>() ||
-          is_operation(graph()[at])) {
+          graph()[at].is_operation()) {
         reached.emplace_back(at, gradient);
       } else {
         through_node(at, value_of(at == result ? id : at), gradient, inside);
@@ -188,7 +187,7 @@ std::vector<Value> grad(Value y, const std::vector<Value>& wrt, std::optional<Va
   Operation operation("grad");
   require_floating(y);
   if (!dy && ir::numel(y.shape()) != 1) fail("{} is not a scalar, so it needs a cotangent", describe(y));
-  return gradients({{y, dy ? *dy : broadcast(convert(1, y.dtype()), y.shape())}}, wrt);
+  return gradients({{y, dy ? *dy : filled(1, y.dtype(), y.shape())}}, wrt);
 }
 
 Value detach(Value x) {

@@ -3,10 +3,10 @@
 #include <fusewright/views.h>
 
 #include <limits>
-#include <numeric>
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
 #include "ops/statistics.h"
@@ -14,7 +14,6 @@
 namespace fusewright {
 
 using namespace ops;
-using AxisList = std::vector<int>;
 
 namespace {
 
@@ -59,11 +58,7 @@ Value standardised(Value x, const AxisList& axes, Value eps, NormKind kind = Nor
 }
 
 // The axes of `x` from `first` on.
-AxisList axes_from(int first, Value x) {
-  AxisList axes(x.shape().size() - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
+AxisList axes_from(int first, Value x) { return ir::sequence(first, x.shape().size()); }
 
 int64_t channels_of(Value x) {
   if (x.shape().size() <= kChannelAxis) fail("needs an x of [N,C,...], got {}", describe(x));

@@ -1,7 +1,6 @@
 #include "ops/promotion.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -106,22 +105,11 @@ Value extent(int64_t value) { return value_of(graph().add({{}, ir::Extent{value}
 std::vector<int> resolve(Value x, const Axes& axes) {
   const ir::Node& node = node_of(x);
   const std::vector<int>& list = axes.list();
-  if (list.empty() || (node.shape.empty() && (list == std::vector{0} || list == std::vector{-1}))) {
-    std::vector<int> every(node.shape.size());
-    std::iota(every.begin(), every.end(), 0);
-    return every;
-  }
+  if (list.empty() || (node.shape.empty() && (list == std::vector{0} || list == std::vector{-1})))
+    return ir::sequence(0, node.shape.size());
   std::vector<int> resolved = ir::resolve_axes(Operation::name(), list, node.dtype, node.shape);
   std::ranges::sort(resolved);
   return resolved;
-}
-
-void require_floating(Value x) {
-  if (!is_floating(x.dtype())) fail("needs a float type, got {}", describe(x));
-}
-
-void require_single(std::string_view role, Value value) {
-  if (!value.shape().empty()) fail("{} must be a number or 0-d, got {}", role, describe(value));
 }
 
 }  // namespace fusewright::ops

@@ -30,6 +30,9 @@ Value as_tensor(Value x);
 /// The shape that the values broadcast to.
 Shape common_shape(const std::vector<Value>& values);
 Value broadcast(Value x, const Shape& shape);
+inline Value filled(Number number, DType dtype, const Shape& shape) {
+  return broadcast(convert(number, dtype), shape);
+}
 
 /// Broadcasts operands that already have their types, and applies a primitive.
 Value apply(ir::Fn fn, const std::vector<Value>& operands);
@@ -38,9 +41,5 @@ Value apply(ir::Fn fn, const std::vector<Value>& operands);
 Value extent(int64_t value);
 /// The axes of `x` that `axes` names, sorted. As in PyTorch, a 0-d value accepts 0 and -1.
 std::vector<int> resolve(Value x, const Axes& axes);
-
-void require_floating(Value x);
-/// Refuses a value that has axes; `role` is its name in the error.
-void require_single(std::string_view role, Value value);
 
 }  // namespace fusewright::ops

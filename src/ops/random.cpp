@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/promotion.h"
-#include "ops/ranges.h"
 
 namespace fusewright {
 

@@ -5,7 +5,9 @@
 #include <limits>
 
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
 #include "ops/statistics.h"
@@ -14,20 +16,12 @@ namespace fusewright {
 
 using namespace ops;
 using ir::Combiner;
-using AxisList = std::vector<int>;
-using Values = std::vector<Value>;
 
 namespace {
 
-int64_t count_over(Value x, const AxisList& axes) {
-  int64_t count = 1;
-  for (int axis : axes) count *= node_of(x).shape[axis];
-  return count;
-}
-
 // Keeps the axes. The primitive needs two elements or more, so fewer are settled here.
 Value reduce(Combiner combiner, Value x, const AxisList& axes) {
-  int64_t count = count_over(x, axes);
+  int64_t count = ir::count_over(x.shape(), axes);
   if (count > 1) return value_of(graph().reduce(combiner, id_of(x), axes));
   Shape shape = x.shape();
   for (int axis : axes) shape[axis] = 1;
@@ -55,7 +49,8 @@ Value accumulate(std::string_view name, Combiner combiner, Value x, const Axes& 
 
 Value extreme(std::string_view name, Combiner combiner, Value x, const Axes& axes, bool keepdim) {
   return reduction(name, {x}, axes, keepdim, [&](Value v, const AxisList& list) {
-    if (count_over(v, list) == 0) fail("axes [{}] of {} are empty", fmt::join(list, ","), describe(v));
+    if (ir::count_over(v.shape(), list) == 0)
+      fail("axes [{}] of {} are empty", fmt::join(list, ","), describe(v));
     return reduce(combiner, v, list);
   });
 }
@@ -90,13 +85,13 @@ Value ops::widened(Value x) {
 }
 
 Value ops::mean_over(Value x, const AxisList& axes) {
-  return reduce(Combiner::sum, x, axes) / extent(count_over(x, axes));
+  return reduce(Combiner::sum, x, axes) / extent(ir::count_over(x.shape(), axes));
 }
 
 Moments ops::moments(Value x, const AxisList& axes, Value correction) {
   Value mean = mean_over(x, axes);
   Value centred = x - mean;
-  Value count = extent(count_over(x, axes));
+  Value count = extent(ir::count_over(x.shape(), axes));
   if (!is_constant(correction, 0)) count = maximum(count - correction, 0);
   // The centred elements sum to zero, so nothing flows through the mean.
   Value squares = ruled("squared_deviations", reduce(Combiner::sum, centred * centred, axes), {x},

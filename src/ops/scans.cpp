@@ -5,6 +5,7 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
 
@@ -14,7 +15,6 @@ using namespace ops;
 
 namespace {
 
-using Values = std::vector<Value>;
 using Yield = ir::Scan::Yield;
 
 // A scan's operands, in the state's type and the full shape, and what follows from them.
@@ -31,7 +31,7 @@ struct Recurrence {
   int64_t last_step() const { return length() - 1 - first_step(); }
 
   Shape state_shape() const { return ir::with_extent(input.shape(), axis, 1); }
-  Value start() const { return initial ? *initial : broadcast(convert(0, input.dtype()), state_shape()); }
+  Value start() const { return initial ? *initial : filled(0, input.dtype(), state_shape()); }
   Value unless_reset(Value x) const { return reset ? where(*reset, 0, x) : x; }
 
   Value is_step(int64_t step) const {
@@ -45,7 +45,7 @@ struct Recurrence {
     std::vector<int64_t> widths(2 * (x.shape().size() - axis));
     widths.end()[-2] = towards_end ? 1 : -1;
     widths.end()[-1] = towards_end ? -1 : 1;
-    return length() == 1 ? broadcast(convert(0, x.dtype()), x.shape()) : pad(x, widths);
+    return length() == 1 ? filled(0, x.dtype(), x.shape()) : pad(x, widths);
   }
 
   // The primitive needs two steps or more, so fewer are settled here.
@@ -55,7 +55,7 @@ struct Recurrence {
       if (yield == Yield::before) return start();
       return reset ? where(*reset, input, gate * start() + input) : gate * start() + input;
     }
-    Value mask = reset ? *reset : broadcast(convert(false, boolean), input.shape());
+    Value mask = reset ? *reset : filled(false, boolean, input.shape());
     ir::Scan op{axis, reverse, static_cast<ir::Scan::Schedule>(schedule), yield};
     return value_of(graph().add({{id_of(gate), id_of(input), id_of(start()), id_of(mask)},
                                  op,
@@ -131,7 +131,7 @@ Scanned scan_as(DType dtype, Value a, Value b, int axis, const ScanOptions& opti
   return {results[0], scan->as_last_of(results[0], results[1])};
 }
 
-// `recurrence(x, filled, axis)` is given x in the state's type, and a way to make constants like it.
+// `recurrence(x, axis)` is given x in the state's type.
 template <class Make>
 Value cumulative(std::string_view name, Value x, int axis, const Make& recurrence) {
   return call(name, {x}, [&] {
@@ -139,8 +139,7 @@ Value cumulative(std::string_view name, Value x, int axis, const Make& recurrenc
     DType dtype = is_floating(v.dtype()) ? v.dtype() : i64, state = ir::compute_type(dtype);
     std::vector<int> axes = resolve(v, axis);
     if (axes.empty()) return promote(v, dtype);
-    auto filled = [&](double number) { return broadcast(convert(number, state), v.shape()); };
-    return recurrence(promote(v, state), filled, axes.front()).after(dtype);
+    return recurrence(promote(v, state), axes.front()).after(dtype);
   });
 }
 
@@ -152,16 +151,16 @@ Scanned linear_scan(Value a, Value b, int axis, const ScanOptions& options) {
 }
 
 Value cumsum(Value x, int axis) {
-  return cumulative("cumsum", x, axis, [](Value v, const auto& filled, int along) {
-    return Recurrence{filled(1), v, {}, {}, along};
+  return cumulative("cumsum", x, axis, [](Value v, int along) {
+    return Recurrence{filled(1, v.dtype(), v.shape()), v, {}, {}, along};
   });
 }
 
 Value cumprod(Value x, int axis) {
-  return cumulative("cumprod", x, axis, [](Value v, const auto& filled, int along) {
+  return cumulative("cumprod", x, axis, [](Value v, int along) {
     // Adding -0 changes nothing, not even the sign of a zero.
-    Recurrence product{v, filled(-0.0), {}, {}, along};
-    product.initial = broadcast(convert(1, v.dtype()), product.state_shape());
+    Recurrence product{v, filled(-0.0, v.dtype(), v.shape()), {}, {}, along};
+    product.initial = filled(1, v.dtype(), product.state_shape());
     return product;
   });
 }

@@ -1,5 +1,6 @@
 #include "ops/trace.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -101,6 +102,19 @@ const ir::Node& node_of(Value value) {
 }
 
 Value value_of(ir::NodeId id) { return ValueAccess::make(id); }
+
+std::vector<ir::NodeId> ids_of(const Values& values) {
+  std::vector<ir::NodeId> ids(values.size());
+  std::ranges::transform(values, ids.begin(), id_of);
+  return ids;
+}
+
+Values values_of(std::span<const ir::NodeId> ids) {
+  Values values(ids.size());
+  std::ranges::transform(ids, values.begin(), value_of);
+  return values;
+}
+
 std::optional<Number> constant_of(Value value) { return ValueAccess::constant(value); }
 
 bool is_constant(Value value, double expected) {
@@ -124,7 +138,7 @@ std::string_view Operation::name() { return context.operation; }
 CallScope::CallScope(std::string_view name, const std::vector<Value>& arguments)
     : operation_(name), name_(name), nested_(context.in_call) {
   if (nested_) return;
-  for (Value argument : arguments) arguments_.push_back(id_of(argument));
+  arguments_ = ids_of(arguments);
   context.in_call = true;
 }
 
@@ -160,6 +174,13 @@ std::vector<Value> inline_call(const detail::Definition& definition, const std::
   return definition.body(arguments);
 }
 
+Values outputs_of(const detail::Definition& definition, const Values& arguments) {
+  Values outputs = inline_call(definition, arguments);
+  Operation operation("return");
+  std::ranges::transform(outputs, outputs.begin(), as_tensor);
+  return outputs;
+}
+
 ir::Graph trace(const detail::Definition& definition, const std::vector<ArgumentType>& arguments) {
   ir::Graph traced;
   TraceScope scope(traced);
@@ -170,10 +191,7 @@ ir::Graph trace(const detail::Definition& definition, const std::vector<Argument
     values.push_back(
         value_of(traced.add({{}, number ? ir::Op(ir::Scalar{i}) : ir::Input{i}, dtype, shape, number})));
   }
-  std::vector<Value> results = inline_call(definition, values);
-
-  Operation operation("return");
-  for (Value result : results) traced.outputs.push_back(id_of(as_tensor(result)));
+  traced.outputs = ids_of(outputs_of(definition, values));
   return traced;
 }
 

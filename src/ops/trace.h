@@ -19,5 +19,7 @@ ir::Graph trace(const detail::Definition& definition, const std::vector<Argument
 
 /// Runs the lambda inside the trace in progress, with the same check of the argument count.
 std::vector<Value> inline_call(const detail::Definition& definition, const std::vector<Value>& arguments);
+/// The same, with each returned number turned into a tensor.
+std::vector<Value> outputs_of(const detail::Definition& definition, const std::vector<Value>& arguments);
 
 }  // namespace fusewright::ops

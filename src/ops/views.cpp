@@ -1,10 +1,11 @@
 #include <fusewright/views.h>
 
-#include <numeric>
+#include <algorithm>
 #include <span>
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/promotion.h"
 
 namespace fusewright {
@@ -82,12 +83,7 @@ Value permute(Value x, const std::vector<int>& order) {
 
 Value transpose(Value x, int first, int second) {
   Operation operation("transpose");
-  std::vector<int> order(x.shape().size());
-  std::iota(order.begin(), order.end(), 0);
-  first = axis_of(x, first);
-  second = axis_of(x, second);
-  std::swap(order[first], order[second]);
-  return permute(x, order);
+  return permute(x, ir::resolve_transpose(Operation::name(), first, second, x.dtype(), x.shape()));
 }
 
 Value reshape(Value x, const Shape& shape) {

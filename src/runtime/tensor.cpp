@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -117,11 +116,7 @@ bool Tensor::read_only() const { return impl().read_only; }
 void* Tensor::data() const { return impl().data; }
 
 Tensor Tensor::transpose(int first, int second) const {
-  auto resolve = [&](int axis) { return ir::resolve_axis("transpose", axis, dtype(), shape()); };
-  std::vector<int> order(shape().size());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[resolve(first)], order[resolve(second)]);
-  return permute(order);
+  return permute(ir::resolve_transpose("transpose", first, second, dtype(), shape()));
 }
 
 Tensor Tensor::permute(const std::vector<int>& order) const {

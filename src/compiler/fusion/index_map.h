@@ -17,6 +17,7 @@ struct Space {
   AxisSet reduced = 0;
 
   AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
+  Affine constant(int64_t value) const { return {Strides(extents.size()), value}; }
   int64_t count(AxisSet axes) const {
     int64_t product = 1;
     for (size_t axis = 0; axis < extents.size(); ++axis) product *= axes >> axis & 1 ? extents[axis] : 1;

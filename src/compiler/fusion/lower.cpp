@@ -34,9 +34,8 @@ const Node* halves_stored_by(const ir::Graph& graph, const Write& write, std::sp
 
 std::variant<Lowered, Cut> lower_refining(const ir::Graph& graph, std::span<const Write> writes,
                                           const Homes& homes, bool by_halves) {
-  Space space{
-      graph[by_halves ? halves_stored_by(graph, writes[0], writes, homes)->operands[0] : writes[0].node]
-          .shape};
+  NodeId first = by_halves ? halves_stored_by(graph, writes[0], writes, homes)->operands[0] : writes[0].node;
+  Space space{graph[first].shape};
   std::erase(space.extents, 1);
   while (true) {
     auto attempt = Lowering(graph, writes, homes, std::move(space), by_halves).run();
@@ -88,7 +87,7 @@ std::optional<int> Lowering::add_access(const Shape& shape, const Placement& at,
 std::optional<NodeId> Lowering::sum_stored_by(const Write& write) const {
   for (NodeId id = write.node; !is_loaded(id); id = graph_[id].operands[0]) {
     const Node& node = graph_[id];
-    bool rounds_apart = node.is<ir::Cast>() && node.as<ir::Cast>()->rounds && node.dtype != write.to.dtype;
+    bool rounds_apart = node.rounds() && node.dtype != write.to.dtype;
     if (rounds_apart || ir::compute_type(node.dtype) != ir::compute_type(write.to.dtype)) break;
     if (node.is<ir::Reduce>() && node.as<ir::Reduce>()->combiner == ir::Combiner::sum &&
         is_floating(node.dtype))
@@ -111,7 +110,7 @@ bool Lowering::store_side_sum(const Write& write) {
 
   IndexMap column = *map, row;
   for (int axis : sum->as<ir::Reduce>()->axes) {
-    row.positions.push_back(std::exchange(column.positions[axis], {Strides(space_.extents.size())}));
+    row.positions.push_back(std::exchange(column.positions[axis], space_.constant(0)));
   }
   if (axes_of(column) != space_.reduced || (axes_of(row) & space_.reduced)) return false;
   StepId term = value(sum->operands[0], *map, {});

@@ -18,9 +18,7 @@ constexpr char kLastStateTooEarly[] = "the last state is not known until the sca
 StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
   if (scan_) return cut_above_reduction(kScanMeetsReduction);
   reduces_ = true;
-  const Node& source = graph_[graph_[id].operands[0]];
-  Shape row(op.axes.size());
-  std::ranges::transform(op.axes, row.begin(), [&](int axis) { return source.shape[axis]; });
+  Shape row = ir::permuted(graph_[graph_[id].operands[0]].shape, op.axes);
   AxisSet repeats = space_.all() & ~axes_of(map);
   if (space_.reduced == 0 && repeats == 0) return add_reduced_axes(op.axes, row, map);
   if (space_.reduced != 0 && repeats != space_.reduced) {
@@ -80,7 +78,7 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
   const Node& node = graph_[id];
   int64_t length = graph_[node.operands[0]].shape[op.axis];
   if (reduces_) return cut(id, kScanMeetsReduction);
-  Affine time = std::exchange(map.positions[op.axis], {Strides(space_.extents.size())});
+  Affine time = std::exchange(map.positions[op.axis], space_.constant(0));
   AxisSet axes = axes_of(time);
   bool is_flipped = time.offset != 0;
   if (op.yield == ir::Scan::Yield::last) {
@@ -89,7 +87,7 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
     if (axes != space_.reduced) return cut(id, kLastStateTooEarly);
     is_flipped = scan_ && scan_->is_flipped;
   }
-  Affine steps{Strides(space_.extents.size()), is_flipped ? length - 1 : 0};
+  Affine steps = space_.constant(is_flipped ? length - 1 : 0);
   add_scaled(steps, position_within(space_.extents, axes), is_flipped ? -1 : 1);
   bool is_in_order = op.yield == ir::Scan::Yield::last || time == steps;
   if (!is_in_order || space_.count(axes) != length || (axes & axes_of(map)) || !guard.empty() ||

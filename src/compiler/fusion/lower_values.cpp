@@ -142,8 +142,7 @@ StepId Lowering::concat(const Node& node, int axis, const IndexMap& map, const G
   auto piece = [&](int side, std::optional<StepId> condition) {
     IndexMap inner = map;
     if (side == 1) inner.positions[axis] = past_first;
-    if (graph_[node.operands[side]].shape[axis] == 1)
-      inner.positions[axis] = {Strides(space_.extents.size())};
+    if (graph_[node.operands[side]].shape[axis] == 1) inner.positions[axis] = space_.constant(0);
     Guard narrower = guard;
     if (condition) narrower.push_back(*condition);
     return value(node.operands[side], std::move(inner), std::move(narrower));
@@ -151,7 +150,7 @@ StepId Lowering::concat(const Node& node, int axis, const IndexMap& map, const G
   ir::Span range = range_of(past_first, space_.extents);
   if (range.high < 0 || range.low >= 0) return piece(range.low >= 0, std::nullopt);
 
-  Affine before_second{Strides(space_.extents.size()), -1};
+  Affine before_second = space_.constant(-1);
   add_scaled(before_second, past_first, -1);
   StepId in_first = negative(past_first);
   StepId first = piece(0, in_first);

@@ -1,7 +1,6 @@
 #include "compiler/fusion/tidy.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/ir/shape.h"
 
@@ -15,8 +14,7 @@ Affine* index_of(Body& body, Step& step) {
 
 // Stores decide, since a scattered store costs more than a scattered load; then the largest loads.
 std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
-  std::vector<int> accesses(body.accesses.size());
-  std::iota(accesses.begin(), accesses.end(), 0);
+  std::vector<int> accesses = ir::sequence(0, body.accesses.size());
   std::ranges::stable_sort(accesses, std::greater(), [&](int id) {
     const Access& access = body.accesses[id];
     bool is_full_store = body.is_stored(id) && (!reduced || axes_of(access.index) & reduced);
@@ -26,8 +24,7 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
   std::ranges::transform(accesses, votes.begin(), [&](int id) { return &body.accesses[id].index.strides; });
   Strides dense = ir::dense_like(body.extents, votes);
 
-  std::vector<int> order(body.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = ir::sequence(0, body.rank());
   // The axes of a scan's time cannot change places.
   bool scans = std::ranges::any_of(body.steps, &Step::as<Scan>);
   std::ranges::sort(order, {}, [&](int axis) {

@@ -3,32 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <span>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "compiler/ir/verify.h"
 
 namespace fusewright::ir {
-namespace {
-
-// Walks from the outputs to the operands of each node that `passes_through`.
-template <class Predicate>
-std::vector<bool> reached_from_outputs(const Graph& graph, Predicate passes_through) {
-  std::vector<bool> reached(graph.size());
-  for (NodeId output : graph.outputs) reached[output] = true;
-  for (NodeId anchor : graph.anchors) reached[anchor] = true;
-  for (NodeId id = graph.size(); id-- > 0;) {
-    const Node& node = graph[id];
-    if (!reached[id] || !passes_through(node)) continue;
-    for (NodeId operand : std::span(node.operands).first(node.is<Call>() ? 1 : node.operands.size())) {
-      reached[operand] = true;
-    }
-  }
-  return reached;
-}
-
-}  // namespace
 
 Number Constant::number() const {
   if (kind == f64) return std::bit_cast<double>(bits);
@@ -73,15 +53,31 @@ NodeId Graph::reduce(Combiner combiner, NodeId operand, std::vector<int> axes) {
   return add({{operand}, Reduce{combiner, std::move(axes)}, dtype, std::move(shape)});
 }
 
+std::vector<NodeId> Graph::roots() const {
+  std::vector<NodeId> all = outputs;
+  all.insert(all.end(), anchors.begin(), anchors.end());
+  return all;
+}
+
+std::vector<bool> reached_from(const Graph& graph, const std::vector<NodeId>& roots,
+                               const std::function<bool(NodeId)>& passes_through) {
+  std::vector<bool> reached(graph.size());
+  for (NodeId root : roots) reached[root] = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (!reached[id] || !passes_through(id)) continue;
+    for (NodeId source : graph[id].sources()) reached[source] = true;
+  }
+  return reached;
+}
+
 std::vector<bool> live_nodes(const Graph& graph) {
-  return reached_from_outputs(graph, [](const Node&) { return true; });
+  return reached_from(graph, graph.roots(), [](NodeId) { return true; });
 }
 
 bool is_exact_in_memory(const Graph& graph, NodeId id) {
   if (!is_half(graph[id].dtype)) return true;
   while (graph[id].is_view() || graph[id].is<Stored>()) id = graph[id].operands[0];
-  const Node& node = graph[id];
-  return node.is<Input>() || (node.is<Cast>() && node.as<Cast>()->rounds);
+  return graph[id].is<Input>() || graph[id].rounds();
 }
 
 bool is_filled_with(const Graph& graph, NodeId id, double number) {
@@ -90,13 +86,13 @@ bool is_filled_with(const Graph& graph, NodeId id, double number) {
 }
 
 std::vector<bool> returned_nodes(const Graph& graph) {
-  auto rearranges = [](const Node& node) { return node.is_view() || node.is<Concat>(); };
-  std::vector<bool> returned = reached_from_outputs(graph, rearranges);
+  auto rearranges = [&](NodeId id) { return graph[id].is_view() || graph[id].is<Concat>(); };
+  std::vector<bool> returned = reached_from(graph, graph.roots(), rearranges);
   std::vector<bool> through_calls =
-      reached_from_outputs(graph, [&](const Node& node) { return rearranges(node) || node.is<Call>(); });
+      reached_from(graph, graph.roots(), [&](NodeId id) { return rearranges(id) || graph[id].is<Call>(); });
   // A call stands for the nodes inside it, which hash-consing may share with another operation's insides.
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const auto* call = graph[id].as<Call>()) returned[id] = through_calls[id] && !call->nested;
+    if (graph[id].is<Call>()) returned[id] = through_calls[id] && graph[id].is_operation();
   }
   return returned;
 }

@@ -7,7 +7,9 @@
 #include <fusewright/spec.h>
 
 #include <compare>
+#include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -165,6 +167,11 @@ struct Node {
   bool is(Fn fn) const { return is<Pointwise>() && as<Pointwise>()->fn == fn; }
   /// Only rearranges the elements of its one operand.
   bool is_view() const { return is<Broadcast, Permute, Reshape, Slice, Contiguous>(); }
+  /// The result of an operation that is one kernel in eager mode.
+  bool is_operation() const { return is<Call>() && !as<Call>()->nested; }
+  bool rounds() const { return is<Cast>() && as<Cast>()->rounds; }
+  /// The operands that its value is computed from, which for a call is its result alone.
+  std::span<const NodeId> sources() const { return {operands.data(), is<Call>() ? 1 : operands.size()}; }
 
   auto operator<=>(const Node&) const = default;
 };
@@ -204,6 +211,8 @@ class Graph {
   /// The outputs of the forward function, if this is its backward. They are not computed, but roundings and
   /// FMAs are decided as if they were, so that recomputed values have the forward's bits.
   std::vector<NodeId> anchors;
+  /// The outputs and then the anchors.
+  std::vector<NodeId> roots() const;
   /// What every call checks first: the position of a number among its arguments, and that number's range.
   std::vector<std::pair<int, NumberRange>> ranges;
 
@@ -212,7 +221,11 @@ class Graph {
   std::vector<const Node*> nodes_;
 };
 
-/// Which nodes the outputs depend on. A call depends only on its result.
+/// Which nodes are reached from `roots`, going on to the sources of each that `passes_through`.
+std::vector<bool> reached_from(const Graph& graph, const std::vector<NodeId>& roots,
+                               const std::function<bool(NodeId)>& passes_through);
+
+/// Which nodes the outputs and the anchors depend on.
 std::vector<bool> live_nodes(const Graph& graph);
 
 /// Which nodes' elements the function returns, directly or through views, concatenations and calls.

@@ -11,6 +11,14 @@ int64_t numel(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+int64_t count_over(const Shape& shape, const std::vector<int>& axes) { return numel(permuted(shape, axes)); }
+
+std::vector<int> sequence(int first, size_t end) {
+  std::vector<int> numbers(end - first);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
 void check_shape(std::string_view op, const Shape& shape) {
   if (shape.size() > kMaxRank) throw Error("{}: rank {} is past the limit of {}", op, shape.size(), kMaxRank);
   int64_t count = 1;
@@ -56,6 +64,14 @@ std::vector<int> resolve_axes(std::string_view op, const std::vector<int>& axes,
     resolved.push_back(axis);
   }
   return resolved;
+}
+
+std::vector<int> resolve_transpose(std::string_view op, int first, int second, DType dtype,
+                                   const Shape& shape) {
+  std::vector<int> order = sequence(0, shape.size());
+  first = resolve_axis(op, first, dtype, shape);
+  std::swap(order[first], order[resolve_axis(op, second, dtype, shape)]);
+  return order;
 }
 
 Range resolve_slice(std::string_view op, int64_t extent, int64_t start, int64_t stop, int64_t step) {

@@ -17,6 +17,10 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
 int64_t numel(const Shape& shape);
+/// The product of the extents along `axes`.
+int64_t count_over(const Shape& shape, const std::vector<int>& axes);
+/// The numbers from `first` up to `end`.
+std::vector<int> sequence(int first, size_t end);
 /// Refuses negative extents, and ranks or sizes past the limits.
 void check_shape(std::string_view op, const Shape& shape);
 /// "f32[4,3]".
@@ -32,6 +36,9 @@ int resolve_axis(std::string_view op, int axis, DType dtype, const Shape& shape)
 /// Resolves each, keeping their order, and refuses one that is named twice.
 std::vector<int> resolve_axes(std::string_view op, const std::vector<int>& axes, DType dtype,
                               const Shape& shape);
+/// The order of the axes in which two of them change places.
+std::vector<int> resolve_transpose(std::string_view op, int first, int second, DType dtype,
+                                   const Shape& shape);
 
 struct Range {
   int64_t start;

@@ -26,7 +26,7 @@ std::vector<Use> find_uses(const Graph& graph, const std::vector<NodeId>& roots)
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (uses[id].count == 0) continue;
-    bool absorbs_errors = node.is<Cast>() && node.as<Cast>()->rounds && is_half(node.dtype);
+    bool absorbs_errors = node.rounds() && is_half(node.dtype);
     for (NodeId operand : node.operands) {
       ++uses[operand].count;
       uses[operand].needs_exact |= magnifies_errors(node) || (uses[id].needs_exact && !absorbs_errors);
@@ -56,9 +56,7 @@ NodeId contract(Graph& graph, const Node& sum, int side) {
 }  // namespace
 
 Graph fix_numerics(const Graph& graph) {
-  std::vector<NodeId> roots = graph.outputs;
-  roots.insert(roots.end(), graph.anchors.begin(), graph.anchors.end());
-  const std::vector<Use> overall = find_uses(graph, roots), forward = find_uses(graph, graph.anchors);
+  const std::vector<Use> overall = find_uses(graph, graph.roots()), forward = find_uses(graph, graph.anchors);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
     // What a backward recomputes is decided by the forward's uses alone, as it was there.
     const std::vector<Use>& uses = forward[id].count > 0 ? forward : overall;

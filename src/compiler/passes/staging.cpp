@@ -26,8 +26,6 @@ struct Stages {
 
 bool contains(const AxisList& axes, int axis) { return std::ranges::count(axes, axis) > 0; }
 
-int64_t count_over(const Shape& shape, const AxisList& axes) { return numel(permuted(shape, axes)); }
-
 AxisList without(const AxisList& axes, const AxisList& removed) {
   AxisList rest;
   std::ranges::copy_if(axes, std::back_inserter(rest), [&](int axis) { return !contains(removed, axis); });

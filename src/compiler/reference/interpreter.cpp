@@ -104,9 +104,7 @@ void Interpreter::request_operands(const ir::Node& node, Task& task, Tasks& task
     }
     request_at(node.operands[0], std::move(at));
   } else {
-    for (ir::NodeId id : std::span(node.operands).first(node.is<ir::Call>() ? 1 : node.operands.size())) {
-      request(id, task.positions);
-    }
+    for (ir::NodeId id : node.sources()) request(id, task.positions);
   }
 }
 
@@ -302,8 +300,7 @@ Run Interpreter::load(const ir::Node& input, const Positions& positions) const {
 
 void Interpreter::round(ir::NodeId id, Run& run) const {
   const ir::Node& node = graph_[id];
-  const auto* call = node.as<ir::Call>();
-  if (!is_half(node.dtype) || !(returned_[id] || (eager_ && call && !call->nested))) return;
+  if (!is_half(node.dtype) || !(returned_[id] || (eager_ && node.is_operation()))) return;
   for (Cell& cell : run) {
     Real rounded = rounded_to(node.dtype, cell.real);
     cell.real = returned_[id] ? rounded : either(cell.real.value, cell.real, rounded);

@@ -19,9 +19,8 @@ class CudaKernel final : public Kernel {
     RelaxedCapture relaxed;
     driver().module_load(&module_, code.c_str());
     Result result = driver().module_get_function.unchecked(&function_, module_, name.c_str());
-    if (result == Result::success) return;
-    unload();
-    throw_driver_error(driver().module_get_function.symbol, result);
+    if (result != Result::success) unload();
+    driver().module_get_function.check(result);
   }
 
   ~CudaKernel() override {

@@ -73,7 +73,7 @@ bool is_capturing(Stream stream) {
   CaptureStatus status = CaptureStatus::none;
   Result result = driver().capture_status.unchecked(stream, &status);
   if (result == Result::capture_implicit) return true;
-  if (result != Result::success) throw_driver_error(driver().capture_status.symbol, result);
+  driver().capture_status.check(result);
   return status != CaptureStatus::none;
 }
 
@@ -117,7 +117,7 @@ std::shared_ptr<void> allocate_ordinary(size_t bytes, Device device) {
   Address address = 0;
   Result result = driver().mem_alloc.unchecked(&address, bytes);
   if (result == Result::out_of_memory) throw_out_of_memory(bytes, device);
-  if (result != Result::success) throw_driver_error(driver().mem_alloc.symbol, result);
+  driver().mem_alloc.check(result);
   return {reinterpret_cast<void*>(address),
           [=](void*) { retire(device, [address] { driver().mem_free(address); }); }};
 }

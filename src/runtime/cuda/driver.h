@@ -142,9 +142,9 @@ struct DriverFunction {
   const char* symbol;
   Result (*unchecked)(Parameters...) = nullptr;
 
-  void operator()(Parameters... arguments) const {
-    if (Result result = unchecked(arguments...); result != Result::success)
-      throw_driver_error(symbol, result);
+  void operator()(Parameters... arguments) const { check(unchecked(arguments...)); }
+  void check(Result result) const {
+    if (result != Result::success) throw_driver_error(symbol, result);
   }
 };
 

@@ -66,7 +66,7 @@ std::shared_ptr<void> allocate(size_t bytes, Device device) {
     result = take.unchecked(&address, bytes, pool, stream);
   }
   if (result == Result::out_of_memory) throw_out_of_memory(bytes, device);
-  if (result != Result::success) throw_driver_error(take.symbol, result);
+  take.check(result);
   return {reinterpret_cast<void*>(address), Free{BlockUsers(device)}};
 }
 

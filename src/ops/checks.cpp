@@ -1,8 +1,16 @@
-#include "ops/ranges.h"
+#include "ops/checks.h"
 
 #include "ops/builder.h"
 
 namespace fusewright::ops {
+
+void require_floating(Value x) {
+  if (!is_floating(x.dtype())) fail("needs a float type, got {}", describe(x));
+}
+
+void require_single(std::string_view role, Value value) {
+  if (!value.shape().empty()) fail("{} must be a number or 0-d, got {}", role, describe(value));
+}
 
 bool require_within(Value value, double low, double high, std::string_view requirement) {
   ir::NumberRange range{low, high, fmt::format("{}: {}", Operation::name(), requirement)};
