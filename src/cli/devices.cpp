@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <fstream>
 
-#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/targets.h"
 
 namespace fusewright::cli {
 namespace {
-
-Target target_of(Device device) { return runtime::backend_for(device.is_cuda()).target(device); }
 
 int64_t available_host_memory() {
   int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
@@ -32,7 +30,7 @@ std::vector<Device> usable_devices(const std::vector<std::string>& names) {
   for (const auto& [name, device] : {std::pair{"cuda", cuda()}, std::pair{"cpu", cpu}}) {
     if (!names.empty() && std::ranges::find(names, name) == names.end()) continue;
     try {
-      target_of(device);
+      runtime::target_of(device);
       devices.push_back(device);
     } catch (const Error& error) {
       if (!names.empty()) throw Error("bench: cannot use -d {}: {}", name, error.what());
@@ -44,7 +42,7 @@ std::vector<Device> usable_devices(const std::vector<std::string>& names) {
 }
 
 std::string target_name(Device device) {
-  return device.is_cuda() ? fmt::format("sm_{}", target_of(device).sm) : "cpu";
+  return device.is_cuda() ? fmt::format("sm_{}", runtime::target_of(device).sm) : "cpu";
 }
 
 int64_t available_memory(Device device) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace fusewright::runtime {
 
@@ -23,5 +24,6 @@ struct Digest {
 };
 
 Digest digest_of(std::span<const std::byte> bytes);
+inline Digest digest_of(std::string_view text) { return digest_of(std::as_bytes(std::span(text))); }
 
 }  // namespace fusewright::runtime

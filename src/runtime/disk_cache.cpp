@@ -15,6 +15,9 @@
 #include <memory>
 #include <vector>
 
+#include "compiler/ir/shape.h"
+#include "runtime/environment.h"
+
 namespace fusewright::runtime {
 namespace {
 
@@ -65,7 +68,7 @@ PrivateFile open_shard(const std::string& path) { return {AT_FDCWD, path, O_RDON
 
 /// It covers the key, so that an entry under another's name is damaged too.
 std::string checksum_of(Digest key, std::string_view code) {
-  key.mix(digest_of(std::as_bytes(std::span(code))));
+  key.mix(digest_of(code));
   return hex_of(key);
 }
 
@@ -92,8 +95,9 @@ std::vector<CachedFile> files_in(const PrivateFile& shard) {
     std::free(found[i]);
     struct stat status;
     if (!name.ends_with(kEntrySuffix) || fstatat(shard.descriptor(), name.c_str(), &status, 0) != 0) continue;
-    int64_t blocks = (status.st_size + kDiskBlockBytes - 1) / kDiskBlockBytes;
-    files.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}, name, blocks * kDiskBlockBytes});
+    files.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec},
+                     name,
+                     ir::round_up(status.st_size, kDiskBlockBytes)});
   }
   std::free(found);
   return files;
@@ -107,11 +111,6 @@ void keep_newest(const PrivateFile& shard, int64_t room) {
     room -= file.bytes;
     if (room < 0) unlinkat(shard.descriptor(), file.name.c_str(), 0);
   }
-}
-
-std::string setting_of(const char* variable) {
-  const char* value = secure_getenv(variable);
-  return value ? value : "";
 }
 
 }  // namespace

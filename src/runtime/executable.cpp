@@ -31,6 +31,7 @@ Executable::Executable(Program program, const Target& target, Device device)
         {{node.shape, node.dtype, device, std::move(layout.strides)}, layout.view_of, layout.offset});
   }
 
+  const KernelLoader loader(target, device);
   // Scratch memory is one more temporary.
   int scratch = first_temporary_ + static_cast<int>(program.temporaries.size());
   for (Stage& stage : program.stages) {
@@ -41,8 +42,8 @@ Executable::Executable(Program program, const Target& target, Device device)
       for (Parameter& parameter : launch.parameters) {
         if (parameter.kind == Parameter::Kind::scratch) parameter.index = scratch;
       }
-      std::shared_ptr<const Kernel> kernel = kernel_for(launch, target, device);
-      std::string().swap(launch.source);
+      std::shared_ptr<const Kernel> kernel = loader.kernel_for(launch);
+      std::string().swap(launch.source);  // Unlike `clear`, this frees it.
       steps_.push_back({{}, std::move(launch), std::move(kernel), {}});
     }
     for (int buffer : stage.allocate)

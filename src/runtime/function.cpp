@@ -2,26 +2,28 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "runtime/call.h"
+#include "runtime/environment.h"
 #include "runtime/executable.h"
 #include "runtime/lru_cache.h"
 #include "runtime/plan_impl.h"
 #include "runtime/stats.h"
+#include "runtime/targets.h"
 
 namespace fusewright {
 
 using runtime::Call;
 using runtime::Executable;
+using runtime::target_of;
 
 namespace {
 
 constexpr size_t kMaxPlansPerFunction = 1024;
 
 void dump_if_asked(const Program& program, const Call& call, const Target& target) {
-  const char* directory = std::getenv("FUSEWRIGHT_DUMP");
-  if (!directory || !*directory) return;
+  std::string directory = runtime::setting_of("FUSEWRIGHT_DUMP");
+  if (directory.empty()) return;
   static std::atomic<int> serial;
   runtime::make_plan(program, call.name(), target)
       .dump(fmt::format("{}/{}_{}_{}", directory, identifier_for(call.name()), getpid(), serial++));
@@ -40,8 +42,6 @@ inline void require_memory(const Call& call) {
     if (call.arguments[i].spec) refuse_spec(call, i);
   }
 }
-
-Target target_of(Device device) { return runtime::backend_for(device.is_cuda()).target(device); }
 
 std::shared_ptr<const Executable> make_executable(const Call& call) {
   Device device = device_of(call);

@@ -3,14 +3,26 @@
 #include <functional>
 
 #include "runtime/backend.h"
+#include "runtime/digest.h"
 
 namespace fusewright::runtime {
 
 /// About how many kernels stay loaded when no function holds them.
 inline constexpr size_t kMaxCachedKernels = 4096;
 
-/// The launch's kernel on the device, compiled only if neither the process nor the disk cache has its code.
-std::shared_ptr<const Kernel> kernel_for(const Launch& launch, const Target& target, Device device);
+/// Finds the kernels of one plan, so that the compiler's recipe is worked out once for them all.
+class KernelLoader {
+ public:
+  KernelLoader(const Target& target, Device device);
+
+  /// It is compiled only if neither the process nor the disk cache has its code.
+  std::shared_ptr<const Kernel> kernel_for(const Launch& launch) const;
+
+ private:
+  Target target_;
+  Device device_;
+  Digest recipe_;
+};
 
 /// Gives `load` the source's code, from the disk cache or else from the compiler. If it throws on what the
 /// disk held, it gets fresh code.

@@ -1,6 +1,5 @@
 #include <fmt/os.h>
 
-#include <charconv>
 #include <filesystem>
 
 #include "runtime/backend.h"
@@ -79,18 +78,6 @@ Plan runtime::make_plan(const Program& program, std::string_view name, const Tar
       fmt::format("{} for {}: {} kernel{}, {} bytes of scratch\ngraph:\n{}{}{}", name, name_of(target), count,
                   count == 1 ? "" : "s", plan.scratch_bytes, to_string(program.graph), stages, cuts);
   return Plan(std::make_shared<Plan::Impl>(std::move(plan)));
-}
-
-Target runtime::parse_target(std::string_view name) {
-  if (name == "cpu") return cpu_backend().target(cpu);
-  if (name == "avx2" || name == "avx512") return {.vector_bytes = name == "avx2" ? 32 : 64};
-  int sm = 0;
-  const char* end = name.data() + name.size();
-  if (!name.starts_with("sm_") || std::from_chars(name.data() + 3, end, sm).ptr != end || sm < kOldestSm) {
-    throw Error("plan_for: unknown target '{}'; use cpu, avx2, avx512, or a GPU from sm_{} on", name,
-                kOldestSm);
-  }
-  return {.kind = Target::Kind::cuda, .sm = sm, .has_clusters = sm == kClusterSm};
 }
 
 const std::vector<Plan::Kernel>& Plan::kernels() const& { return impl_->kernels; }

@@ -10,7 +10,7 @@
 #include "runtime/cuda/pool.h"
 #include "runtime/cuda/transfer.h"
 #include "runtime/locks.h"
-#include "runtime/tensor_impl.h"
+#include "runtime/overlap.h"
 
 namespace fusewright {
 namespace {
@@ -147,7 +147,7 @@ void Tensor::copy_from(const Tensor& source) const {
     return device().is_cuda() ? upload(*this, source.to(cpu)) : download(*this, source);
   }
   if (data() == source.data() && strides() == source.strides()) return;
-  if (impl().begin < source.impl().end && source.impl().begin < impl().end) {
+  if (runtime::ranges_meet(impl(), source.impl())) {
     return copy_from(filled(dense_like(source, device()), source));
   }
   device().is_cuda() ? copy_on_gpu(*this, source) : copy_on_host(impl(), source.impl());

@@ -2,9 +2,8 @@
 
 #include <pthread.h>
 
-#include <cstdlib>
-
 #include "runtime/cuda/library.h"
+#include "runtime/environment.h"
 #include "runtime/locks.h"
 
 namespace fusewright::runtime::gpu {
@@ -17,10 +16,10 @@ std::string explain(const Driver& api, Result result) {
 }
 
 Driver open_driver() {
-  const char* chosen = std::getenv("FUSEWRIGHT_LIBCUDA");
+  std::string chosen = setting_of("FUSEWRIGHT_LIBCUDA");
   Driver api;
   try {
-    Library library(chosen && *chosen ? chosen : "libcuda.so.1");
+    Library library(chosen.empty() ? "libcuda.so.1" : chosen);
 #define FUSEWRIGHT_BIND(name, ...) library.bind(api.name.unchecked, api.name.symbol);
     FUSEWRIGHT_DRIVER_FUNCTIONS(FUSEWRIGHT_BIND)
 #undef FUSEWRIGHT_BIND
@@ -115,8 +114,7 @@ bool is_fatal(Result result) {
 void throw_driver_error(const char* symbol, Result result) {
   constexpr std::string_view kFatal =
       "; a kernel faulted, perhaps on a bad pointer given to `view`. That is fatal to the CUDA context, so "
-      "the "
-      "GPU cannot be used until the process restarts; the CPU still can";
+      "the GPU cannot be used until the process restarts; the CPU still can";
   throw Error("cuda: {} failed: {}{}", symbol, explain(driver(), result), is_fatal(result) ? kFatal : "");
 }
 

@@ -8,6 +8,7 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/library.h"
+#include "runtime/environment.h"
 #include "runtime/locks.h"
 
 namespace fusewright::runtime::gpu {
@@ -37,7 +38,7 @@ int newest_usable_major() {
 std::vector<std::string> candidates(int newest_major) {
   std::vector<std::string> roots;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
-    if (const char* root = std::getenv(variable)) roots.emplace_back(root);
+    if (std::string root = setting_of(variable); !root.empty()) roots.push_back(root);
   }
   roots.insert(roots.end(), {"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"});
   std::vector<std::string> paths;
@@ -86,9 +87,9 @@ void stop_compiling_at_exit() {
 
 Nvrtc open_nvrtc() {
   int newest = newest_usable_major();
-  const char* chosen = std::getenv("FUSEWRIGHT_LIBNVRTC");
+  std::string chosen = setting_of("FUSEWRIGHT_LIBNVRTC");
   std::string cause;
-  for (const std::string& path : chosen && *chosen ? std::vector<std::string>{chosen} : candidates(newest)) {
+  for (const std::string& path : chosen.empty() ? candidates(newest) : std::vector{chosen}) {
     try {
       Nvrtc api = open_at(path);
       if (api.major >= kOldestCudaMajor && api.major <= newest) {
