@@ -116,7 +116,7 @@ void Executable::run(std::span<const Prepared::Slot> given, const Allocator& all
   run_steps([&](int argument) { return given[argument].number; },
             [&](int buffer) { return given[buffer].data; },
             [&](size_t bytes, Device device) {
-              return allocator ? allocator(bytes, device, current_stream()) : allocate(bytes, device);
+              return allocator ? allocate_from(allocator, bytes, device) : allocate(bytes, device);
             });
 }
 

@@ -42,9 +42,12 @@ std::shared_ptr<void> runtime::allocate(size_t bytes, Device device) {
   // Allocators disagree on what no bytes means, and an empty tensor still wants an address.
   bytes = std::max<size_t>(bytes, 1);
   std::shared_ptr<const Allocator> allocator = users_allocator();
-  if (!allocator) return device.is_cuda() ? gpu::allocate(bytes, device) : allocate_on_host(bytes);
+  if (allocator) return allocate_from(*allocator, bytes, device);
+  return device.is_cuda() ? gpu::allocate(bytes, device) : allocate_on_host(bytes);
+}
 
-  std::shared_ptr<void> memory = (*allocator)(bytes, device, current_stream());
+std::shared_ptr<void> runtime::allocate_from(const Allocator& allocator, size_t bytes, Device device) {
+  std::shared_ptr<void> memory = allocator(bytes, device, current_stream());
   if (!memory) throw Error("allocate: the allocator returned null for {} bytes on {}", bytes, device);
   if (misalignment_of(memory.get()) != 0) {
     throw Error("allocate: the allocator returned {}, which is not aligned to 16 bytes", memory.get());

@@ -31,6 +31,17 @@ TEST(Prepared, TakesTemporariesFromTheGivenAllocator) {
   EXPECT_THAT(y.to_vector<float>(), ElementsAre(4, 6));
 }
 
+TEST(Prepared, RefusesTemporariesThatAreNullOrMisaligned) {
+  Prepared prepared(eager([](Value x) { return (x + 1) * 2; }), {Spec{{2}}});
+  Tensor x = tensor({1, 2}, {2}), y = empty({2}), temporary = zeros({3});
+  std::vector<Prepared::Slot> slots{{x.data()}, {y.data()}};
+  auto run_with = [&](void* memory) {
+    prepared.run(slots, [=](size_t, Device, Stream) { return std::shared_ptr<void>(memory, [](void*) {}); });
+  };
+  EXPECT_THAT([&] { run_with(nullptr); }, FailsWith("allocate: the allocator returned null for 8 bytes"));
+  EXPECT_THAT([&] { run_with(temporary.slice(0, 1, 3).data()); }, FailsWith("not aligned to 16 bytes"));
+}
+
 TEST(Prepared, AnAbsentCotangentAddsNothingEvenWhereTheDerivativeIsInfinite) {
   auto forward = jit([](Value x) { return std::tuple{x * 3, sqrt(x)}; });
   Tensor gradient = flat_vjp(forward, {}, 1, {false, false, true})(zeros({1}), tensor({1}, {1}), 0);
