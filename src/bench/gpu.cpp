@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "bench/timing.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::bench {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Timing on a GPU.
+
+#include "bench/timing.h"
 #include "runtime/cuda/driver.h"
 
 namespace fusewright::bench {
@@ -18,5 +21,10 @@ class PrivateStream {
   std::shared_ptr<std::remove_pointer_t<Stream>> stream_;  // Outlives the guard, which uses it as it ends.
   StreamGuard current_;
 };
+
+/// `set_bytes` is the memory that one more set of buffers costs.
+Rotation gpu_rotation(Device device, int64_t bytes, int64_t set_bytes);
+/// Captures the calls as a graph on the current stream, whose replays are timed between events.
+Batch gpu_batch(const Work& work, const Rotation& rotation);
 
 }  // namespace fusewright::bench

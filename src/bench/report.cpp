@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bench/records.h"
+#include "bench/timing.h"
 #include "compiler/ir/graph.h"
 
 namespace fusewright::bench {
@@ -54,13 +55,16 @@ std::string table_row(const Row& row, const ReportOptions& options) {
                     row.outcome);
 }
 
+double geometric_mean(const std::vector<double>& values) {
+  double logs = 0;
+  for (double value : values) logs += std::log(value);
+  return std::exp(logs / static_cast<double>(values.size()));
+}
+
 /// The cases of one suite on one device that have a floor.
 struct Tally {
   std::string title;
-  std::vector<double> ratios = {};  ///< To the floor.
-  double log_speed_up = 0, log_over_floor = 0;
-  double worst = 0;
-  std::string worst_name = {};
+  std::vector<const Row*> rows = {};
 };
 
 std::vector<Tally> tallies_of(const std::vector<Row>& rows) {
@@ -71,16 +75,23 @@ std::vector<Tally> tallies_of(const std::vector<Row>& rows) {
     const std::string title = fmt::format("{} on {}", row.suite, device_name(row.device));
     auto tally = std::ranges::find(tallies, title, &Tally::title);
     if (tally == tallies.end()) tally = tallies.insert(tally, {title});
-    tally->ratios.insert(std::ranges::upper_bound(tally->ratios, over_floor(*comparison)),
-                         over_floor(*comparison));
-    tally->log_speed_up += std::log(speed_up(*comparison));
-    tally->log_over_floor += std::log(over_floor(*comparison));
-    if (over_floor(*comparison) > tally->worst) {
-      tally->worst = over_floor(*comparison);
-      tally->worst_name = row.op + "/" + row.shape;
-    }
+    tally->rows.push_back(&row);
   }
   return tallies;
+}
+
+std::string means_of(const Tally& tally) {
+  std::vector<double> speed_ups, ratios;
+  for (const Row* row : tally.rows) {
+    speed_ups.push_back(speed_up(std::get<Comparison>(row->outcome)));
+    ratios.push_back(over_floor(std::get<Comparison>(row->outcome)));
+  }
+  const auto worst = std::ranges::max_element(ratios);
+  const Row& row = *tally.rows[worst - ratios.begin()];
+  return fmt::format(
+      "  {:<18} {:.2f}× as fast as eager, {:.2f}× the floor (at worst {:.2f}×, {}/{}), median {:.2f}×\n",
+      tally.title + ":", geometric_mean(speed_ups), geometric_mean(ratios), *worst, row.op, row.shape,
+      quantile(ratios, 0.5));
 }
 
 template <class Outcome>
@@ -122,14 +133,7 @@ std::string Report::end() const {
 std::string Report::summary() const {
   const std::vector<Tally> tallies = tallies_of(rows_);
   std::string text = tallies.empty() ? "" : "Geometric means:\n";
-  for (const Tally& tally : tallies) {
-    const size_t cases = tally.ratios.size();
-    const double median = (tally.ratios[cases / 2] + tally.ratios[(cases - 1) / 2]) / 2;
-    text += fmt::format(
-        "  {:<18} {:.2f}× as fast as eager, {:.2f}× the floor (at worst {:.2f}×, {}), median {:.2f}×\n",
-        tally.title + ":", std::exp(tally.log_speed_up / cases), std::exp(tally.log_over_floor / cases),
-        tally.worst, tally.worst_name, median);
-  }
+  for (const Tally& tally : tallies) text += means_of(tally);
   return text + fmt::format("{} checked, {} skipped, {} failed\n", count<Comparison>(rows_),
                             count<Skipped>(rows_), failures());
 }

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+
+#include "bench/gpu.h"
+#include "compiler/ir/shape.h"
 
 namespace fusewright::bench {
 namespace {
@@ -55,11 +57,10 @@ std::vector<Result> time_interleaved(const std::vector<Work>& works, const Rotat
   for (const Work& work : works) batches.push_back(make_batch(work, rotation));
 
   // The order changes each round, so that none always inherits the cache that the same rival leaves.
-  std::vector<size_t> order(works.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = ir::sequence(0, works.size());
   std::vector<std::vector<Reading>> readings(works.size());
   for (int round = 0; round < repeat; ++round) {
-    for (size_t turn : order) readings[turn].push_back(batches[turn]());
+    for (int turn : order) readings[turn].push_back(batches[turn]());
     std::ranges::next_permutation(order);
   }
 

@@ -25,11 +25,6 @@ struct Rotation {
   int calls = 1;  ///< GPU: in each graph; a multiple of `sets`.
 };
 
-/// `set_bytes` is the memory that one more set of buffers costs.
-Rotation gpu_rotation(Device device, int64_t bytes, int64_t set_bytes);
-/// Captures the calls as a graph on the current stream, whose replays are timed between events.
-Batch gpu_batch(const Work& work, const Rotation& rotation);
-
 /// Times each of `works` `repeat` times, taking turns, and fills in the quantiles.
 std::vector<Result> time_interleaved(const std::vector<Work>& works, const Rotation& rotation, int repeat);
 

@@ -69,8 +69,7 @@ class RealProduct : public Accumulator {
       growth_ *= std::max(finite_or_zero(std::max(-element.real.low, element.real.high)), 1.0);
       decay_ *= std::min({std::abs(element.real.low), std::abs(element.real.high), 1.0});
       has_infinity_ |= std::isinf(element.real.low) || std::isinf(element.real.high);
-      Run factor = {element};
-      product_ = apply_to_reals(ir::Fn::mul, f64, std::array<const Run*, 2>{&product_, &factor});
+      product_ = apply_to_runs(ir::Fn::mul, f64, product_, {element});
     }
   }
 
@@ -105,8 +104,7 @@ class Fold : public Accumulator {
     while (left_.size() > 1) {
       auto half = std::ssize(left_) / 2;
       Run a(left_.begin(), left_.begin() + half), b(left_.end() - half, left_.end());
-      Run merged = (is_floating(dtype_) ? apply_to_reals : apply_to_integers)(
-          fn_, dtype_, std::array<const Run*, 2>{&a, &b});
+      Run merged = apply_to_runs(fn_, dtype_, a, b);
       if (left_.size() % 2 != 0) merged.push_back(left_[half]);
       left_ = std::move(merged);
     }

@@ -1,19 +1,14 @@
 #include "compiler/reference/interpreter.h"
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
 #include "compiler/ir/scalar.h"
-#include "compiler/ir/shape.h"
 #include "compiler/reference/philox.h"
 #include "compiler/reference/pointwise.h"
 
 namespace fusewright::reference {
 namespace {
-
-// Enough that a thread's work dwarfs the wait for the others.
-constexpr size_t kPiecesPerThread = 8;
 
 Run draw(const Positions& positions, Integer seed, Integer salt, Integer fine) {
   bool certain = seed.is_exact() && salt.is_exact() && fine.is_exact();
@@ -108,134 +103,13 @@ void Interpreter::request_operands(const ir::Node& node, Task& task, Tasks& task
   }
 }
 
-void Interpreter::find_missing(ir::NodeId id, const Task& task, Missing& missing) const {
-  for (int64_t position : *task.positions) {
-    int64_t result = graph_[id].is<ir::Scan>() ? place_in_scan(graph_[id], position).channel : position;
-    if (!is_known(id, result)) missing[id].push_back(result);
-  }
-}
-
-void Interpreter::queue(Missing missing) {
-  for (auto& [id, results] : missing) {
-    std::ranges::sort(results, std::greater());
-    results.erase(std::unique(results.begin(), results.end()), results.end());
-    jobs_.push_back({id, std::move(results)});
-  }
-}
-
-bool Interpreter::is_known(ir::NodeId id, int64_t result) const {
-  return reduced_[id].contains(result) || scanned_.contains({id, result});
-}
-
-void Interpreter::advance_last_job() {
-  Job& job = jobs_.back();
-  while (!job.results.empty() && is_known(job.id, job.results.back())) job.results.pop_back();
-  if (job.results.empty()) return jobs_.pop_back();
-  graph_[job.id].is<ir::Scan>() ? advance_scan(job) : advance_reduction(job);
-}
-
-void Interpreter::advance_scan(Job& job) {
-  const ir::Node& node = graph_[job.id];
-  const ir::Scan& scan = *node.as<ir::Scan>();
-  const Shape& shape = graph_[node.operands[0]].shape;
-  // A piece of one long channel, or several short ones.
-  int64_t length = shape[scan.axis], count = std::min(length - job.merged, kRunLength);
-  Positions channels(
-      job.results.rbegin(),
-      job.results.rbegin() + std::clamp<int64_t>(kRunLength / length, 1, std::ssize(job.results)));
-  Positions positions;
-  for (int64_t channel : channels) {
-    Positions piece = along_channel(scan, shape, channel, job.merged, count);
-    positions.insert(positions.end(), piece.begin(), piece.end());
-  }
-  std::vector<Run> runs;
-  for (ir::NodeId operand : node.operands) {
-    bool is_initial = runs.size() == 2;
-    std::optional<Run> run = attempt(operand, is_initial ? channels : positions);
-    if (!run) return;  // Other jobs now lie above this one, and `job` has moved.
-    runs.push_back(std::move(*run));
-  }
-
-  for (int64_t i = 0; i < std::ssize(channels); ++i) {
-    if (job.merged == 0) job.scanner.emplace(node.dtype, runs[2][i]);
-    for (int64_t at = i * count; at < (i + 1) * count; ++at) {
-      if (scan.yield == ir::Scan::Yield::before) job.states.push_back(job.scanner->state());
-      job.scanner->step(runs[0][at], runs[1][at], runs[3][at].integer);
-      if (scan.yield == ir::Scan::Yield::after) job.states.push_back(job.scanner->state());
-    }
-    job.merged = (job.merged + count) % length;
-    if (job.merged != 0) continue;
-    if (scan.yield == ir::Scan::Yield::last) job.states.push_back(job.scanner->state());
-    scanned_[{job.id, channels[i]}] = std::exchange(job.states, {});
-    job.results.pop_back();
-  }
-}
-
-std::vector<Interpreter::Piece> Interpreter::try_next_pieces(const Job& job, int64_t length) const {
-  std::vector<Piece> pieces;
-  size_t wanted = threads_ == 1 ? 1 : threads_ * kPiecesPerThread;
-  for (int64_t row = 0, start = job.merged; row < std::ssize(job.results) && pieces.size() < wanted;) {
-    int64_t rows = std::clamp<int64_t>(kRunLength / length, 1, std::ssize(job.results) - row);
-    pieces.push_back({row, rows, start, std::min(length - start, kRunLength)});
-    start = (start + pieces.back().count) % length;
-    if (start == 0) row += rows;
-  }
-
-  const ir::Node& node = graph_[job.id];
-  std::exception_ptr failure;
-#pragma omp parallel for num_threads(threads_) schedule(dynamic) if (pieces.size() > 1)
-  for (Piece& piece : pieces) {
-    try {
-      Positions positions;
-      for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row) {
-        Positions part = along_row(node, graph_[node.operands[0]].shape, job.results.rbegin()[row],
-                                   piece.start, piece.count);
-        positions.insert(positions.end(), part.begin(), part.end());
-      }
-      piece.attempt = try_evaluate(node.operands[0], std::move(positions));
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
-  return pieces;
-}
-
-void Interpreter::advance_reduction(Job& job) {
-  const ir::Node& node = graph_[job.id];
-  const ir::Node& operand = graph_[node.operands[0]];
-  int64_t length = ir::numel(operand.shape) / ir::numel(node.shape);
-  Missing missing;
-  for (const Piece& piece : try_next_pieces(job, length)) {
-    for (const auto& [id, results] : piece.attempt.missing)
-      std::ranges::copy(results, std::back_inserter(missing[id]));
-    if (!missing.empty()) continue;  // Pieces are merged in order, so this one is tried again later.
-    work_ += piece.attempt.work;
-    for (int64_t row = 0; row < piece.rows; ++row) {
-      if (job.merged == 0)
-        job.accumulator = make_accumulator(node.as<ir::Reduce>()->combiner, operand.dtype, length);
-      job.accumulator->add(std::span(piece.attempt.run).subspan(row * piece.count, piece.count));
-      job.merged = (job.merged + piece.count) % length;
-      if (job.merged != 0) continue;
-      reduced_[job.id][job.results.back()] = job.accumulator->result();
-      job.results.pop_back();
-    }
-  }
-  queue(std::move(missing));
-}
-
 Run Interpreter::compute(ir::NodeId id, const Task& task) const {
   const ir::Node& node = graph_[id];
   const Positions& positions = *task.positions;
   std::vector<const Run*> runs(task.operands.size());
   std::ranges::transform(task.operands, runs.begin(), [](const Task* operand) { return &operand->run; });
   auto filled = [&](Number number) { return Run(positions.size(), cell_of(number, node.dtype)); };
-  auto gathered = [&](const auto& cell_at) {
-    Run run(positions.size());
-    for (size_t i = 0; i < run.size(); ++i) run[i] = cell_at(i);
-    return run;
-  };
+  auto gathered = [&](const auto& cell_at) { return generate(positions.size(), cell_at); };
 
   return std::visit(
       ir::Match{
@@ -251,7 +125,7 @@ Run Interpreter::compute(ir::NodeId id, const Task& task) const {
           [&](const ir::Pointwise& op) {
             DType dtype = graph_[node.operands.back()].dtype;
             if (op.fn == ir::Fn::select) return select(dtype, *runs[0], *runs[1], *runs[2]);
-            return (is_floating(dtype) ? apply_to_reals : apply_to_integers)(op.fn, dtype, runs);
+            return apply_to_runs(op.fn, dtype, runs);
           },
           [&](const ir::Cast& op) {
             return cast(*runs[0], graph_[node.operands[0]].dtype, node.dtype, op.rounds);
@@ -290,12 +164,10 @@ Run Interpreter::load(const ir::Node& input, const Positions& positions) const {
     const auto* elements = static_cast<const float*>(argument.data);
     return generate(offsets.size(), [&](size_t i) { return Real::exactly(elements[offsets[i]]); });
   }
-  Run run(offsets.size());
-  std::ranges::transform(offsets, run.begin(), [&](int64_t offset) {
-    const auto* address = static_cast<const std::byte*>(argument.data) + offset * size_of(input.dtype);
-    return cell_of(ir::read_element(address, input.dtype), input.dtype);
+  const auto* bytes = static_cast<const std::byte*>(argument.data);
+  return generate(offsets.size(), [&](size_t i) {
+    return cell_of(ir::read_element(bytes + offsets[i] * size_of(input.dtype), input.dtype), input.dtype);
   });
-  return run;
 }
 
 void Interpreter::round(ir::NodeId id, Run& run) const {

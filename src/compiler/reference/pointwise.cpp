@@ -3,7 +3,6 @@
 #include "compiler/reference/pointwise.h"
 
 #include <algorithm>
-#include <array>
 
 #include "compiler/ir/scalar.h"
 
@@ -47,11 +46,7 @@ Run select(DType dtype, const Run& condition, const Run& a, const Run& b) {
 
 Run cast(const Run& operand, DType from, DType to, bool rounds) {
   size_t count = operand.size();
-  if (to == boolean) {
-    Run zeros(count, cell_of(0, from));
-    std::array operands = {&operand, static_cast<const Run*>(&zeros)};
-    return (is_floating(from) ? apply_to_reals : apply_to_integers)(ir::Fn::ne, from, operands);
-  }
+  if (to == boolean) return apply_to_runs(ir::Fn::ne, from, operand, Run(count, cell_of(0, from)));
   if (!is_floating(to)) {
     return generate(count, [&](size_t i) {
       return is_floating(from) ? to_integer(operand[i].real, to) : to_integer(operand[i].integer, to);

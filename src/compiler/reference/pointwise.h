@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "compiler/ir/op_table.h"
@@ -11,19 +12,27 @@ namespace fusewright::reference {
 /// known to hold equal values, however wide their bounds.
 Run apply_to_reals(ir::Fn fn, DType dtype, std::span<const Run* const> operands);
 Run apply_to_integers(ir::Fn fn, DType dtype, std::span<const Run* const> operands);
+inline Run apply_to_runs(ir::Fn fn, DType dtype, std::span<const Run* const> operands) {
+  return (is_floating(dtype) ? apply_to_reals : apply_to_integers)(fn, dtype, operands);
+}
+inline Run apply_to_runs(ir::Fn fn, DType dtype, const Run& a, const Run& b) {
+  return apply_to_runs(fn, dtype, std::array{&a, &b});
+}
 
 Run select(DType dtype, const Run& condition, const Run& a, const Run& b);
 Run cast(const Run& operand, DType from, DType to, bool rounds);
 
-/// Builds a run from one value for each position.
+/// Builds a run from one `Real`, `Integer` or `Cell` for each position.
 template <class F>
 Run generate(size_t count, const F& element) {
   Run run(count);
   for (size_t i = 0; i < count; ++i) {
     if constexpr (std::is_same_v<decltype(element(i)), Real>) {
       run[i].real = element(i);
-    } else {
+    } else if constexpr (std::is_same_v<decltype(element(i)), Integer>) {
       run[i].integer = element(i);
+    } else {
+      run[i] = element(i);
     }
   }
   return run;

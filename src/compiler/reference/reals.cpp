@@ -1,7 +1,6 @@
 // The primitives on floats.
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cfloat>
 #include <functional>
@@ -160,8 +159,7 @@ Real loosened(Real x, Slack slack, DType dtype) {
   return computed_in(dtype, {x.value, moved(x.low, -1), moved(x.high, 1)});
 }
 
-// Bounds cannot tell the zeros apart, but a division can. So where either may come, they reach just past
-// both.
+// Bounds cannot tell the zeros apart, but a division can, so they reach just past both if either may come.
 Real or_either_zero(const Real& x, double a, double b, DType dtype) {
   if (a != 0 || b != 0 || std::signbit(a) == std::signbit(b)) return x;
   double tiniest = tolerance_of(dtype).tiniest;
@@ -198,10 +196,8 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
     case Fn::mul: return each([&](auto& a, auto& b) { return product(a, b, dtype); });
     case Fn::div:
       return each([&](auto& a, auto& b) { return loosened(quotient(a, b), kRoundsCorrectly, dtype); });
-    case Fn::fma: {
-      Run products = apply_to_reals(Fn::mul, dtype, operands.first(2));
-      return apply_to_reals(Fn::add, dtype, std::array<const Run*, 2>{&products, operands[2]});
-    }
+    case Fn::fma:
+      return apply_to_runs(Fn::add, dtype, apply_to_runs(Fn::mul, dtype, first, second), *operands[2]);
     case Fn::neg: return exact([](double x) { return -x; });
     case Fn::abs: return each([](auto& x, auto&) { return magnitude(x); });
     case Fn::floor_divide:

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "compiler/reference/bounds.h"
 
 namespace fusewright::reference {
