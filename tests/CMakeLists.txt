@@ -62,6 +62,7 @@ endif()
 
 if(FUSEWRIGHT_TEST_FILES STREQUAL *_test.cpp)
   add_subdirectory(fuzz)
+  add_subdirectory(docs)
 endif()
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)

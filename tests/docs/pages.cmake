@@ -1,0 +1,57 @@
+# A page's `cpp` blocks, in order, are the body of one function, from which `int main() {` and its closing brace
+# are dropped. A block that opens `namespace fusewright` goes before that function. An `output` block after a
+# `cpp` one holds whole lines that the page prints, in which `...` stands for any text.
+# python/tests/test_docs.py does the same for `python` blocks.
+cmake_minimum_required(VERSION 3.22)
+
+# Cuts the text in the variable `from` at the first `mark`, or else at its end, and moves the front to `to`.
+# Code is full of semicolons and brackets, so it is never held in a list.
+function(take_until mark from to)
+  string(FIND "${${from}}" "${mark}" position)
+  string(SUBSTRING "${${from}}" 0 ${position} front)
+  set(back "")
+  if(position GREATER_EQUAL 0)
+    string(LENGTH "${front}${mark}" taken)
+    string(SUBSTRING "${${from}}" ${taken} -1 back)
+  endif()
+  set(${to} "${front}" PARENT_SCOPE)
+  set(${from} "${back}" PARENT_SCOPE)
+endfunction()
+
+# Sets `name`, `definitions`, `statements` and `output`.
+function(read_page page)
+  cmake_path(GET page STEM name)
+  string(MAKE_C_IDENTIFIER ${name} name)
+  file(READ ${page} text)
+  foreach(result definitions statements output)
+    set(${result} "")
+  endforeach()
+  set(line 1)
+  while(NOT text STREQUAL "")
+    take_until("\n```" text prose)
+    take_until("\n" text language)
+    take_until("\n```" text block)
+    string(REGEX MATCHALL "\n" breaks "${prose}\n\n")
+    list(LENGTH breaks count)
+    math(EXPR line "${line} + ${count}")
+    set(code "#line ${line} \"${page}\"\n${block}\n")
+    string(REGEX MATCHALL "\n" breaks "${block}\n")
+    list(LENGTH breaks count)
+    math(EXPR line "${line} + ${count}")
+
+    if(language STREQUAL "cpp" AND block MATCHES "namespace fusewright {")
+      string(APPEND definitions "${code}")
+    elseif(language STREQUAL "cpp")
+      string(REGEX REPLACE "int main\\(\\) {(.*)}" "\\1" code "${code}")
+      string(APPEND statements "${code}")
+    elseif(language STREQUAL "output" AND previous STREQUAL "cpp")
+      string(APPEND output "\n${block}\n...")
+    endif()
+    if(NOT language STREQUAL "output")
+      set(previous "${language}")
+    endif()
+  endwhile()
+  foreach(result name definitions statements output)
+    set(${result} "${${result}}" PARENT_SCOPE)
+  endforeach()
+endfunction()
