@@ -78,8 +78,7 @@ std::optional<bench::Skipped> too_big(const Case& chosen, const Venue& venue) {
     const auto* spec = std::get_if<Spec>(&argument);
     if (spec) inputs += ir::numel(spec->shape) * size_of(spec->dtype);
   }
-  // Each contestant has outputs of its own, and the floor has inputs too. The check copies one set to the
-  // host.
+  // Eager, fused and the floor each have a set of buffers, and the check copies one to the host.
   const int64_t one_set = std::max(traffic, inputs);
   for (auto [needed, free] : {std::pair{3 * one_set + scratch, venue.memory}, {one_set, venue.host_memory}}) {
     if (needed > free)

@@ -46,6 +46,7 @@ std::pair<int64_t, int> cost_of(const Ids& roots, const Saved& saved) {
   return {bytes, operations};
 }
 
+// Tries the latest result first, since reading it may spare all that came before.
 Saved worth_reading(const Ids& roots, const Saved& offered) {
   Saved chosen;
   auto best = cost_of(roots, chosen);
@@ -181,7 +182,7 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
     return std::nullopt;
   };
   Saved saved = function.forward.eager ? offered : worth_reading(roots, offered);
-  if (missing_input(saved)) saved = offered;
+  if (missing_input(saved)) saved = offered;  // A result that is dearer to read may spare the input.
   if (auto position = missing_input(saved)) {
     fail("the backward reads input {}, which was not kept; `reads` says what must be", *position);
   }

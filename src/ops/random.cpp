@@ -123,8 +123,7 @@ Value normal_like(Value x, Value seed, const RandomOptions& options) {
   return call("normal_like", {seed, options.salt}, [&] {
     DType dtype = as_float_tensor(x).dtype();
     auto midpoint = [&](Value steps) { return promote(steps, dtype == f64 ? f64 : f32) * 0x1p-31 + 0x1p-32; };
-    // The quantile of v, which is uniform in (-1, 1). The tails need 1 - |v| from integers, where it is
-    // exact.
+    // The quantile of v, which is uniform in (-1, 1). The tails take an exact 1 - |v| from the integers.
     Value bits = draw(x.shape(), seed, options.salt, true);
     Value tail = midpoint(bits ^ (bits >> 31) ^ std::numeric_limits<int32_t>::max());
     Value s = sqrt(kQuantileShift - log(tail * (2 - tail))) - kQuantileCentre;

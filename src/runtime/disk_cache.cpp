@@ -28,8 +28,7 @@ constexpr int64_t kDiskBlockBytes = 4096;
 
 thread_local int bypasses = 0;
 
-/// An open file or folder. It is true only if nobody but this user can have written it, since its code will
-/// run.
+/// An open file or folder. Its code will run, so it is true only if no other user can have written it.
 class PrivateFile {
  public:
   PrivateFile(int folder, const std::string& name, int flags)

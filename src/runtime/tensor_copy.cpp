@@ -17,8 +17,7 @@ namespace {
 
 // A transposing copy reads this many rows at a time, so that their cache lines are used up before they go.
 constexpr int64_t kTransposeStrip = 32;
-// A GPU view with gaps is downloaded whole, which saves compiling a kernel, unless that wastes more than
-// this.
+// Up to this much waste, a GPU view is downloaded with its gaps, which saves compiling a kernel.
 constexpr size_t kMaxWastedDownloadBytes = 1 << 20;
 
 /// One axis of a copy. The steps are in bytes.

@@ -1,6 +1,7 @@
 #include <fusewright/gradients.h>
 #include <fusewright/prepared.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "ops/backward.h"
@@ -51,6 +52,21 @@ struct Signature {
   }
 };
 
+// A call that runs takes its device from a tensor if it can, since its specs only hold places.
+Device device_among(detail::Arguments given, bool runs) {
+  auto placed =
+      std::ranges::find_if(given, [&](const ArgumentRef& a) { return spec_in(a) && (a.tensor || !runs); });
+  if (placed == given.end()) placed = std::ranges::find_if(given, spec_in);
+  return placed == given.end() ? cpu : spec_in(*placed)->device;
+}
+
+// Stands for an input that no kernel will read, and so has no memory.
+Tensor placeholder(Spec spec, Device device) {
+  spec.device = device;
+  spec.strides.assign(spec.shape.size(), 0);
+  return runtime::make_tensor(std::move(spec), nullptr, nullptr);
+}
+
 // One call, as a plain function and its arguments.
 struct FlatCall {
   std::shared_ptr<const Function> function;
@@ -97,6 +113,7 @@ struct Backward::Impl {
         std::ranges::find_if(inputs, is_empty) - inputs.begin(), count == 0 ? "no" : "several");
   }
 
+  // Puts the three lists in one, in which each argument that was left out only holds its place.
   FlatCall flatten(const ArgumentList& inputs, const ArgumentList& outputs, const ArgumentList& cotangents,
                    bool runs) {
     FlatCall call;
@@ -109,10 +126,7 @@ struct Backward::Impl {
       recalled = recall_inputs(given_inputs, given.subspan(inputs.size(), cotangents.size()),
                                given.last(outputs.size()));
     }
-    auto placed =
-        std::ranges::find_if(given, [&](const ArgumentRef& a) { return spec_in(a) && (a.tensor || !runs); });
-    if (placed == given.end()) placed = std::ranges::find_if(given, spec_in);
-    Device device = placed == given.end() ? cpu : spec_in(*placed)->device;
+    Device device = device_among(given, runs);
 
     ops::BackwardLayout layout{int(inputs.size()), int(cotangents.size()), std::vector<bool>(given.size())};
     runtime::Digest key{inputs.size() + 1, cotangents.size() + 1};
@@ -128,10 +142,8 @@ struct Backward::Impl {
       }
       Spec spec = argument.spec ? runtime::checked_spec("vjp", *argument.spec)
                                 : Spec{recalled[i].shape, recalled[i].dtype};
-      spec.device = device;
-      spec.strides.assign(spec.shape.size(), 0);
       call.placeholders.reserve(inputs.size());  // They are borrowed, so they must not move.
-      argument = call.placeholders.emplace_back(runtime::make_tensor(std::move(spec), nullptr, nullptr));
+      argument = call.placeholders.emplace_back(placeholder(std::move(spec), device));
     }
     call.function = functions.find(key);
     if (!call.function)
