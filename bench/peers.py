@@ -52,8 +52,9 @@ ENVIRONMENT = {
     # Inductor's test of the compiler takes seconds in each process, and if it fails leaves scalar code.
     "TORCHINDUCTOR_VEC_ISA_OK": "1",
     # Host memory is reused, or faulting in the pages of each large result would be most of the time.
+    # Without the last two, scraps of aligned blocks stay apart, and the heap grows for many calls.
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"
-    ":glibc.malloc.hugetlb=1",
+    ":glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
 CACHE_FOLDERS = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
