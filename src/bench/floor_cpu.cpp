@@ -13,23 +13,31 @@ namespace {
 constexpr int64_t kMaxStreams = 6;
 // Shorter streams, such as what a long sweep leaves over, never pay for waking threads.
 constexpr int64_t kMinThreadedUnits = 16;
+// How far ahead one of the shapes asks for memory, in bytes.
+constexpr int64_t kPrefetchLead = 2048;
 
-enum Slot { kSource, kTarget, kReads, kWrites, kStreamBytes };
+enum Slot { kSource, kTarget, kReads, kWrites, kStreamBytes, kLead };
 
 /// Walks equally long streams side by side, as a kernel walks its operands. A block is a unit of each.
 template <int kWidth>
 [[gnu::always_inline]] inline void walk(const int64_t* slots, int64_t first_block, int64_t last_block) {
   typedef uint64_t Vector __attribute__((vector_size(kWidth), aligned(1), may_alias));
   const int64_t source = slots[kSource], target = slots[kTarget], stride = slots[kStreamBytes];
-  const int64_t reads = slots[kReads], writes = slots[kWrites];
+  const int64_t reads = slots[kReads], writes = slots[kWrites], lead = slots[kLead];
+  auto prefetch = [lead](const Vector* vectors) {
+    for (int line = 0; lead && line < 4 * kWidth; line += 64)
+      __builtin_prefetch(reinterpret_cast<const char*>(vectors) + lead + line);
+  };
   Vector a = {}, b = {}, c = {}, d = {};
   for (int64_t at = first_block * kFloorUnitBytes; at < last_block * kFloorUnitBytes; at += 4 * kWidth) {
     for (int64_t stream = 0; stream < reads; ++stream) {
       const Vector* from = reinterpret_cast<const Vector*>(source + stream * stride + at);
+      prefetch(from);
       a ^= from[0], b ^= from[1], c ^= from[2], d ^= from[3];
     }
     for (int64_t stream = 0; stream < writes; ++stream) {
       Vector* to = reinterpret_cast<Vector*>(target + stream * stride + at);
+      prefetch(to);
       to[0] = a, to[1] = b, to[2] = c, to[3] = d;
     }
   }
@@ -86,12 +94,16 @@ std::vector<Sweep> sweeps_for(Traffic traffic, int64_t split, int workers) {
   return sweeps;
 }
 
-Mover mover_for(const std::vector<Sweep>& sweeps) {
-  return [sweeps, entry = widest_walk()](const std::byte* source, std::byte* target) {
+Mover mover_for(const std::vector<Sweep>& sweeps, int64_t lead) {
+  return [sweeps, lead, entry = widest_walk()](const std::byte* source, std::byte* target) {
     for (const Sweep& sweep : sweeps) {
       const int64_t stream_bytes = sweep.launch.blocks * kFloorUnitBytes;
-      const int64_t slots[] = {reinterpret_cast<intptr_t>(source), reinterpret_cast<intptr_t>(target),
-                               sweep.reads, sweep.writes, stream_bytes};
+      const int64_t slots[] = {reinterpret_cast<intptr_t>(source),
+                               reinterpret_cast<intptr_t>(target),
+                               sweep.reads,
+                               sweep.writes,
+                               stream_bytes,
+                               lead};
       runtime::run_on_threads(entry, sweep.launch, slots);
       source += sweep.reads * stream_bytes;
       target += sweep.writes * stream_bytes;
@@ -103,9 +115,9 @@ Mover mover_for(const std::vector<Sweep>& sweeps) {
 
 std::vector<Mover> cpu_movers(Traffic traffic) {
   std::vector<Mover> movers;
-  for (int64_t split : {1, 2}) {
-    movers.push_back(mover_for(sweeps_for(traffic, split, 1)));
-    if (threads() > 1) movers.push_back(mover_for(sweeps_for(traffic, split, threads())));
+  for (auto [split, lead] : {std::pair<int64_t, int64_t>{1, 0}, {2, 0}, {1, kPrefetchLead}}) {
+    movers.push_back(mover_for(sweeps_for(traffic, split, 1), lead));
+    if (threads() > 1) movers.push_back(mover_for(sweeps_for(traffic, split, threads()), lead));
   }
   return movers;
 }

@@ -1,5 +1,6 @@
 #include "compiler/cpu/arithmetic.h"
 
+#include <cmath>
 #include <limits>
 
 #include "compiler/cpu/math.h"
@@ -28,10 +29,10 @@ Value extreme(bool greatest, const Value& a, const Value& b, DType dtype) {
   if (dtype == boolean) return greatest ? a | b : a & b;
   if (dtype == u8) return intrinsic(greatest ? "umax" : "umin", {a, b});
   if (is_integer(dtype)) return intrinsic(greatest ? "smax" : "smin", {a, b});
-  // The first select is one instruction that keeps a's NaN, and the second folds away for a constant b.
+  // The first select is one instruction that keeps a's NaN, and a number b needs no second.
   if (a.is_constant() && !b.is_constant()) return extreme(greatest, b, a, dtype);
   Value ordered = select(greatest ? b > a : b < a, b, a);
-  return select(is_nan(b), b, ordered);
+  return b.is_constant() && !std::isnan(b.number.as<double>()) ? ordered : select(is_nan(b), b, ordered);
 }
 
 /// Whether a truncated division that left `rest` ended above the floor.
@@ -150,7 +151,7 @@ Value convert(const Value& value, DType from, DType to) {
   return resize(value, element, !is_unsigned(from));
 }
 
-Value apply_fn(Fn fn, DType dtype, Operands operands) {
+Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
   const Value &a = operands.front(), &b = operands.back();
   bool floating = is_floating(dtype);
   switch (fn) {
@@ -192,7 +193,7 @@ Value apply_fn(Fn fn, DType dtype, Operands operands) {
     case Fn::sin:
     case Fn::cos:
     case Fn::tanh:
-    case Fn::erf: return transcendental(fn, a);
+    case Fn::erf: return transcendental(fn, approximate, a);
   }
   __builtin_unreachable();
 }

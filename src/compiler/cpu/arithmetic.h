@@ -16,7 +16,7 @@ Value from_memory(const Value& stored, DType dtype);
 Value to_memory(const Value& value, DType dtype, bool is_rounded = false);
 
 /// `dtype` is that of the last operand.
-Value apply_fn(ir::Fn fn, DType dtype, Operands operands);
+Value apply_fn(ir::Fn fn, DType dtype, Operands operands, bool approximate = false);
 Value convert(const Value& value, DType from, DType to);
 Value round_to(const Value& value, DType half);
 

@@ -200,7 +200,7 @@ Value Code::call_helper(const std::string& name, const std::vector<std::string_v
     code.append_function(
         helper.text,
         fmt::format("internal {} @{}({:t}) {}", helper.result ? result.type.name() : "void", name,
-                    fmt::join(inputs, ", "), helper.result ? "alwaysinline" : "noinline"),
+                    fmt::join(inputs, ", "), helper.result ? "alwaysinline" : "noinline cold"),
         helper.result ? fmt::format("{:t}", result) : "void");
     return helper;
   };

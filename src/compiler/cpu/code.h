@@ -95,7 +95,8 @@ class Code {
   /// Calls a function from outside the module.
   Value call_library(const std::string& name, Type result, Operands operands);
   /// Calls a helper, which `body` writes from its parameters once in the process, so the name must tell all
-  /// that it depends on. One that returns a value is inlined, and one that returns `Value()` is not.
+  /// that it depends on. One that returns a value is inlined, and one that returns `Value()` is not: it is
+  /// called seldom, from loops that should keep their registers.
   Value call_helper(const std::string& name, const std::vector<std::string_view>& parameters,
                     Operands operands, const std::function<Value(Operands)>& body);
 

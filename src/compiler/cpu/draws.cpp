@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "compiler/cpu/combine.h"
+
 namespace fusewright::cpugen {
 namespace {
 
@@ -17,14 +19,23 @@ Value high_word(const Value& x) { return binary("lshr", x, 32); }
 /// Philox4x32-10, as the two halves of its result. Each word is the low half of an i64, whatever lies above
 /// it, which is what x86's widening multiply reads.
 std::array<Value, 2> philox(const Value& counter, const Value& seed, const Value& salt) {
-  std::array<Value, 4> x = {counter, high_word(counter), salt, high_word(salt)};
-  Value key0 = splat(seed, counter.type.lanes), key1 = high_word(key0);
-  for (int round = 0; round < 10; ++round) {
-    Value p = low_word(x[0]) * 0xd2511f53, q = low_word(x[2]) * 0xcd9e8d57;
-    x = {high_word(q) ^ x[1] ^ key0, q, high_word(p) ^ x[3] ^ key1, p};
-    key0 = key0 + 0x9e3779b9;
-    key1 = key1 + 0xbb67ae85;
-  }
+  Code& code = *counter.code;
+  int lanes = counter.type.lanes;
+  State x = {counter, high_word(counter), splat(salt, lanes), splat(high_word(salt), lanes)};
+  States words(x, [&](Element element) { return code.variable("word", {element, lanes}); });
+  words.set(0, x);
+  // Written out, the rounds are slow to compile. After two, each word is back in its register.
+  code.loop("rounds", 0, 10, 2, [&](const Value& first) {
+    x = words.get(0, lanes);
+    for (const Value& round : {first, first + 1}) {
+      Value key0 = seed + round * 0x9e3779b9, key1 = high_word(seed);
+      key1 = key1 + round * 0xbb67ae85;
+      Value p = low_word(x[0]) * 0xd2511f53, q = low_word(x[2]) * 0xcd9e8d57;
+      x = {high_word(q) ^ x[1] ^ key0, q, high_word(p) ^ x[3] ^ key1, p};
+    }
+    words.set(0, x);
+  });
+  x = words.get(0, lanes);
   return {low_word(x[0]) | (x[1] << 32), low_word(x[2]) | (x[3] << 32)};
 }
 

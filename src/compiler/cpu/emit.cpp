@@ -11,7 +11,7 @@
 namespace fusewright::cpugen {
 namespace {
 
-using fusion::AxisSet, fusion::Body;
+using fusion::Body;
 
 // The kernel of a split schedule has these parameters first, and only they differ between its launches.
 enum StageSlot { kStage, kBlockStep };
@@ -57,17 +57,6 @@ void write_kernel(Context& context) {
   });
 }
 
-int64_t bytes_moved(const Body& body, const Work& work) {
-  int64_t bytes = 0;
-  std::vector<bool> needed = needed_for(body, work.roots());
-  for (size_t id = 0; id < needed.size(); ++id) {
-    const fusion::Step& step = body.steps[id];
-    if (needed[id] && step.as<fusion::Load>()) bytes += bytes_moved(body, body.access_of(step));
-  }
-  for (const fusion::Store& store : work.stores) bytes += bytes_moved(body, body.access_of(store));
-  return bytes;
-}
-
 struct Stage {
   std::string name;
   Work work;
@@ -95,7 +84,8 @@ void add_each_stage(Launches& launches, const Body& body, const Schedule& schedu
     Launch& launch = launches.list.emplace_back(whole);
     launch.parameters[kStage].value = stage;
     launch.schedule += "; " + name;
-    launch.bytes = bytes_moved(body, work);
+    launch.bytes = 0;
+    for (int access : work.accesses(body)) launch.bytes += bytes_moved(body, body.accesses[access]);
     if (stage == std::ssize(stages) - 1) {
       // The first part of each row does it.
       launch.parameters[kBlockStep].value = schedule.blocks_along(body, body.reduced_axes());
@@ -120,6 +110,18 @@ Body with_sums_in_scratch(Body body) {
   return body;
 }
 
+/// A value that is both stored and used as rounded is then rounded, and kept between passes, only once.
+Body storing_rounded_values(Body body) {
+  for (fusion::Store& store : body.stores) {
+    auto rounded = std::ranges::find_if(body.steps, [&](const fusion::Step& step) {
+      const auto* round = step.as<fusion::Round>();
+      return round && round->to == body.access_of(store).dtype && step.operands[0] == store.value;
+    });
+    if (rounded != body.steps.end() && !store.sums_rows) store.value = rounded - body.steps.begin();
+  }
+  return body;
+}
+
 void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, const std::string& name) {
   Context context(body, schedule);
   context.parameters.scratch_bytes = launches.scratch_bytes;
@@ -138,7 +140,7 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
                 .source = std::move(source),
                 .schedule = std::move(description),
                 .parameters = std::move(context.parameters.list),
-                .blocks = schedule.blocks_along(body, ~AxisSet{0}),
+                .blocks = schedule.blocks_along(body, body.all_axes()),
                 .threads = schedule.threads,
                 .bytes = bytes_moved(body)};
   launches.scratch_bytes = context.parameters.scratch_bytes;
@@ -148,9 +150,9 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
 
 }  // namespace
 
-Launches emit(const Body& body, const Target& target, const std::string& name) {
-  if (std::optional<fusion::Recurrence> scan = recurrence_of(body); scan && scan->reverse)
-    return emit(with_time_forward(body), target, name);
+Launches emit(const Body& lowered, const Target& target, const std::string& name) {
+  std::optional<fusion::Recurrence> scan = recurrence_of(lowered);
+  const Body body = storing_rounded_values(scan && scan->reverse ? with_time_forward(lowered) : lowered);
   Launches launches;
   if (!has_side_sums(body)) {
     add_kernel(launches, body, choose_schedule(body, target), name);
@@ -159,7 +161,7 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
 
   Body partial = with_sums_in_scratch(body);
   Schedule schedule = choose_schedule(partial, target);
-  int64_t parts = schedule.blocks_along(partial, ~AxisSet{0});
+  int64_t parts = schedule.blocks_along(partial, partial.all_axes());
   fusion::SideSumOffsets offsets = reserve_side_sums(launches, body, parts);
   for (auto [position, offset] : offsets) {
     fusion::Access& sums = partial.accesses[body.stores[position].access];

@@ -54,11 +54,9 @@ Index::Index(Context& context, const fusion::Affine& affine, std::string name)
 }
 
 void Index::add_strides(const fusion::Affine& affine) {
-  bool in_source =
-      pattern_ == Pattern::contiguous || pattern_ == Pattern::reversed || pattern_ == Pattern::alternate;
   for (int axis = 0; axis < std::ssize(affine.strides); ++axis) {
     int64_t stride = affine.strides[axis];
-    if (stride == 0 || (in_source && axis == context_.schedule.lane_axis)) {
+    if (stride == 0 || (is_dense(pattern_) && axis == context_.schedule.lane_axis)) {
       strides_.push_back(context_.code.constant({Element::i64}, stride));
     } else {
       strides_.push_back(context_.parameters.fixed(fmt::format("{}_stride{}", name_, axis), stride));
@@ -156,12 +154,13 @@ void Index::store(const Value& value, const Value& start, const Vector& vector) 
   store_lanes(lanes, footprint, context_.schedule.vector_bytes);
 }
 
-void Index::prefetch(const Value& start, const Vector& vector, const Value& distance) const {
+void Index::prefetch(const Value& start, const Vector& vector, int cache_level) const {
   constexpr int kLineBits = 512;
   context_.code.named("ahead");
-  Value first = shifted(shifted(start, distance), vector.first);
-  for (int lane = 0; lane < vector.lanes; lane += kLineBits / bits_of(element_))
-    cpugen::prefetch(shifted(first, lane));
+  auto stride = strides_[context_.schedule.lane_axis].number.as<int64_t>();
+  Value first = shifted(start, to_first_lane(vector));
+  for (int64_t lane = 0; lane < vector.lanes; lane += kLineBits / (bits_of(element_) * std::abs(stride)))
+    cpugen::prefetch(shifted(first, lane * stride), cache_level);
 }
 
 }  // namespace fusewright::cpugen

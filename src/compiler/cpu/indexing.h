@@ -55,6 +55,8 @@ class Index {
   const Value& stride(int axis) const { return strides_[axis]; }
   /// Its value at a position.
   Value at(const std::vector<Value>& position) const;
+  /// `start`, which is one of its values, plus `distance` elements.
+  Value shifted(const Value& start, const Value& distance) const;
   /// Adds `distance` to its value everywhere, from now on.
   void shift(const Value& distance) { origin_ = shifted(origin_, distance); }
 
@@ -64,12 +66,11 @@ class Index {
   /// In the type that memory holds.
   Value load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const;
   void store(const Value& value, const Value& start, const Vector& vector) const;
-  /// Of a contiguous access, `distance` elements past the vector.
-  void prefetch(const Value& start, const Vector& vector, const Value& distance) const;
+  /// Asks for the cache lines that `load` would read, if they follow one another.
+  void prefetch(const Value& start, const Vector& vector, int cache_level) const;
 
  private:
   void add_strides(const fusion::Affine& affine);
-  Value shifted(const Value& start, const Value& distance) const;
   Value to_first_lane(const Vector& vector) const;
   Value from_first_lane(const Vector& vector) const;
   Value load_one(const Value& address, const std::optional<Value>& guard) const;

@@ -19,7 +19,11 @@ int64_t tile_pitch(int64_t columns) {
 
 }  // namespace
 
-Loops::Loops(Context& context, Printer& printer) : context_(context), printer_(printer) {
+Loops::Loops(Context& context, Printer& printer)
+    : context_(context),
+      printer_(printer),
+      runs_ahead_(context.parameters.fixed("runs_ahead", context.schedule.runs_ahead)),
+      points_ahead_(context.parameters.fixed("points_ahead", context.schedule.points_ahead)) {
   for (int axis = 0; axis < context.body.rank(); ++axis)
     ranges_.push_back(
         {0, context.parameters.fixed(fmt::format("extent{}", axis), context.body.extents[axis])});
@@ -84,13 +88,11 @@ void Loops::for_each_tile(const Work& work, const Action& body) {
     Value copy;
   };
   std::vector<Tile> tiles;
-  std::vector<bool> needed = needed_for(context_.body, work.roots());
-  for (size_t id = 0; id < needed.size(); ++id) {
-    const auto* load = context_.body.steps[id].as<fusion::Load>();
-    if (!needed[id] || !load || schedule.patterns[load->access] != Pattern::transposed) continue;
-    Element element = memory_element(context_.body.accesses[load->access].dtype);
-    tiles.push_back({load->access, element,
-                     parameters.buffer(printer_.index(load->access).name() + "_tile", element,
+  for (int access : work.accesses(context_.body)) {
+    if (schedule.patterns[access] != Pattern::transposed) continue;
+    Element element = memory_element(context_.body.accesses[access].dtype);
+    tiles.push_back({access, element,
+                     parameters.buffer(printer_.index(access).name() + "_tile", element,
                                        schedule.tile_rows * tile_pitch(schedule.tile_columns))});
   }
 
@@ -132,38 +134,63 @@ void Loops::repeat_short_run(int access) {
   printer_.redirect(access, copy);
 }
 
-void Loops::run(const Work& work, const Action& body, bool whole_vectors) {
+Value Loops::start_run(const Work& work) {
   const Schedule& schedule = context_.schedule;
-  Code& code = context_.code;
   int axis = schedule.lane_axis - schedule.folded;
   printer_.position[axis] = ranges_[axis].begin;
-  code.named("run");
+  for (int access = 0; access < std::ssize(schedule.patterns); ++access)
+    if (schedule.patterns[access] == Pattern::periodic) repeat_short_run(access);
+  printer_.start_run(work);
+  context_.code.named("run");
   Value count = ranges_[axis].end - ranges_[axis].begin;
-  if (schedule.folded) count = count * context_.folding->length();
+  return schedule.folded ? count * context_.folding->length() : count;
+}
 
-  auto step = [&](Vector vector) {
-    printer_.vector = std::move(vector);
-    printer_.in_scope([&] {
-      if (schedule.jump_axis >= 0) printer_.prefetch(work, schedule.jump_axis, kPrefetchedRuns);
-      body();
-    });
-    printer_.vector = {};
-  };
+void Loops::at_vector(Vector vector, const Action& body) {
+  printer_.vector = std::move(vector);
+  printer_.in_scope(body);
+  printer_.vector = {};
+}
+
+void Loops::along_tail(const Range& tail, const Action& body) {
+  Code& code = context_.code;
+  int lanes = context_.schedule.lanes;
+  code.loop("tail", tail.begin, tail.end, lanes, [&](const Value& first) {
+    code.named("mask");
+    Value left = resize(tail.end - first, Element::i32);
+    at_vector({lanes, first, code.lane_numbers({Element::i32, lanes}) < left}, body);
+  });
+}
+
+void Loops::along_run_masked(const Work& work, const Action& body) {
+  printer_.in_scope([&] { along_tail({0, start_run(work)}, body); });
+}
+
+void Loops::along_run(const Work& work, const Action& body, const std::vector<int>* for_next_row) {
+  const Schedule& schedule = context_.schedule;
   printer_.in_scope([&] {
-    for (int access = 0; access < std::ssize(schedule.patterns); ++access)
-      if (schedule.patterns[access] == Pattern::periodic) repeat_short_run(access);
-    printer_.start_run(work);
-    Value done = 0;
-    if (int lanes = schedule.lanes * schedule.unroll; whole_vectors) {
-      code.named("whole");
-      done = count & -lanes;
-      code.loop("vector", 0, done, lanes, [&](const Value& first) { step({lanes, first}); });
+    Value count = start_run(work);
+    std::map<int, Value> ahead;
+    for (int access : for_next_row ? *for_next_row : work.accesses(context_.body)) {
+      if (!schedule.prefetched[access]) continue;
+      const Index& index = printer_.index(access);
+      Value start = printer_.start_of(access);
+      context_.code.named("ahead");
+      Value lead = points_ahead_ * index.stride(schedule.lane_axis);
+      if (schedule.next_axis >= 0) lead = lead + runs_ahead_ * index.stride(schedule.next_axis);
+      ahead.emplace(access, index.shifted(start, lead));
     }
-    code.loop("tail", done, count, schedule.lanes, [&](const Value& first) {
-      code.named("mask");
-      Value left = resize(count - first, Element::i32);
-      step({schedule.lanes, first, code.lane_numbers({Element::i32, schedule.lanes}) < left});
+
+    int lanes = schedule.lanes * schedule.unroll;
+    context_.code.named("whole");
+    Value whole = count & -lanes;
+    context_.code.loop("vector", 0, whole, lanes, [&](const Value& first) {
+      // A whole row of each operand would not fit in the first level.
+      for (const auto& [access, start] : ahead)
+        printer_.index(access).prefetch(start, {lanes, first}, for_next_row ? 2 : 1);
+      at_vector({lanes, first}, body);
     });
+    along_tail({whole, count}, body);
   });
 }
 

@@ -19,13 +19,17 @@ class Loops {
   /// Loops over the block's part of `axes`, other than the lane axes. If the tile axis is among them, its
   /// loop is innermost, and the transposed operands of `work` are copied a tile at a time.
   void for_each(fusion::AxisSet axes, const Work& work, const Action& body);
-  /// Loops over the run, with whole vectors first and masked ones in the tail.
-  void along_run(const Work& work, const Action& body) { run(work, body, true); }
+  /// Loops over the run, with whole vectors first and masked ones in the tail. It prefetches what the work
+  /// will soon touch or, if given, `for_next_row`.
+  void along_run(const Work& work, const Action& body, const std::vector<int>* for_next_row = nullptr);
   /// The same in half the code, for loops that are not hot: every vector is masked.
-  void along_run_masked(const Work& work, const Action& body) { run(work, body, false); }
+  void along_run_masked(const Work& work, const Action& body);
 
  private:
-  void run(const Work& work, const Action& body, bool whole_vectors);
+  /// Returns its length.
+  Value start_run(const Work& work);
+  void at_vector(Vector vector, const Action& body);
+  void along_tail(const Range& tail, const Action& body);
   void along_axis(int axis, const Range& range, const Action& body);
   void for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body);
   void for_each_tile(const Work& work, const Action& body);
@@ -34,6 +38,7 @@ class Loops {
   Context& context_;
   Printer& printer_;
   std::vector<Range> ranges_;
+  Value runs_ahead_, points_ahead_;
 };
 
 }  // namespace fusewright::cpugen

@@ -36,11 +36,11 @@ Value polynomial(const Value& x, std::initializer_list<float> c) {
   return sum;
 }
 
-/// A number near an integer n, which `tag` holds in its low bits, with `bias` added.
+/// x times `scale` is nearest the integer n, which `tag` holds in its low bits, with `bias` added.
 struct Nearest {
   Value tag, n;
-  Nearest(const Value& x, float scale, int bias)
-      : tag(scale == 1 ? x + (kRounder + bias) : fma(x, scale, kRounder + bias)),
+  Nearest(const Value& x, const Value& scale, int bias)
+      : tag(scale.is_integer(1) ? x + (kRounder + bias) : fma(x, scale, kRounder + bias)),
         n(tag - (kRounder + bias)) {}
 };
 
@@ -114,6 +114,33 @@ Value erf(const Value& x) {
   return with_sign_of(select(a >= 1, above_one, below_one), x);
 }
 
+// The rough forms serve 16-bit results. They are within 4e-7, but lose what is near the subnormals.
+
+/// 2^r, times `factor`.
+Value rough_exp2_near_zero(const Value& r, float factor) {
+  return polynomial(r, {factor, factor * 0.693147F, factor * 0.24022242F, factor * 0.055507336F,
+                        factor * 0.009671516F, factor * 0.0013264737F});
+}
+
+Value rough_exp(const Value& x) {
+  Value bounded = at_most(x, 89);
+  // One octave is left to the polynomial, since 2^n alone may overflow.
+  Nearest octaves(bounded, log2e, kExponentBias - 1);
+  Value fraction = rough_exp2_near_zero(fma(bounded, log2e, -octaves.n), 2);
+  Value result = fraction * power_of_two(bits(octaves.tag));
+  return select(x < -86, 0, result);
+}
+
+/// The fit is of the absolute error.
+Value rough_erf(const Value& x) {
+  Value a = at_most(magnitude(x), 4);
+  Value slope =
+      polynomial(a, {-1.627925, -0.91816545, -0.14969954, 0.030896306, -0.0036643392, 0.00014205414});
+  Nearest octaves(a, slope, kExponentBias);
+  Value fraction = rough_exp2_near_zero(fma(a, slope, -octaves.n), -1);
+  return with_sign_of(fma(fraction, power_of_two(bits(octaves.tag)), 1), x);
+}
+
 /// A positive normal number as 2^exponent (1 + f), with 1 + f within half an octave of 1.
 struct Decomposed {
   Value exponent, f;
@@ -184,9 +211,9 @@ Value sine(const Value& x, bool is_cosine) {
   return load(x.type, result);
 }
 
-Value inline_f32(Fn fn, const Value& x) {
+Value inline_f32(Fn fn, bool rough, const Value& x) {
   switch (fn) {
-    case Fn::exp: return exp(x);
+    case Fn::exp: return rough ? rough_exp(x) : exp(x);
     case Fn::exp2: return exp2(x);
     case Fn::expm1: return expm1(x);
     case Fn::log: return logarithm(x, natural_log);
@@ -195,18 +222,19 @@ Value inline_f32(Fn fn, const Value& x) {
     case Fn::sin: return sine(x, false);
     case Fn::cos: return sine(x, true);
     case Fn::tanh: return tanh(x);
-    case Fn::erf: return erf(x);
+    case Fn::erf: return rough ? rough_erf(x) : erf(x);
     default: throw Error("internal: {} is not transcendental", ir::info(fn).name);
   }
 }
 
 }  // namespace
 
-Value transcendental(Fn fn, const Value& x) {
+Value transcendental(Fn fn, bool approximate, const Value& x) {
   std::string_view name = ir::info(fn).name;
   if (x.type.element == Element::f64) return library_function(name, {&x, 1});
-  return x.code->call_helper(fmt::format("{}.x{}", name, x.type.lanes), {"x"}, {&x, 1},
-                             [&](Operands inputs) { return inline_f32(fn, inputs[0]); });
+  bool rough = approximate && (fn == Fn::exp || fn == Fn::erf);
+  return x.code->call_helper(fmt::format("{}{}.x{}", rough ? "rough_" : "", name, x.type.lanes), {"x"},
+                             {&x, 1}, [&](Operands inputs) { return inline_f32(fn, rough, inputs[0]); });
 }
 
 Value library_function(std::string_view name, Operands operands) {

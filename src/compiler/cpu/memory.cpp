@@ -81,7 +81,7 @@ void write_transpose(Element element, const Matrix& to, const Matrix& from, cons
       Value source = advance(from.pointer, element, column * from.pitch + row);
       for (Value& vector : square) {
         vector = load({element, kTransposeSide}, source);
-        prefetch(advance(source, element, ahead));
+        prefetch(advance(source, element, ahead), 2);
         source = advance(source, element, from.pitch);
       }
       Value target = advance(to.pointer, element, row * to.pitch + column);
@@ -126,8 +126,8 @@ void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   copy_kept_lanes(value.type, to, lanes, true);
 }
 
-void prefetch(const Value& pointer) {
-  pointer.code->line("call void @llvm.prefetch({:t}, i32 0, i32 2, i32 1)", pointer);
+void prefetch(const Value& pointer, int cache_level) {
+  pointer.code->line("call void @llvm.prefetch({:t}, i32 0, i32 {}, i32 1)", pointer, 4 - cache_level);
 }
 
 void transpose(Element element, const Matrix& to, const Matrix& from, const Value& rows,

@@ -17,8 +17,8 @@ struct Footprint {
 
 Value load_lanes(Type type, const Footprint& from, int vector_bytes);
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes);
-/// Asks for a cache line in the second-level cache. Any address is safe.
-void prefetch(const Value& pointer);
+/// Asks for a line in the first or the second level of cache. Any address is safe.
+void prefetch(const Value& pointer, int cache_level);
 
 /// The side of the squares that are transposed in registers.
 inline constexpr int kTransposeSide = 8;

@@ -1,7 +1,5 @@
 #include "compiler/cpu/printer.h"
 
-#include <set>
-
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/scalar.h"
@@ -13,6 +11,15 @@ using namespace fusion;
 std::vector<StepId> Work::roots() const {
   std::vector<StepId> all = values;
   for (const Store& store : stores) all.push_back(store.value);
+  return all;
+}
+
+std::vector<int> Work::accesses(const Body& body) const {
+  std::vector<int> all;
+  std::vector<bool> needed = needed_for(body, roots());
+  for (size_t id = 0; id < needed.size(); ++id)
+    if (const auto* load = body.steps[id].as<Load>(); load && needed[id]) all.push_back(load->access);
+  for (const Store& store : stores) all.push_back(store.access);
   return all;
 }
 
@@ -92,7 +99,7 @@ Value Printer::evaluate(StepId id) {
           [&](const Random&) { return draws_.at(id).at(*index, start, lanes, operands); },
           [&](const Apply& apply) {
             code.named(ir::info(apply.fn).name);
-            return apply_fn(apply.fn, operand_type(), operands);
+            return apply_fn(apply.fn, operand_type(), operands, apply.approximate);
           },
           [&](const Convert&) {
             code.named("convert");
@@ -127,22 +134,6 @@ void Printer::write_zeros(const std::vector<Store>& stores) {
     Type type{memory_element(context_.body.accesses[store.access].dtype), vector.lanes};
     indices_[store.access].store(context_.code.constant(type, 0), start_of(store.access), vector);
   }
-}
-
-void Printer::prefetch(const Work& work, int axis, int steps) {
-  if (vector.mask) return;
-  const Body& body = context_.body;
-  std::set<int> buffers;
-  auto ask = [&](int access) {
-    const Index& index = indices_[access];
-    if (index.pattern() != Pattern::contiguous || index.stride(axis).is_integer(0)) return;
-    if (buffers.insert(body.accesses[access].buffer).second)
-      index.prefetch(start_of(access), vector, index.stride(axis) * steps);
-  };
-  std::vector<bool> needed = needed_for(body, work.roots());
-  for (size_t id = 0; id < needed.size(); ++id)
-    if (const auto* load = body.steps[id].as<Load>(); load && needed[id]) ask(load->access);
-  for (const Store& store : work.stores) ask(store.access);
 }
 
 void Printer::hoist_constants() {

@@ -18,6 +18,8 @@ struct Work {
 
   /// The values, and those of the stores.
   std::vector<fusion::StepId> roots() const;
+  /// Those of its loads, and then of its stores.
+  std::vector<int> accesses(const fusion::Body& body) const;
 };
 
 class Printer {
@@ -31,8 +33,6 @@ class Printer {
   /// Evaluates them all before it stores any. A side sum is added to what its access holds.
   void write(const std::vector<fusion::Store>& stores);
   void write_zeros(const std::vector<fusion::Store>& stores);
-  /// Asks for the contiguous memory that the work will touch `steps` further along `axis`, except in a tail.
-  void prefetch(const Work& work, int axis, int steps);
 
   /// Forgets afterwards what `body` has evaluated.
   void in_scope(const Action& body);
@@ -49,6 +49,8 @@ class Printer {
   bool is_supplied(fusion::StepId id) const { return bool(sources_[id]); }
 
   Index& index(int access) { return indices_[access]; }
+  /// Where the run starts, for an access or another index.
+  Value start_of(int index);
   /// In this scope, the run of the access starts at `address`.
   void redirect(int access, const Value& address) { remember(start_key(access), address); }
 
@@ -56,7 +58,6 @@ class Printer {
   Value evaluate(fusion::StepId id);
   /// The steps that the work needs, down to those that are known or supplied.
   std::vector<bool> unknown_in(const Work& work) const;
-  Value start_of(int index);
   int start_key(int index) const { return static_cast<int>(varies_.size()) + index; }
   const Value& remember(int key, Value value);
 

@@ -1,72 +1,41 @@
 #include "compiler/cpu/reduce.h"
 
-#include "compiler/cpu/combine.h"
-#include "compiler/cpu/keeper.h"
+#include "compiler/cpu/row_writer.h"
 #include "compiler/fusion/side_sums.h"
 
 namespace fusewright::cpugen {
 namespace {
 
-using fusion::AxisSet, fusion::Body, fusion::Reduce, fusion::StepId;
+using fusion::Body, fusion::Reduce, fusion::StepId;
 
 struct Reduction {
   StepId id;
-  std::string_view name;
+  std::string name;
   Combiner combiner;
   States totals = {};    ///< One for the row, or for each row of the strip.
   States partials = {};  ///< If split, the totals of every block.
-  States in_lanes = {};  ///< Along a row, the lanes' own states.
 };
 
-class Reducer {
+class Reducer : public RowWriter {
  public:
-  Reducer(Context& context, Printer& printer, Loops& loops, const Value& block, const Value& stage)
-      : body_(context.body),
-        schedule_(context.schedule),
-        code_(context.code),
-        parameters_(context.parameters),
-        printer_(printer),
-        loops_(loops),
-        block_(block),
-        stage_(stage),
-        in_columns_(schedule_.skeleton == Skeleton::columns),
-        padded_run_(schedule_.padded_run()),
-        keeper_(context, printer) {}
+  using RowWriter::RowWriter;
 
   void write() {
+    Work all{.stores = body_.stores};
     for (int stage = 0; stage <= row_store_stage(body_); ++stage) {
       work_.push_back(work_of_stage(body_, stage));
-      for (StepId id : work_.back().values) all_.values.push_back(id);
+      for (StepId id : work_.back().values) all.values.push_back(id);
     }
-    all_.stores = body_.stores;
-    loops_.for_each(body_.kept_axes(), all_, [&] {
+    loops_.for_each(body_.kept_axes(), all, [&] {
       for (int pass = 0; pass < body_.phases(); ++pass) write_pass(pass);
       write_stores();
     });
   }
 
  private:
-  /// Runs `body` on the row's totals, or on each vector of the strip's.
-  void on_totals(const Work& work, const Action& body) {
-    in_columns_ ? loops_.along_run_masked(work, body) : body();
-  }
-  const Vector& here() const { return printer_.vector; }
-
   void in_stage(int stage, const Action& body) {
-    if (!schedule_.split) return body();
     code_.named("stage");
-    code_.branch("stage", stage_ == stage, [&] { printer_.in_scope(body); });
-  }
-
-  States allocate(const Reduction& reduction, const std::function<Value(Element)>& array) {
-    return {reduction.combiner.identity(code_, 1), array};
-  }
-
-  States variables(const Reduction& reduction, int lanes) {
-    States states =
-        allocate(reduction, [&](Element e) { return code_.variable(reduction.name, {e, lanes}); });
-    states.set(0, reduction.combiner.identity(code_, lanes));
-    return states;
+    schedule_.split ? when("stage", stage_ == stage, body) : body();
   }
 
   std::vector<Reduction> reductions_of(int pass) {
@@ -75,18 +44,11 @@ class Reducer {
       const fusion::Step& step = body_.steps[id];
       if (!step.as<Reduce>() || step.phase != pass + 1) continue;
       ir::Combiner kind = step.as<Reduce>()->combiner;
-      Reduction reduction{
-          id, name_of(kind), {kind, body_.steps[step.operands[0]].dtype, schedule_.long_sums}};
-      std::string name(reduction.name);
-      reduction.totals = allocate(reduction, [&](Element element) {
-        return in_columns_ ? parameters_.buffer(name, element, padded_run_) : code_.variable(name, {element});
-      });
-      if (schedule_.split) {
-        int64_t count = schedule_.blocks_along(body_, ~AxisSet{0}) * (in_columns_ ? padded_run_ : 1);
-        reduction.partials =
-            allocate(reduction, [&](Element) { return parameters_.scratch(name + "_parts", count * 8); });
-      }
-      reductions.push_back(std::move(reduction));
+      Reduction r{
+          id, std::string(name_of(kind)), {kind, body_.steps[step.operands[0]].dtype, schedule_.long_sums}};
+      r.totals = on_stack(r.name, r.combiner.identity(code_, 1));
+      if (schedule_.split) r.partials = in_scratch(r.name + "_parts", r.totals);
+      reductions.push_back(std::move(r));
     }
     return reductions;
   }
@@ -94,20 +56,20 @@ class Reducer {
   void write_pass(int pass) {
     code_.line("; pass {}", pass);
     std::vector<Reduction> reductions = reductions_of(pass);
-    on_totals({}, [&] {
-      for (const Reduction& r : reductions)
-        r.totals.set(here().first, r.combiner.identity(code_, here().lanes));
+    on_rows({}, [&] {
+      for (const Reduction& r : reductions) set(r.totals, r.combiner.identity(code_, here().lanes));
     });
     if (in_columns_) keeper_.keep_for_strip(loops_, work_[pass]);
     in_stage(pass, [&] {
       in_columns_ ? accumulate_strip(pass, reductions) : accumulate_row(pass, reductions);
-      if (schedule_.split) save_part(reductions);
+      if (schedule_.split)
+        for (const Reduction& r : reductions) post(r.partials, r.totals);
     });
     if (schedule_.split) merge_parts(pass, reductions);
     for (const Reduction& r : reductions) {
       printer_.supply(r.id, [this, r] {
         code_.named(r.name);
-        return r.combiner.result(in_columns_ ? r.totals.get(here().first, here().lanes) : r.totals.get(0, 1));
+        return r.combiner.result(get(r.totals));
       });
     }
   }
@@ -117,86 +79,74 @@ class Reducer {
     code_.line("; stores");
     if (!at_points.stores.empty()) {
       if (in_columns_) keeper_.keep_for_strip(loops_, at_points);
-      in_stage(body_.phases(), [&] { at_each_point(body_.phases(), [] {}); });
+      in_stage(body_.phases(), [&] { walk(body_.phases(), [] {}); });
     }
     if (!for_rows.stores.empty())
-      in_stage(row_store_stage(body_),
-               [&] { on_totals(for_rows, [&] { printer_.write(for_rows.stores); }); });
+      in_stage(row_store_stage(body_), [&] { on_rows(for_rows, [&] { printer_.write(for_rows.stores); }); });
   }
 
-  /// Runs `body`, and then makes the stage's stores.
-  void at_each_point(int stage, const Action& body) {
-    const Work& work = work_[stage];
-    printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
-    loops_.for_each(body_.reduced_axes(), work, [&] {
-      loops_.along_run(work, [&] {
-        // Memory would idle while later passes work on a row that is in cache.
-        if (stage == 1 && schedule_.keeps_values && body_.kept > 0)
-          printer_.prefetch(all_, body_.kept - 1, 1);
-        body();
-        if (!work.stores.empty()) printer_.write(work.stores);
-      });
-    });
+  /// Memory would idle while the passes work on a row that is in cache, so they take turns to fetch the
+  /// operands' next rows. A pass with a polynomial lasts long enough to fetch them all.
+  void walk(int stage, const Action& body) {
+    if (!schedule_.keeps_values) return at_each_point(work_[stage], body);
+    int last = store_phase(body_), slow = -1, turn = 0;
+    for (const fusion::Step& step : body_.steps)
+      if (is_polynomial(step, body_, schedule_) && step.phase <= last) slow = step.phase;
+    std::vector<int> share;
+    for (int access = 0; access < std::ssize(body_.accesses); ++access) {
+      if (schedule_.prefetched[access] && stage == (slow >= 0 ? slow : last - turn++ % (last + 1)))
+        share.push_back(access);
+    }
+    at_each_point(work_[stage], body, &share);
   }
 
-  /// Merges the elements of the current vector into `states`.
-  void accumulate(const Reduction& reduction, const States& states, const Value& index) {
+  /// `before`, with the elements of the current vector merged in.
+  State merged(const Reduction& reduction, const State& before) {
     std::vector<Value> operands;
     for (StepId id : body_.steps[reduction.id].operands)
       operands.push_back(splat(printer_.value(id), here().lanes));
     code_.named(reduction.name);
-    int lanes = in_columns_ ? here().lanes : schedule_.lanes;
-    State before = states.get(index, lanes);
-    State after = reduction.combiner.merge(before, reduction.combiner.lift(operands, lanes));
+    State after = reduction.combiner.merge(before, reduction.combiner.lift(operands, before[0].type.lanes));
     // Idle lanes of a strip are never stored, but those of a row would be merged with the others.
     if (here().mask && !in_columns_)
       for (size_t k = 0; k < after.size(); ++k) after[k] = select(*here().mask, after[k], before[k]);
-    states.set(index, after);
+    return after;
   }
 
   void accumulate_strip(int pass, const std::vector<Reduction>& reductions) {
-    at_each_point(pass, [&] {
-      for (const Reduction& r : reductions) accumulate(r, r.totals, here().first);
+    walk(pass, [&] {
+      for (const Reduction& r : reductions) set(r.totals, merged(r, get(r.totals)));
     });
   }
 
-  void accumulate_row(int pass, std::vector<Reduction>& reductions) {
-    for (Reduction& r : reductions) r.in_lanes = variables(r, schedule_.lanes);
+  void accumulate_row(int pass, const std::vector<Reduction>& reductions) {
+    int lanes = schedule_.lanes;
+    std::map<StepId, States> in_lanes;
+    for (const Reduction& r : reductions) {
+      State identity = r.combiner.identity(code_, lanes);
+      in_lanes[r.id] = {identity, [&](Element element) { return code_.variable(r.name, {element, lanes}); }};
+      in_lanes[r.id].set(0, identity);
+    }
     std::vector<Kept> kept = keep_for_later_passes(pass);
-    at_each_point(pass, [&] {
-      for (const Reduction& r : reductions) accumulate(r, r.in_lanes, 0);
+    walk(pass, [&] {
+      for (const Reduction& r : reductions) in_lanes[r.id].set(0, merged(r, in_lanes[r.id].get(0, lanes)));
       keeper_.save(kept);
     });
     keeper_.recall(kept);
     for (const Reduction& r : reductions) {
       code_.named(r.name);
-      r.totals.set(0, r.combiner.fold(r.in_lanes.get(0, schedule_.lanes), 1));
+      set(r.totals, r.combiner.fold(in_lanes[r.id].get(0, lanes), 1));
     }
-  }
-
-  Value partial_index(const Value& block) {
-    return in_columns_ ? block * parameters_.fixed("strip", padded_run_) + here().first : block;
-  }
-
-  void save_part(const std::vector<Reduction>& reductions) {
-    on_totals({}, [&] {
-      Value index = partial_index(block_);
-      for (const Reduction& r : reductions) r.partials.set(index, r.totals.get(here().first, here().lanes));
-    });
   }
 
   /// In later stages, every block merges its row's parts, in their order.
   void merge_parts(int pass, const std::vector<Reduction>& reductions) {
-    Value parts = parameters_.fixed("parts", schedule_.blocks_along(body_, body_.reduced_axes()));
-    code_.named("part");
-    Value first = block_ - binary("urem", block_, parts);
-    Value end = first + select(stage_ > pass, parts, 0);
-    code_.loop("part", first, end, 1, [&](const Value& part) {
-      on_totals({}, [&] {
-        Value index = partial_index(part);
+    Range all = parts();
+    code_.loop("part", all.begin, select(stage_ > pass, all.end, all.begin), 1, [&](const Value& part) {
+      on_rows({}, [&] {
         for (const Reduction& r : reductions) {
-          State so_far = r.totals.get(here().first, here().lanes);
-          r.totals.set(here().first, r.combiner.merge(so_far, r.partials.get(index, here().lanes)));
+          State so_far = get(r.totals);
+          set(r.totals, r.combiner.merge(so_far, get(r.partials, part)));
         }
       });
     });
@@ -211,18 +161,7 @@ class Reducer {
     return keeper_.choose(later, [&](StepId id) { return computed[id]; }, kMaxKeptValues - keeper_.count());
   }
 
-  const Body& body_;
-  const Schedule& schedule_;
-  Code& code_;
-  Parameters& parameters_;
-  Printer& printer_;
-  Loops& loops_;
-  const Value &block_, &stage_;
-  bool in_columns_;
-  int64_t padded_run_;
   std::vector<Work> work_;  ///< Of each stage.
-  Work all_;                ///< Of all stages.
-  Keeper keeper_;
 };
 
 }  // namespace

@@ -1,13 +1,13 @@
 #include "compiler/cpu/scan.h"
 
 #include "compiler/cpu/arithmetic.h"
-#include "compiler/cpu/keeper.h"
+#include "compiler/cpu/row_writer.h"
 #include "compiler/cpu/spans.h"
 
 namespace fusewright::cpugen {
 namespace {
 
-using fusion::AxisSet, fusion::Body, fusion::StepId;
+using fusion::Body, fusion::StepId;
 
 Value end_to_end(Operands vectors) {
   size_t half = vectors.size() / 2;
@@ -16,30 +16,18 @@ Value end_to_end(Operands vectors) {
   return shuffle(low, high, 2 * low.type.lanes, [](int lane) { return lane; });
 }
 
-class ScanWriter {
+class ScanWriter : public RowWriter {
  public:
-  ScanWriter(Context& context, Printer& printer, Loops& loops)
-      : body_(context.body),
-        schedule_(context.schedule),
-        code_(context.code),
-        parameters_(context.parameters),
-        printer_(printer),
-        loops_(loops),
-        scan_(recurrence_of(body_).value()),
-        spans_(scan_, body_.steps[scan_.input].dtype, schedule_.long_sums),
-        in_columns_(schedule_.skeleton == Skeleton::columns),
-        width_(in_columns_ ? schedule_.padded_run() : 1),
-        keeper_(context, printer),
-        state_(on_stack("state", {code_.constant({spans_.carried()}, 0)})) {}
+  using RowWriter::RowWriter;
 
-  void write(const Value& block, const Range& share, const Value& stage) {
+  void write(const Range& share) {
     if (scan_.before) supply(*scan_.before, [this] { return before_; });
     if (scan_.after) supply(*scan_.after, [this] { return after_; });
     if (scan_.last) supply(*scan_.last, [this] { return get(state_)[0]; });
     Work steps = work_of_stage(body_, ScanStage::steps);
     loops_.for_each(body_.kept_axes(), steps, [&] {
       if (in_columns_) keeper_.keep_for_strip(loops_, steps);
-      if (schedule_.split) return write_part(block, share, stage);
+      if (schedule_.split) return write_part(share);
       start_from_initial();
       walk(ScanStage::steps);
       store_channels();
@@ -47,76 +35,66 @@ class ScanWriter {
   }
 
  private:
-  void write_part(const Value& block, const Range& share, const Value& stage) {
-    Value parts = parameters_.fixed("parts", schedule_.blocks_along(body_, body_.reduced_axes()));
+  void write_part(const Range& share) {
     span_ = on_stack("span", spans_.none(code_, 1));
     States all_spans = in_scratch("spans", span_), last_states = in_scratch("last", state_);
-    Value done = parameters_.scratch("done", schedule_.blocks_along(body_, ~AxisSet{0}) * 8);
-    auto is_stage = [&](ScanStage wanted) { return stage == stage_number(wanted); };
-    auto when = [&](std::string_view name, const Value& condition, const Action& body) {
-      code_.branch(name, condition, [&] { printer_.in_scope(body); });
-    };
+    Value done = parameters_.scratch("done", schedule_.blocks_along(body_, body_.all_axes()) * 8);
+    auto is_stage = [&](ScanStage wanted) { return stage_ == stage_number(wanted); };
 
-    code_.named("part");
-    Value first = block - binary("urem", block, parts), end = first + parts;
-    Value has_later_part = block + 1 < end;
+    const Range all = parts();
+    Value has_later_part = block_ + 1 < all.end;
     needs_span_ = is_stage(ScanStage::spans) & has_later_part;
-    Value is_done = advance(done, Element::i64, block);
+    Value is_done = advance(done, Element::i64, block_);
     when("claim", is_stage(ScanStage::spans), [&] {
-      Value holds_first = share.begin <= first, holds_last = end <= share.end;
+      Value holds_first = share.begin <= all.begin, holds_last = all.end <= share.end;
       store(resize(holds_first & holds_last, Element::i64, false), is_done);
     });
     Value walks_early = load({Element::i64}, is_done) != 0;
     Value walks =
-        stage == select(walks_early, stage_number(ScanStage::spans), stage_number(ScanStage::steps));
+        stage_ == select(walks_early, stage_number(ScanStage::spans), stage_number(ScanStage::steps));
 
-    on_channels({}, [&] { set(span_, spans_.none(code_, here().lanes)); });
+    on_rows({}, [&] { set(span_, spans_.none(code_, here().lanes)); });
     when("steps", walks, [&] {
       start_from_initial();
-      code_.loop("part", first, block, 1, [&](const Value& part) {
-        on_channels({}, [&] {
+      code_.loop("part", all.begin, block_, 1, [&](const Value& part) {
+        on_rows({}, [&] {
           Value state = get(state_)[0];
-          set(state_, {spans_.apply(all_spans.get(place_in(part), here().lanes), state)});
+          set(state_, {spans_.apply(get(all_spans, part), state)});
         });
       });
       walk(ScanStage::steps);
-      if (scan_.last) on_channels({}, [&] { last_states.set(place_in(block), get(state_)); });
+      if (scan_.last) post(last_states, state_);
     });
     when("spans", needs_span_, [&] {
       when("shared", ~walks_early, [&] { walk(ScanStage::spans); });
-      on_channels({}, [&] { all_spans.set(place_in(block), get(span_)); });
+      post(all_spans, span_);
     });
     // These may overwrite what the other parts read, such as the initial state.
     when("channels", is_stage(ScanStage::channel_stores), [&] {
-      if (scan_.last) on_channels({}, [&] { set(state_, last_states.get(place_in(end - 1), here().lanes)); });
+      if (scan_.last) on_rows({}, [&] { set(state_, get(last_states, all.end - 1)); });
       store_channels();
     });
   }
 
   void start_from_initial() {
-    on_channels({.values = {scan_.initial}}, [&] {
+    on_rows({.values = {scan_.initial}}, [&] {
       set(state_, {in_precision(splat(printer_.value(scan_.initial), here().lanes), spans_.carried())});
     });
   }
 
   void store_channels() {
     Work work = work_of_stage(body_, ScanStage::channel_stores);
-    if (!work.stores.empty()) on_channels(work, [&] { printer_.write(work.stores); });
+    if (!work.stores.empty()) on_rows(work, [&] { printer_.write(work.stores); });
   }
 
   /// Goes through the block's stretch of time. In a split schedule, it can find the span too.
   void walk(ScanStage stage) {
-    Work work = work_of_stage(body_, stage);
     bool takes_steps = stage == ScanStage::steps;
-    printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
-    loops_.for_each(body_.reduced_axes(), work, [&] {
-      loops_.along_run(work, [&] {
-        auto operand = [&](StepId id) { return splat(printer_.value(id), here().lanes); };
-        Steps steps{operand(scan_.gate), operand(scan_.input), operand(scan_.reset)};
-        code_.named("scan");
-        in_columns_ ? step_channels(steps, takes_steps) : step_lanes(steps, takes_steps);
-        printer_.write(work.stores);
-      });
+    at_each_point(work_of_stage(body_, stage), [&] {
+      auto operand = [&](StepId id) { return splat(printer_.value(id), here().lanes); };
+      Steps steps{operand(scan_.gate), operand(scan_.input), operand(scan_.reset)};
+      code_.named("scan");
+      in_columns_ ? step_channels(steps, takes_steps) : step_lanes(steps, takes_steps);
     });
   }
 
@@ -145,16 +123,16 @@ class ScanWriter {
     if_span_is_needed([&] {
       for (Span whole : vectors) {
         for (Value& field : whole) field = lane_of(field, last);
-        span_.set(0, spans_.join(span_.get(0, 1), whole));
+        set(span_, spans_.join(get(span_), whole));
       }
     });
     if (!takes_steps) return;
 
-    Value start = state_.get(0, 1)[0];
+    Value start = get(state_)[0];
     std::vector<Value> states;
     for (const Span& vector : vectors) {
-      states.push_back(spans_.apply(vector, state_.get(0, 1)[0]));
-      state_.set(0, {lane_of(states.back(), last)});
+      states.push_back(spans_.apply(vector, get(state_)[0]));
+      set(state_, {lane_of(states.back(), last)});
     }
     after_ = end_to_end(states);
     if (int all = here().lanes; scan_.before)
@@ -170,41 +148,11 @@ class ScanWriter {
         id, [this, id, state] { return in_precision(state(), register_element(body_.steps[id].dtype)); });
   }
 
-  /// Runs `body` on the one channel, or on each vector of the strip.
-  void on_channels(const Work& work, const Action& body) {
-    in_columns_ ? loops_.along_run_masked(work, body) : body();
-  }
-  const Vector& here() const { return printer_.vector; }
-  State get(const States& states) const { return states.get(here().first, here().lanes); }
-  void set(const States& states, const State& state) const { states.set(here().first, state); }
-  /// Where scratch memory has a block's current channels.
-  Value place_in(const Value& block) { return block * parameters_.fixed("strip", width_) + here().first; }
   Value stage_number(ScanStage stage) { return code_.constant({Element::i64}, static_cast<int>(stage)); }
 
-  States on_stack(const std::string& name, const State& like) {
-    return {like, [&](Element element) {
-              return in_columns_ ? parameters_.buffer(name, element, width_)
-                                 : code_.variable(name, {element});
-            }};
-  }
-  States in_scratch(std::string_view name, States like) {
-    int64_t count = schedule_.blocks_along(body_, ~AxisSet{0}) * width_;
-    for (Value& array : like.arrays) array = parameters_.scratch(name, count * 8);
-    return like;
-  }
-
-  const Body& body_;
-  const Schedule& schedule_;
-  Code& code_;
-  Parameters& parameters_;
-  Printer& printer_;
-  Loops& loops_;
-  fusion::Recurrence scan_;
-  Spans spans_;
-  bool in_columns_;
-  int64_t width_;  ///< The channels that have a state at one time.
-  Keeper keeper_;
-  States state_, span_;
+  fusion::Recurrence scan_ = recurrence_of(body_).value();
+  Spans spans_{scan_, body_.steps[scan_.input].dtype, schedule_.long_sums};
+  States state_ = on_stack("state", {code_.constant({spans_.carried()}, 0)}), span_;
   Value needs_span_;
   Value before_, after_;  ///< The states at the current vector.
 };
@@ -240,7 +188,7 @@ Body with_time_forward(Body body) {
 
 void write_scan(Context& context, Printer& printer, Loops& loops, const Value& block, const Range& share,
                 const Value& stage) {
-  ScanWriter(context, printer, loops).write(block, share, stage);
+  ScanWriter(context, printer, loops, block, stage).write(share);
 }
 
 }  // namespace fusewright::cpugen

@@ -29,12 +29,18 @@ enum class Pattern : uint8_t {
   irregular,   ///< Folded, with a jump between short runs.
 };
 
+/// Whether the lanes lie in neighbouring cache lines, by a stride that the source holds.
+inline bool is_dense(Pattern pattern) {
+  return pattern >= Pattern::contiguous && pattern <= Pattern::alternate;
+}
+inline bool is_gathered(Pattern pattern) {
+  return pattern == Pattern::strided || pattern == Pattern::irregular;
+}
+
 /// Only shorter runs are folded.
 inline constexpr int kMaxFoldedRun = 64;
 /// The most values that the rows skeleton keeps from one pass for the next.
 inline constexpr int kMaxKeptValues = 4;
-/// How many runs ahead memory is asked for along the jump axis.
-inline constexpr int kPrefetchedRuns = 4;
 
 struct Schedule {
   Skeleton skeleton = Skeleton::map;
@@ -44,15 +50,17 @@ struct Schedule {
   int lane_axis = -1;
   bool folded = false;  ///< The lanes run on across the ends of the last axis, along the one before it.
   int tile_axis = -1;   ///< Where there are transposed operands, the axis on which they are contiguous.
-  int jump_axis = -1;   ///< Runs follow one another along it with gaps, which the hardware cannot foresee.
+  int next_axis = -1;   ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
+  std::vector<bool> prefetched;   ///< Of each access: whether it streams from or to memory.
   bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.
-  bool keeps_values = false;      ///< Rows are short enough to keep costly values between passes.
+  bool keeps_values = false;      ///< Rows stay in cache between passes, and so can costly values.
   bool split = false;             ///< Blocks share a row, and pass partial results through scratch memory.
 
   // The source does not depend on the rest.
   Shape block;  ///< The extents of a block of work.
   int64_t tile_rows = 0, tile_columns = 0;
+  int64_t runs_ahead = 0, points_ahead = 0;  ///< How far prefetches lead, along the next axis and the run.
   int threads = 1;
 
   /// The axes along which lanes lie.
@@ -72,5 +80,7 @@ std::string describe(const Schedule& schedule, const fusion::Body& body);
 
 /// About how many instructions a step takes for each vector.
 int cost_of(const fusion::Step& step, const fusion::Body& body, const Schedule& schedule);
+/// Whether the step takes a polynomial for each vector.
+bool is_polynomial(const fusion::Step& step, const fusion::Body& body, const Schedule& schedule);
 
 }  // namespace fusewright::cpugen

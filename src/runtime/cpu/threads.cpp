@@ -50,7 +50,8 @@ int threads() {
 void runtime::run_on_threads(CpuEntry entry, const Launch& launch, const int64_t* slots) {
   int count = std::min(launch.threads, threads());
   if (count == 1) return entry(slots, 0, launch.blocks);
-#pragma omp parallel for num_threads(count) schedule(static)
+  // The team is always whole: for a smaller one, OpenMP would end threads, and later start them again.
+#pragma omp parallel for num_threads(threads()) schedule(static)
   for (int share = 0; share < count; ++share)
     entry(slots, launch.blocks * share / count, launch.blocks * (share + 1) / count);
 }

@@ -85,6 +85,30 @@ TEST_P(CpuSchedules, PolynomialsKeepFourVectorsInFlight) {
   expect("map, 4x", {sample({3, 131})}, [](Value x) { return Values{exp(pad(flip(x, 1), {67, 130}))}; });
 }
 
+TEST_P(CpuSchedules, OperandsThatStreamArePrefetchedOnceALine) {
+  auto prefetches = [](const Lambda& lambda, const auto&... specs) {
+    std::string source = define(lambda).plan_for("avx512", specs...).kernels()[0].source();
+    int count = 0;
+    for (size_t at = 0; (at = source.find("@llvm.prefetch", at)) != std::string::npos; ++at) ++count;
+    return count;
+  };
+  Spec matrix{{100, 200}}, row{{200}};
+  EXPECT_EQ(prefetches(add, matrix, matrix), 3);
+  EXPECT_EQ(prefetches(add, matrix, row), 2);
+  // Four vectors each of the input and of the output, in whichever of the three passes.
+  EXPECT_EQ(prefetches([](Value x) { return Values{layer_norm(x)}; }, matrix), 8);
+  EXPECT_EQ(prefetches([](Value x) { return Values{softmax(x, 1)}; }, matrix), 8);
+}
+
+TEST_P(CpuSchedules, LongStripsAreSplitUntilManyThreadsHaveWork) {
+  auto schedule = [](int64_t columns) {
+    Function function = define([](Value x) { return Values{softmax(x, 0)}; });
+    return function.plan_for("avx512", Spec{{4096, columns}}).kernels()[0].schedule();
+  };
+  EXPECT_THAT(schedule(8 * 1024), HasSubstr("split"));
+  EXPECT_THAT(schedule(64 * 1024), Not(HasSubstr("split")));
+}
+
 TEST_P(CpuSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
   for (int axis : {0, 1}) {
     auto both = [axis](Value x) { return Values{x * 2 + 1, sum(x * 2 + 1, axis), argmax(x, axis)}; };

@@ -14,125 +14,123 @@ entry:
   %out0.7 = load ptr, ptr %out0.6, align 1
   %out0_stride0.8 = getelementptr i64, ptr %slots, i64 4
   %out0_stride0.9 = load i64, ptr %out0_stride0.8, align 1
-  %extent0.10 = getelementptr i64, ptr %slots, i64 5
-  %extent0.11 = load i64, ptr %extent0.10, align 1
-  %extent1.12 = getelementptr i64, ptr %slots, i64 6
-  %extent1.13 = load i64, ptr %extent1.12, align 1
-  %block1.15 = getelementptr i64, ptr %slots, i64 7
-  %block1.16 = load i64, ptr %block1.15, align 1
-  %blocks1.17 = getelementptr i64, ptr %slots, i64 8
-  %blocks1.18 = load i64, ptr %blocks1.17, align 1
-  %block0.24 = getelementptr i64, ptr %slots, i64 9
-  %block0.25 = load i64, ptr %block0.24, align 1
-  br label %block.14.test
-block.14.test:
-  %block.14 = phi i64 [%first_block, %entry], [%block.14.next, %block.14.step]
-  %block.14.more = icmp slt i64 %block.14, %last_block
-  br i1 %block.14.more, label %block.14.body, label %block.14.done
-block.14.body:
-  %range1.19 = urem i64 %block.14, %blocks1.18
-  %range1.20 = udiv i64 %block.14, %blocks1.18
-  %range1.21 = mul i64 %range1.19, %block1.16
-  %range1.22 = add i64 %range1.21, %block1.16
-  %range1.23 = call i64 @llvm.smin(i64 %range1.22, i64 %extent1.13)
-  %range0.26 = mul i64 %range1.20, %block0.25
-  %range0.27 = add i64 %range0.26, %block0.25
-  %range0.28 = call i64 @llvm.smin(i64 %range0.27, i64 %extent0.11)
-  br label %i0.29.test
-i0.29.test:
-  %i0.29 = phi i64 [%range0.26, %block.14.body], [%i0.29.next, %i0.29.step]
-  %i0.29.more = icmp slt i64 %i0.29, %range0.28
-  br i1 %i0.29.more, label %i0.29.body, label %i0.29.done
-i0.29.body:
-  %run.30 = sub i64 %range1.23, %range1.21
-  %in0.31 = mul i64 %i0.29, %in0_stride0.3
-  %in0.32 = add i64 %in0.31, %range1.21
-  %in0.33 = getelementptr float, ptr %in0.1, i64 %in0.32
-  %in1.34 = getelementptr float, ptr %in1.5, i64 %range1.21
-  %out0.35 = mul i64 %i0.29, %out0_stride0.9
-  %out0.36 = add i64 %out0.35, %range1.21
-  %out0.37 = getelementptr float, ptr %out0.7, i64 %out0.36
-  %whole.38 = and i64 %run.30, -8
-  br label %vector.39.test
-vector.39.test:
-  %vector.39 = phi i64 [0, %i0.29.body], [%vector.39.next, %vector.39.step]
-  %vector.39.more = icmp slt i64 %vector.39, %whole.38
-  br i1 %vector.39.more, label %vector.39.body, label %vector.39.done
-vector.39.body:
-  %in0.40 = getelementptr float, ptr %in0.33, i64 %vector.39
-  %in0.41 = load <8 x float>, ptr %in0.40, align 1
-  %in1.42 = getelementptr float, ptr %in1.34, i64 %vector.39
-  %in1.43 = load <8 x float>, ptr %in1.42, align 1
-  %add.44 = fadd <8 x float> %in0.41, %in1.43
-  %add.45 = fadd <8 x float> %add.44, splat (float 0x4008000000000000)
-  %maximum.46 = fcmp olt <8 x float> %add.45, splat (float 0x0000000000000000)
-  %maximum.47 = select <8 x i1> %maximum.46, <8 x float> splat (float 0x0000000000000000), <8 x float> %add.45
-  %maximum.48 = fcmp uno float 0x0000000000000000, 0x0000000000000000
-  %maximum.49 = insertelement <8 x i1> poison, i1 %maximum.48, i64 0
-  %maximum.50 = shufflevector <8 x i1> %maximum.49, <8 x i1> poison, <8 x i32> zeroinitializer
-  %maximum.51 = select <8 x i1> %maximum.50, <8 x float> splat (float 0x0000000000000000), <8 x float> %maximum.47
-  %minimum.52 = fcmp olt <8 x float> splat (float 0x4018000000000000), %maximum.51
-  %minimum.53 = select <8 x i1> %minimum.52, <8 x float> splat (float 0x4018000000000000), <8 x float> %maximum.51
-  %minimum.54 = fcmp uno float 0x4018000000000000, 0x0000000000000000
-  %minimum.55 = insertelement <8 x i1> poison, i1 %minimum.54, i64 0
-  %minimum.56 = shufflevector <8 x i1> %minimum.55, <8 x i1> poison, <8 x i32> zeroinitializer
-  %minimum.57 = select <8 x i1> %minimum.56, <8 x float> splat (float 0x4018000000000000), <8 x float> %minimum.53
-  %mul.58 = fmul <8 x float> %minimum.57, splat (float 0x3FC5555560000000)
-  %mul.59 = fmul <8 x float> %add.44, %mul.58
-  %out0.60 = getelementptr float, ptr %out0.37, i64 %vector.39
-  store <8 x float> %mul.59, ptr %out0.60, align 1
-  br label %vector.39.step
-vector.39.step:
-  %vector.39.next = add i64 %vector.39, 8
-  br label %vector.39.test
-vector.39.done:
-  br label %tail.61.test
-tail.61.test:
-  %tail.61 = phi i64 [%whole.38, %vector.39.done], [%tail.61.next, %tail.61.step]
-  %tail.61.more = icmp slt i64 %tail.61, %run.30
-  br i1 %tail.61.more, label %tail.61.body, label %tail.61.done
-tail.61.body:
-  %mask.62 = sub i64 %run.30, %tail.61
-  %mask.63 = trunc i64 %mask.62 to i32
-  %mask.64 = insertelement <8 x i32> poison, i32 %mask.63, i64 0
-  %mask.65 = shufflevector <8 x i32> %mask.64, <8 x i32> poison, <8 x i32> zeroinitializer
-  %mask.66 = icmp slt <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, %mask.65
-  %in0.67 = getelementptr float, ptr %in0.33, i64 %tail.61
-  %in0.68 = call <8 x float> @llvm.masked.load(ptr %in0.67, i32 1, <8 x i1> %mask.66, <8 x float> zeroinitializer)
-  %in1.69 = getelementptr float, ptr %in1.34, i64 %tail.61
-  %in1.70 = call <8 x float> @llvm.masked.load(ptr %in1.69, i32 1, <8 x i1> %mask.66, <8 x float> zeroinitializer)
-  %add.71 = fadd <8 x float> %in0.68, %in1.70
-  %add.72 = fadd <8 x float> %add.71, splat (float 0x4008000000000000)
-  %maximum.73 = fcmp olt <8 x float> %add.72, splat (float 0x0000000000000000)
-  %maximum.74 = select <8 x i1> %maximum.73, <8 x float> splat (float 0x0000000000000000), <8 x float> %add.72
-  %maximum.75 = fcmp uno float 0x0000000000000000, 0x0000000000000000
-  %maximum.76 = insertelement <8 x i1> poison, i1 %maximum.75, i64 0
-  %maximum.77 = shufflevector <8 x i1> %maximum.76, <8 x i1> poison, <8 x i32> zeroinitializer
-  %maximum.78 = select <8 x i1> %maximum.77, <8 x float> splat (float 0x0000000000000000), <8 x float> %maximum.74
+  %runs_ahead.10 = getelementptr i64, ptr %slots, i64 5
+  %runs_ahead.11 = load i64, ptr %runs_ahead.10, align 1
+  %points_ahead.12 = getelementptr i64, ptr %slots, i64 6
+  %points_ahead.13 = load i64, ptr %points_ahead.12, align 1
+  %extent0.14 = getelementptr i64, ptr %slots, i64 7
+  %extent0.15 = load i64, ptr %extent0.14, align 1
+  %extent1.16 = getelementptr i64, ptr %slots, i64 8
+  %extent1.17 = load i64, ptr %extent1.16, align 1
+  %block1.19 = getelementptr i64, ptr %slots, i64 9
+  %block1.20 = load i64, ptr %block1.19, align 1
+  %blocks1.21 = getelementptr i64, ptr %slots, i64 10
+  %blocks1.22 = load i64, ptr %blocks1.21, align 1
+  %block0.28 = getelementptr i64, ptr %slots, i64 11
+  %block0.29 = load i64, ptr %block0.28, align 1
+  br label %block.18.test
+block.18.test:
+  %block.18 = phi i64 [%first_block, %entry], [%block.18.next, %block.18.step]
+  %block.18.more = icmp slt i64 %block.18, %last_block
+  br i1 %block.18.more, label %block.18.body, label %block.18.done
+block.18.body:
+  %range1.23 = urem i64 %block.18, %blocks1.22
+  %range1.24 = udiv i64 %block.18, %blocks1.22
+  %range1.25 = mul i64 %range1.23, %block1.20
+  %range1.26 = add i64 %range1.25, %block1.20
+  %range1.27 = call i64 @llvm.smin(i64 %range1.26, i64 %extent1.17)
+  %range0.30 = mul i64 %range1.24, %block0.29
+  %range0.31 = add i64 %range0.30, %block0.29
+  %range0.32 = call i64 @llvm.smin(i64 %range0.31, i64 %extent0.15)
+  br label %i0.33.test
+i0.33.test:
+  %i0.33 = phi i64 [%range0.30, %block.18.body], [%i0.33.next, %i0.33.step]
+  %i0.33.more = icmp slt i64 %i0.33, %range0.32
+  br i1 %i0.33.more, label %i0.33.body, label %i0.33.done
+i0.33.body:
+  %in0.34 = mul i64 %i0.33, %in0_stride0.3
+  %in0.35 = add i64 %in0.34, %range1.25
+  %in0.36 = getelementptr float, ptr %in0.1, i64 %in0.35
+  %in1.37 = getelementptr float, ptr %in1.5, i64 %range1.25
+  %out0.38 = mul i64 %i0.33, %out0_stride0.9
+  %out0.39 = add i64 %out0.38, %range1.25
+  %out0.40 = getelementptr float, ptr %out0.7, i64 %out0.39
+  %run.41 = sub i64 %range1.27, %range1.25
+  %ahead.42 = mul i64 %runs_ahead.11, %in0_stride0.3
+  %ahead.43 = add i64 %points_ahead.13, %ahead.42
+  %ahead.44 = getelementptr float, ptr %in0.36, i64 %ahead.43
+  %ahead.45 = mul i64 %runs_ahead.11, %out0_stride0.9
+  %ahead.46 = add i64 %points_ahead.13, %ahead.45
+  %ahead.47 = getelementptr float, ptr %out0.40, i64 %ahead.46
+  %whole.48 = and i64 %run.41, -8
+  br label %vector.49.test
+vector.49.test:
+  %vector.49 = phi i64 [0, %i0.33.body], [%vector.49.next, %vector.49.step]
+  %vector.49.more = icmp slt i64 %vector.49, %whole.48
+  br i1 %vector.49.more, label %vector.49.body, label %vector.49.done
+vector.49.body:
+  %ahead.50 = getelementptr float, ptr %ahead.44, i64 %vector.49
+  call void @llvm.prefetch(ptr %ahead.50, i32 0, i32 3, i32 1)
+  %ahead.51 = getelementptr float, ptr %ahead.47, i64 %vector.49
+  call void @llvm.prefetch(ptr %ahead.51, i32 0, i32 3, i32 1)
+  %in0.52 = getelementptr float, ptr %in0.36, i64 %vector.49
+  %in0.53 = load <8 x float>, ptr %in0.52, align 1
+  %in1.54 = getelementptr float, ptr %in1.37, i64 %vector.49
+  %in1.55 = load <8 x float>, ptr %in1.54, align 1
+  %add.56 = fadd <8 x float> %in0.53, %in1.55
+  %add.57 = fadd <8 x float> %add.56, splat (float 0x4008000000000000)
+  %maximum.58 = fcmp olt <8 x float> %add.57, splat (float 0x0000000000000000)
+  %maximum.59 = select <8 x i1> %maximum.58, <8 x float> splat (float 0x0000000000000000), <8 x float> %add.57
+  %minimum.60 = fcmp olt <8 x float> splat (float 0x4018000000000000), %maximum.59
+  %minimum.61 = select <8 x i1> %minimum.60, <8 x float> splat (float 0x4018000000000000), <8 x float> %maximum.59
+  %mul.62 = fmul <8 x float> %minimum.61, splat (float 0x3FC5555560000000)
+  %mul.63 = fmul <8 x float> %add.56, %mul.62
+  %out0.64 = getelementptr float, ptr %out0.40, i64 %vector.49
+  store <8 x float> %mul.63, ptr %out0.64, align 1
+  br label %vector.49.step
+vector.49.step:
+  %vector.49.next = add i64 %vector.49, 8
+  br label %vector.49.test
+vector.49.done:
+  br label %tail.65.test
+tail.65.test:
+  %tail.65 = phi i64 [%whole.48, %vector.49.done], [%tail.65.next, %tail.65.step]
+  %tail.65.more = icmp slt i64 %tail.65, %run.41
+  br i1 %tail.65.more, label %tail.65.body, label %tail.65.done
+tail.65.body:
+  %mask.66 = sub i64 %run.41, %tail.65
+  %mask.67 = trunc i64 %mask.66 to i32
+  %mask.68 = insertelement <8 x i32> poison, i32 %mask.67, i64 0
+  %mask.69 = shufflevector <8 x i32> %mask.68, <8 x i32> poison, <8 x i32> zeroinitializer
+  %mask.70 = icmp slt <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, %mask.69
+  %in0.71 = getelementptr float, ptr %in0.36, i64 %tail.65
+  %in0.72 = call <8 x float> @llvm.masked.load(ptr %in0.71, i32 1, <8 x i1> %mask.70, <8 x float> zeroinitializer)
+  %in1.73 = getelementptr float, ptr %in1.37, i64 %tail.65
+  %in1.74 = call <8 x float> @llvm.masked.load(ptr %in1.73, i32 1, <8 x i1> %mask.70, <8 x float> zeroinitializer)
+  %add.75 = fadd <8 x float> %in0.72, %in1.74
+  %add.76 = fadd <8 x float> %add.75, splat (float 0x4008000000000000)
+  %maximum.77 = fcmp olt <8 x float> %add.76, splat (float 0x0000000000000000)
+  %maximum.78 = select <8 x i1> %maximum.77, <8 x float> splat (float 0x0000000000000000), <8 x float> %add.76
   %minimum.79 = fcmp olt <8 x float> splat (float 0x4018000000000000), %maximum.78
   %minimum.80 = select <8 x i1> %minimum.79, <8 x float> splat (float 0x4018000000000000), <8 x float> %maximum.78
-  %minimum.81 = fcmp uno float 0x4018000000000000, 0x0000000000000000
-  %minimum.82 = insertelement <8 x i1> poison, i1 %minimum.81, i64 0
-  %minimum.83 = shufflevector <8 x i1> %minimum.82, <8 x i1> poison, <8 x i32> zeroinitializer
-  %minimum.84 = select <8 x i1> %minimum.83, <8 x float> splat (float 0x4018000000000000), <8 x float> %minimum.80
-  %mul.85 = fmul <8 x float> %minimum.84, splat (float 0x3FC5555560000000)
-  %mul.86 = fmul <8 x float> %add.71, %mul.85
-  %out0.87 = getelementptr float, ptr %out0.37, i64 %tail.61
-  call void @llvm.masked.store(<8 x float> %mul.86, ptr %out0.87, i32 1, <8 x i1> %mask.66)
-  br label %tail.61.step
-tail.61.step:
-  %tail.61.next = add i64 %tail.61, 8
-  br label %tail.61.test
-tail.61.done:
-  br label %i0.29.step
-i0.29.step:
-  %i0.29.next = add i64 %i0.29, 1
-  br label %i0.29.test
-i0.29.done:
-  br label %block.14.step
-block.14.step:
-  %block.14.next = add i64 %block.14, 1
-  br label %block.14.test
-block.14.done:
+  %mul.81 = fmul <8 x float> %minimum.80, splat (float 0x3FC5555560000000)
+  %mul.82 = fmul <8 x float> %add.75, %mul.81
+  %out0.83 = getelementptr float, ptr %out0.40, i64 %tail.65
+  call void @llvm.masked.store(<8 x float> %mul.82, ptr %out0.83, i32 1, <8 x i1> %mask.70)
+  br label %tail.65.step
+tail.65.step:
+  %tail.65.next = add i64 %tail.65, 8
+  br label %tail.65.test
+tail.65.done:
+  br label %i0.33.step
+i0.33.step:
+  %i0.33.next = add i64 %i0.33, 1
+  br label %i0.33.test
+i0.33.done:
+  br label %block.18.step
+block.18.step:
+  %block.18.next = add i64 %block.18, 1
+  br label %block.18.test
+block.18.done:
   ret void
 }

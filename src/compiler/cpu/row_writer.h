@@ -1,0 +1,93 @@
+#pragma once
+
+// What the skeletons for reductions and scans share: each keeps states for the one row that it is at or, in
+// columns, for each row of a strip.
+
+#include "compiler/cpu/combine.h"
+#include "compiler/cpu/keeper.h"
+
+namespace fusewright::cpugen {
+
+class RowWriter {
+ public:
+  /// `stage` is read only if the schedule is split.
+  RowWriter(Context& context, Printer& printer, Loops& loops, const Value& block, const Value& stage)
+      : body_(context.body),
+        schedule_(context.schedule),
+        code_(context.code),
+        parameters_(context.parameters),
+        printer_(printer),
+        loops_(loops),
+        block_(block),
+        stage_(stage),
+        in_columns_(schedule_.skeleton == Skeleton::columns),
+        keeper_(context, printer),
+        width_(in_columns_ ? schedule_.padded_run() : 1) {}
+
+ protected:
+  /// Runs `body` on the one row, or on each vector of the strip.
+  void on_rows(const Work& work, const Action& body) {
+    in_columns_ ? loops_.along_run_masked(work, body) : body();
+  }
+  const Vector& here() const { return printer_.vector; }
+  /// The rows that the loops are at.
+  Vector rows() const { return in_columns_ ? here() : Vector{}; }
+
+  States on_stack(const std::string& name, const State& like) {
+    return {like, [&](Element element) {
+              return in_columns_ ? parameters_.buffer(name, element, width_)
+                                 : code_.variable(name, {element});
+            }};
+  }
+  State get(const States& states) const { return states.get(rows().first, rows().lanes); }
+  void set(const States& states, const State& state) const { states.set(rows().first, state); }
+
+  /// Room for the states of every block.
+  States in_scratch(std::string_view name, States like) {
+    int64_t count = schedule_.blocks_along(body_, body_.all_axes()) * width_;
+    for (Value& array : like.arrays) array = parameters_.scratch(name, count * sizeof(int64_t));
+    return like;
+  }
+  State get(const States& states, const Value& block) { return states.get(place_in(block), rows().lanes); }
+  /// Copies this block's states to scratch memory.
+  void post(const States& to, const States& from) {
+    on_rows({}, [&] { to.set(place_in(block_), get(from)); });
+  }
+
+  /// The blocks among which this one's rows are split.
+  Range parts() {
+    Value count = parameters_.fixed("parts", schedule_.blocks_along(body_, body_.reduced_axes()));
+    code_.named("part");
+    Value first = block_ - binary("urem", block_, count);
+    return {first, first + count};
+  }
+  void when(std::string_view name, const Value& condition, const Action& body) {
+    code_.branch(name, condition, [&] { printer_.in_scope(body); });
+  }
+
+  /// Runs `body` on each vector of the block's part of the rows, and then makes the work's stores.
+  void at_each_point(const Work& work, const Action& body, const std::vector<int>* for_next_row = nullptr) {
+    printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
+    auto at_vector = [&] { body(), printer_.write(work.stores); };
+    loops_.for_each(body_.reduced_axes(), work, [&] { loops_.along_run(work, at_vector, for_next_row); });
+  }
+
+  const fusion::Body& body_;
+  const Schedule& schedule_;
+  Code& code_;
+  Parameters& parameters_;
+  Printer& printer_;
+  Loops& loops_;
+  Value block_, stage_;
+  bool in_columns_;
+  Keeper keeper_;
+
+ private:
+  Value place_in(const Value& block) {
+    return in_columns_ ? block * parameters_.fixed("strip", width_) + here().first : block;
+  }
+
+  int64_t width_;
+};
+
+}  // namespace fusewright::cpugen

@@ -1,0 +1,280 @@
+// The rules by which `choose_schedule` chooses.
+
+#include <algorithm>
+
+#include "compiler/cpu/memory.h"
+#include "compiler/cpu/schedule.h"
+#include "compiler/fusion/scan.h"
+#include "compiler/fusion/side_sums.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cpugen {
+namespace {
+
+using fusion::Body;
+using ir::ceil_div, ir::round_up;
+
+// A block is long enough to hide the divisions that locate it, and short enough to share work evenly.
+constexpr int64_t kBlockPoints = 16 * 1024;
+// Waking a thread takes a few microseconds, so each gets this many points times instructions.
+constexpr int64_t kWorkPerThread = 256 * 1024;
+// Blocks and strips end on multiples of this, so that only a run's last vector is masked.
+constexpr int64_t kWidestStep = 64;
+// In shorter runs, unrolling only makes the tail longer.
+constexpr int64_t kMinUnrolledRun = 128;
+// The processor overlaps the steps of a shorter map by itself.
+constexpr int kMinUnrolledCost = 40;
+// Longer bodies are slow to compile twice over, and have enough independent work as they are.
+constexpr int kMaxUnrolledCost = 150;
+// Equal terms may all round the same way. With the merging of lanes, this many stay within 64 roundings.
+constexpr int64_t kMaxShortSum = 56;
+// The rows whose side sums a block adds up: enough that its partial sums are small beside them, and, since
+// a block may round up to nearly twice as many, few enough to keep their rounding error small.
+constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = 128;
+
+// Copies and partial results live on the stack, and should stay in the second-level cache.
+constexpr int64_t kMaxStackBytes = 512 * 1024;
+constexpr int64_t kMaxKeptRow = kMaxStackBytes / kMaxKeptValues / sizeof(double);
+// Both sides of a tile span several cache lines.
+constexpr int64_t kTileRows = 64, kTileColumns = 256;
+// A page of f32s, within which the hardware prefetches.
+constexpr int64_t kMaxStrip = 1024;
+// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.
+// Asking this far ahead covers memory's latency.
+constexpr int64_t kPrefetchedPoints = 512;
+// A lead that is this small a part of its axis wastes few prefetches past the end.
+constexpr int64_t kMinLeadsInAxis = 8;
+// Short rows are gathered, and a strip of them should stay in the first-level cache between passes.
+constexpr int64_t kMaxGatheredStrip = 256;
+
+// With fewer rows or strips than this, threads would idle, so each is split into parts.
+constexpr int64_t kFewOutputs = 8;
+// That costs a reduction's strips nothing, since long ones do not stay in cache between passes anyway.
+constexpr int64_t kFewStrips = 64;
+constexpr int64_t kMaxParts = 64;
+constexpr int64_t kMinPartPoints = 64 * 1024;
+// Each part of a strip merges the results of all parts, which must be small beside its own work.
+constexpr int64_t kMinPartLength = 16 * kMaxParts;
+
+/// The loads that may be copied ahead of their use: those without a guard.
+std::vector<bool> plain_loads(const Body& body) {
+  std::vector<bool> plain(body.accesses.size());
+  for (const fusion::Step& step : body.steps)
+    if (const auto* load = step.as<fusion::Load>()) plain[load->access] = true;
+  for (const fusion::Step& step : body.steps)
+    if (const auto* load = step.as<fusion::Load>(); load && !step.operands.empty())
+      plain[load->access] = false;
+  return plain;
+}
+
+int64_t contiguous_bytes(const Body& body, int axis) {
+  int64_t bytes = 0;
+  for (const fusion::Access& access : body.accesses)
+    if (std::abs(access.index.strides[axis]) == 1) bytes += bytes_moved(body, access);
+  return bytes;
+}
+
+bool prefers_columns(const Body& body) {
+  if (body.kept == 0 || has_side_sums(body)) return false;
+  int64_t across = body.extents[body.kept - 1], along = body.extents.back();
+  if (std::min(across, along) < kTransposeSide) return across > along;
+  return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
+}
+
+/// Whole vectors across short runs pay if the stores allow them, and if nothing else is then gathered that
+/// would have filled most of a vector.
+bool should_fold(const Body& body, Schedule schedule) {
+  int64_t run = body.extents.back();
+  if (body.rank() < 2 || run >= kMaxFoldedRun || run % schedule.lanes == 0) return false;
+  schedule.folded = true;
+  for (int access = 0; access < std::ssize(body.accesses); ++access) {
+    const fusion::Affine& index = body.accesses[access].index;
+    if (schedule.pattern_of(body, index) != Pattern::irregular) continue;
+    if (body.is_stored(access) || (index.strides[body.rank() - 2] != 0 && run >= kTransposeSide))
+      return false;
+  }
+  return true;
+}
+
+void choose_lanes(const Body& body, Schedule& schedule) {
+  schedule.lane_axis = body.rank() - 1;
+  if (!body.is_map()) {
+    schedule.skeleton = prefers_columns(body) ? Skeleton::columns : Skeleton::rows;
+    if (schedule.skeleton == Skeleton::columns) schedule.lane_axis = body.kept - 1;
+  } else if (body.rank() > 0) {
+    schedule.folded = should_fold(body, schedule);
+  }
+}
+
+void choose_patterns(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
+  for (size_t access = 0; access < body.accesses.size(); ++access) {
+    const fusion::Affine& index = body.accesses[access].index;
+    Pattern pattern = schedule.pattern_of(body, index);
+    if (pattern == Pattern::irregular && plain[access] && index.strides[body.rank() - 2] == 0)
+      pattern = Pattern::periodic;
+    if (pattern == Pattern::strided && plain[access] && index.strides.back() == 2 && !schedule.folded &&
+        schedule.lane_axis == body.rank() - 1)
+      pattern = Pattern::alternate;
+    schedule.patterns.push_back(pattern);
+  }
+}
+
+/// The width of the columns skeleton's strips, such that every step could have a state on the stack.
+int64_t strip_width(const Body& body) {
+  int64_t fits = kMaxStackBytes / (2 * sizeof(double) * body.steps.size());
+  int64_t widest = body.row_length() < kTransposeSide ? kMaxGatheredStrip : kMaxStrip;
+  return std::min(round_up(std::min(fits, widest), kWidestStep), body.extents[body.kept - 1]);
+}
+
+/// The points of a row that one block should take, to keep the threads busy.
+int64_t paying_part_length(const Body& body, const Schedule& schedule) {
+  bool columns = schedule.skeleton == Skeleton::columns;
+  int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
+  int64_t few = columns && !recurrence_of(body) ? kFewStrips : kFewOutputs;
+  if (body.rows() / across * ceil_div(across, width) >= few || has_side_sums(body)) return body.row_length();
+  return std::max({kMinPartPoints / width, kMinPartLength, ceil_div(body.row_length(), kMaxParts)});
+}
+
+ir::Scan::Schedule forced_scan_schedule(const Body& body) {
+  std::optional<fusion::Recurrence> scan = recurrence_of(body);
+  return scan ? scan->schedule : ir::Scan::Schedule::automatic;
+}
+
+int64_t part_length(const Body& body, const Schedule& schedule) {
+  switch (forced_scan_schedule(body)) {
+    case ir::Scan::Schedule::automatic: return paying_part_length(body, schedule);
+    case ir::Scan::Schedule::recurrent: return body.row_length();
+    case ir::Scan::Schedule::chunk:
+      return std::min(paying_part_length(body, schedule), ceil_div(body.row_length(), 2));
+  }
+  __builtin_unreachable();
+}
+
+bool should_split(const Body& body, const Schedule& schedule) {
+  if (forced_scan_schedule(body) == ir::Scan::Schedule::chunk) return true;
+  return schedule.skeleton != Skeleton::map && body.row_length() >= 2 * part_length(body, schedule);
+}
+
+/// Tiles the axis along which most of the strided operands are contiguous.
+void choose_tiles(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
+  if (body.rank() < 2 || schedule.folded || body.extents[schedule.lane_axis] < kTransposeSide) return;
+  auto is_transposed = [&](size_t access, int axis) {
+    return plain[access] && schedule.patterns[access] == Pattern::strided &&
+           body.accesses[access].index.strides[axis] == 1;
+  };
+  int axis = -1;
+  int64_t element_bytes = 0;
+  for (int candidate = 0; candidate < body.rank(); ++candidate) {
+    int64_t bytes = 0;
+    for (size_t access = 0; access < body.accesses.size(); ++access)
+      bytes += is_transposed(access, candidate) ? size_of(body.accesses[access].dtype) : 0;
+    if (bytes > element_bytes && body.extents[candidate] >= kTransposeSide)
+      axis = candidate, element_bytes = bytes;
+  }
+  if (axis < 0) return;
+
+  // A tile that is made outside the passes must hold whole rows, and one inside a strip must span it.
+  bool holds_rows = schedule.skeleton != Skeleton::map && axis < body.kept;
+  if (holds_rows && (schedule.skeleton == Skeleton::columns || schedule.split || body.rank() > body.kept + 1))
+    return;
+  // A tile across an outer axis would put too many rows in a block's side sums.
+  if (axis < body.kept - 1 && has_side_sums(body)) return;
+  int64_t columns = schedule.skeleton == Skeleton::columns ? strip_width(body)
+                    : holds_rows                           ? body.row_length()
+                                                           : kTileColumns;
+  int64_t rows = std::min(kTileRows, kMaxStackBytes / (columns * element_bytes));
+  if (rows < kTransposeSide) return;
+  schedule.tile_axis = axis;
+  schedule.tile_rows = rows - rows % kTransposeSide;
+  schedule.tile_columns = columns;
+  for (size_t access = 0; access < body.accesses.size(); ++access)
+    if (is_transposed(access, axis)) schedule.patterns[access] = Pattern::transposed;
+}
+
+/// Grows the block along axes [first, last), from the fastest outward, until they hold `points`.
+void grow_block(const Body& body, int first, int last, int64_t points, Schedule& schedule) {
+  for (int axis = last - 1; axis >= first; --axis) {
+    bool in_lanes = schedule.lane_axes() >> axis & 1;
+    int64_t step = axis == schedule.tile_axis ? schedule.tile_rows : in_lanes ? kWidestStep : 1;
+    schedule.block[axis] = std::min(body.extents[axis], round_up(points, step));
+    points = ceil_div(points, schedule.block[axis]);
+  }
+}
+
+void choose_block(const Body& body, Schedule& schedule) {
+  schedule.block = body.extents;
+  int kept = body.kept;
+  int64_t rows = schedule.split ? 1 : ceil_div(kBlockPoints, body.row_length());
+  if (schedule.skeleton == Skeleton::columns) {
+    schedule.block[--kept] = strip_width(body);
+    rows = ceil_div(rows, schedule.block[kept]);
+  }
+  if (has_side_sums(body))
+    rows = std::clamp(std::max(rows, body.rows() / kMaxParts), kMinSummedRows, kMaxSummedRows);
+  grow_block(body, 0, kept, rows, schedule);
+  if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
+}
+
+int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
+  if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
+      std::ranges::any_of(schedule.patterns, is_gathered))
+    return 1;
+  // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
+  // Along a row, the four are added up before they are widened.
+  auto waits = [&](const fusion::Step& step) { return is_polynomial(step, body, schedule); };
+  if (schedule.skeleton == Skeleton::rows || std::ranges::any_of(body.steps, waits)) return 4;
+  return cost >= kMinUnrolledCost ? 2 : 1;
+}
+
+void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
+  int next = schedule.tile_axis >= 0                  ? schedule.tile_axis
+             : schedule.skeleton == Skeleton::columns ? body.rank() - 1
+                                                      : schedule.lane_axis - 1 - schedule.folded;
+  for (size_t access = 0; access < body.accesses.size(); ++access) {
+    bool is_reread = next >= 0 && body.accesses[access].index.strides[next] == 0;
+    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) &&
+                                  (plain[access] || body.is_stored(access)) && !is_reread);
+  }
+  schedule.points_ahead = kPrefetchedPoints;
+  if (next < 0) return;
+  schedule.next_axis = next;
+  int64_t run = schedule.block[schedule.lane_axis] * (schedule.folded ? schedule.block[next + 1] : 1);
+  if (schedule.tile_axis >= 0) run = std::min(run, schedule.tile_columns);
+  int64_t runs = ceil_div(kPrefetchedPoints, run);
+  bool is_short = run < kMinLeadsInAxis * kPrefetchedPoints && body.extents[next] >= kMinLeadsInAxis * runs;
+  if (is_short || schedule.keeps_values) schedule.runs_ahead = runs, schedule.points_ahead = 0;
+}
+
+}  // namespace
+
+Schedule choose_schedule(const Body& body, const Target& target) {
+  Schedule schedule;
+  schedule.vector_bytes = target.vector_bytes;
+  schedule.lanes = target.vector_bytes / size_of(f32);
+  std::vector<bool> plain = plain_loads(body);
+  choose_lanes(body, schedule);
+  choose_patterns(body, plain, schedule);
+  schedule.split = should_split(body, schedule);
+  choose_tiles(body, plain, schedule);
+  choose_block(body, schedule);
+
+  int64_t cost = std::ssize(body.stores);
+  for (const fusion::Step& step : body.steps) cost += cost_of(step, body, schedule);
+  schedule.unroll = choose_unroll(body, schedule, cost);
+  int64_t terms = body.row_length();
+  if (std::optional<fusion::Recurrence> scan = recurrence_of(body)) {
+    if (scan->has_gate) terms = 0;
+  } else if (schedule.skeleton == Skeleton::rows) {
+    int64_t run = body.extents.back(), step = int64_t{schedule.lanes} * schedule.unroll;
+    schedule.keeps_values = body.rank() == body.kept + 1 && run <= kMaxKeptRow && store_phase(body) > 0;
+    terms = terms / run * (run / step + ceil_div(run % step, schedule.lanes));
+  }
+  choose_prefetches(body, plain, schedule);
+  schedule.long_sums = terms > kMaxShortSum;
+  int64_t paying = ir::numel(body.extents) / ceil_div(kWorkPerThread, cost);
+  schedule.threads =
+      std::clamp<int64_t>(std::min(paying, schedule.blocks_along(body, body.all_axes())), 1, INT32_MAX);
+  return schedule;
+}
+
+}  // namespace fusewright::cpugen
