@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "compiler/reference/reference.h"
+#include "fuzz/agreement.h"
 #include "fuzz/tracer.h"
 #include "runtime/call.h"
 
@@ -24,12 +24,7 @@ ir::Graph graph_of(const Function& function, const std::vector<Argument>& argume
 }
 
 Lists values_of(const ir::Graph& graph, const std::vector<Argument>& arguments) {
-  std::vector<reference::Argument> given;
-  for (const Argument& argument : arguments) {
-    const auto* x = std::get_if<Tensor>(&argument);
-    given.push_back(x ? reference::Argument{x->data(), x->strides()}
-                      : reference::Argument{.number = std::get<Number>(argument)});
-  }
+  std::vector<reference::Argument> given = for_reference(arguments);
   Lists lists(graph.outputs.size());
   for (int i = 0; i < std::ssize(lists); ++i)
     for (Number number : reference::evaluate(graph, given, i)) lists[i].push_back(number.as<double>());

@@ -1,5 +1,8 @@
 // The fuzzer is only worth its checks, so these plant faults for it to find.
 
+#include <cmath>
+
+#include "fuzz/agreement.h"
 #include "fuzz/tracer.h"
 #include "support/backends.h"
 
@@ -27,6 +30,17 @@ TEST_P(Fuzzer, CatchesOneElementDroppedFromASum) {
     trial.model = std::exchange(trial.function, wrong);
     EXPECT_THAT(find_fault(trial, device()), Optional(HasSubstr("but should be"))) << count;
   }
+}
+
+TEST(Agreement, HoldsACopyOfASumToTheLastBit) {
+  Function twice = jit([](Value x) { return std::tuple{-sum(x), reshape(sum(x), {1})}; });
+  Tensor x = tensor({1, 2, 3}, {3});
+  auto outputs = [](float first, float second) {
+    return std::vector{tensor({first}, {}), tensor({second}, {1})};
+  };
+  float near = std::nextafter(6.0f, 7.0f);
+  EXPECT_EQ(find_disagreement(twice, {x}, outputs(-near, near)), std::nullopt);
+  EXPECT_THAT(find_disagreement(twice, {x}, outputs(-6, near)), Optional(HasSubstr("output 0")));
 }
 
 TEST_P(Fuzzer, NoticesAWriteBesideATensor) {

@@ -104,7 +104,13 @@ std::span<const Operation> operations() {
       OP(10, kAxis, pad(x, widths, {.value = number})),
       OP(8, kAxis, cat({x, piece}, axis)),
       OP(3, kAxis, cat({piece, x, other_piece}, axis)),
+      OP(2, kAxis, cat({x, x, piece, -like, x}, axis)),
+      OP(3, kAxis, cat({slice(x, axis, start, INT32_MAX), slice(x, axis, 0, start)}, axis)),
+      OP(2, kNumeric | kAxis, slice(x, axis, 1, INT32_MAX) - slice(x, axis, 0, -1)),
       OP(4, kAnything, contiguous(x)),
+      // An operand that is returned too, and one that is ignored.
+      OP(3, kAnything, std::pair(x + z, z)),
+      OP(1, kAnything, std::pair(x, z).first),
 
       OP(26, kAnything, sum(x, axes, {flag})),
       OP(4, kAnything, prod(x, axes, {flag})),
@@ -121,6 +127,12 @@ std::span<const Operation> operations() {
       OP(7, kFloat, softmax(x, axes)),
       OP(3, kFloat, log_softmax(x, axes)),
       OP(10, kNumeric, x - sum(x, axes, {true})),
+      // Statistics beside what is made of them.
+      OP(2, kElements, std::pair(amax(x, axes, {flag}), argmax(x, axes, {flag}))),
+      OP(2, kFloat | kElements, std::pair(x == amax(x, axes, {true}), x)),
+      OP(2, kFloat, std::pair(var(x, axes, {.keepdim = flag}), mean(x, axes, {flag}))),
+      OP(2, kFloat, std::pair(layer_norm(x, {.axes = axes}), mean(x, axes, {flag}))),
+      OP(2, kFloat, std::pair(softmax(x, axes), logsumexp(x, axes, {flag}))),
       // Typed out, as users do. Back ends recognise these, and must not mistake their near misses.
       OP(3, kFloat, mean(square(x - mean(x, axes, {true})), axes, {flag})),
       OP(1, kFloat, sum((x - mean(x, axes, {true})) * (like - mean(x, axes, {true})), axes, {flag})),

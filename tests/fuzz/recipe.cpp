@@ -21,6 +21,8 @@ constexpr SizeClass kSizeClasses[] = {
 
 // Each multiplies the size of the graph, and a fourth derivative of a few scans takes half a minute to check.
 constexpr int kMaxDerivatives = 2;
+// The partitioner takes short cuts past 16 outputs, and past 8 kernels.
+constexpr int kManyEchoes = 20;
 
 int64_t short_extent(Dice& dice) {
   if (dice.one_in(60)) return 0;
@@ -65,6 +67,27 @@ const Operation* draw_operation(Dice& dice, std::string_view focus) {
   return &*std::ranges::find_if(operations(), [&](const Operation& o) { return (draw -= weight(o)) < 0; });
 }
 
+// Returns values a second time: as they are, or through a view or a cheap function. Then shuffles the
+// outputs, so that a copy may come before its original.
+void add_echoes(Dice& dice, const SizeClass& size, Recipe& recipe) {
+  std::vector<int>& outputs = recipe.outputs;
+  int count = size.least == 0 && dice.one_in(30) ? kManyEchoes : dice.among({1, 1, 2, 2, 3, 4});
+  for (; count > 0; --count) {
+    int step =
+        dice.one_in(4) ? dice.below(std::ssize(recipe.steps)) : outputs[dice.below(std::ssize(outputs))];
+    if (!dice.one_in(4)) {
+      const Operation* echo = draw_operation(
+          dice, dice.among({"permute(", "reshape(", "slice(x", "flip(", "expand(x", "contiguous(", "cat(",
+                            "pad(", "cast(", "detach(", "-x", "x + y", "x > y", "x - sum("}));
+      recipe.steps.push_back({.operation = echo, .operand = step, .seed = dice.bits()});
+      step = static_cast<int>(recipe.steps.size()) - 1;
+    }
+    outputs.push_back(step);
+  }
+  std::vector<int> drawn = outputs, order = dice.order(outputs.size());
+  std::ranges::transform(order, outputs.begin(), [&](int at) { return drawn[at]; });
+}
+
 }  // namespace
 
 int64_t bulk_of(const Shape& shape) {
@@ -105,7 +128,7 @@ Recipe draw_recipe(uint64_t seed, std::string_view focus) {
     if (dice.one_in(8) || !std::ranges::count(recipe.steps, index, &Step::operand))
       recipe.outputs.push_back(index);
   }
-  if (dice.one_in(30)) recipe.outputs.push_back(dice.one_in(2) ? 0 : last);
+  if (dice.one_in(2)) add_echoes(dice, size, recipe);
   return recipe;
 }
 

@@ -31,9 +31,9 @@ std::vector<Placement> draw_outputs(Dice& dice, uint64_t family, const std::vect
   for (const Spec& result : results) {
     auto input = std::find_if(given.begin() + first, given.end(), [&](const Input& candidate) {
       return has_type(candidate, result.shape, result.dtype) &&
-             !std::ranges::count(std::get<Placement>(candidate).strides, 0);
+             !std::ranges::count(std::get<Placement>(candidate).strides, 0) && !dice.one_in(3);
     });
-    if (input == given.end() || dice.one_in(3)) {
+    if (input == given.end()) {
       outputs.push_back(draw_layout(dice, family, result.shape, result.dtype, /*may_repeat=*/false));
     } else {
       outputs.push_back(std::get<Placement>(std::exchange(*input, Number())));
@@ -46,9 +46,15 @@ std::vector<Placement> draw_outputs(Dice& dice, uint64_t family, const std::vect
 void draw_call(const Recipe& recipe, std::vector<Spec> results, Trial& trial) {
   Dice dice(recipe.seed);
   std::vector<Spec> gradients;
-  for (const Input& input : trial.inputs) {
-    const auto* placement = std::get_if<Placement>(&input);
-    if (placement && is_floating(placement->dtype)) gradients.push_back({placement->shape, placement->dtype});
+  // Some backwards are asked for only a few gradients, and in any order.
+  bool is_choosy = recipe.backward && dice.one_in(3);
+  std::vector<int> positions = dice.order(trial.inputs.size());
+  if (!is_choosy) std::ranges::sort(positions);
+  for (int position : positions) {
+    const auto* placement = std::get_if<Placement>(&trial.inputs[position]);
+    if (!placement || !is_floating(placement->dtype) || (!trial.wrt.empty() && dice.one_in(2))) continue;
+    if (is_choosy) trial.wrt.push_back(position);
+    gradients.push_back({placement->shape, placement->dtype});
   }
   std::vector<Input> given = trial.inputs;
   int first_overwritten = 0;
@@ -187,12 +193,13 @@ std::string to_cpp(const Experiment& experiment, std::string_view name) {
   Trial trial;
   trial.function = {}([](const std::vector<Value>& arguments) {{
 {}  }});
-{}{}{}  return find_fault(trial, device);
+{}{}{}{}  return find_fault(trial, device);
 }}
 )",
                      name, trial.function.definition().eager ? "eager" : "jit", experiment.lambda,
                      list_of("inputs", trial.inputs), list_of("cotangents", trial.cotangents),
-                     list_of("outputs", trial.outputs));
+                     list_of("outputs", trial.outputs),
+                     trial.wrt.empty() ? "" : fmt::format("  trial.wrt = {};\n", Listing::text(trial.wrt)));
 }
 
 }  // namespace fusewright::fuzz

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "fuzz/agreement.h"
 #include "runtime/check.h"
 
 namespace fusewright::fuzz {
@@ -47,7 +48,7 @@ class TrialRun {
     if (cotangents.empty()) {
       check(model, given, targets, [&] { return function(inputs); }, [&] { function.into(targets, inputs); });
     } else {
-      Backward back = vjp(function), model_back = vjp(model);
+      Backward back = vjp(function, {trial_.wrt}), model_back = vjp(model, {trial_.wrt});
       Tensors outputs =
           check(model_back.forward(), given_inputs, {}, [&] { return back.forward()(inputs); }, {});
       Backward::Reads reads = back.reads(inputs);
@@ -106,6 +107,8 @@ class TrialRun {
     }
     if (auto mismatch = runtime::find_mismatch(model, given, results, std::numeric_limits<int64_t>::max()))
       throw Error("{}", *mismatch);
+    if (auto mismatch = find_disagreement(model, given, results))
+      throw Error("given the other outputs, {}", *mismatch);
     if (targets.empty()) {
       set_threads(kSecondCallThreads);
       if (!std::ranges::equal(results, call(), have_same_bits)) throw Error("a second call gave other bits");
@@ -145,7 +148,7 @@ std::vector<std::string> schedules_of(const Trial& trial, std::string_view targe
   }
   for (const Placement& placement : trial.cotangents) cotangents.emplace_back(spec_of(placement));
   Plan plan = cotangents.empty() ? trial.function.plan_for(target, inputs)
-                                 : vjp(trial.function).plan_for(target, inputs, {}, cotangents);
+                                 : vjp(trial.function, {trial.wrt}).plan_for(target, inputs, {}, cotangents);
   std::vector<std::string> schedules;
   for (const Plan::Kernel& kernel : plan.kernels()) schedules.push_back(kernel.schedule());
   return schedules;

@@ -21,10 +21,11 @@ struct Trial {
   std::vector<Placement> cotangents = {};  ///< If there are any, `vjp` runs after the forward.
   std::vector<Placement> outputs = {};     ///< If there are any, the last call goes `into` them.
   std::optional<Function> model = {};      ///< What the reference evaluates, if not `function` itself.
+  std::vector<int> wrt = {};               ///< For `vjp`.
 };
 
-/// Runs the trial. Describes a result outside the reference's bounds, a changed guard or input, a second call
-/// that differs from the first, or an exception.
+/// Runs the trial. Describes a result outside the reference's bounds, outputs that disagree, a changed guard
+/// or input, a second call that differs from the first, or an exception.
 std::optional<std::string> find_fault(const Trial& trial, Device device);
 
 /// The schedule of each kernel, on "cpu" or a GPU such as "sm_90", for aligned inputs and new outputs.
