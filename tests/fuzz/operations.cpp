@@ -104,6 +104,7 @@ std::span<const Operation> operations() {
       OP(10, kAxis, pad(x, widths, {.value = number})),
       OP(8, kAxis, cat({x, piece}, axis)),
       OP(3, kAxis, cat({piece, x, other_piece}, axis)),
+      OP(4, kAxis, cat({x * like, x + other_like}, -1)),
       OP(2, kAxis, cat({x, x, piece, -like, x}, axis)),
       OP(3, kAxis, cat({slice(x, axis, start, INT32_MAX), slice(x, axis, 0, start)}, axis)),
       OP(2, kNumeric | kAxis, slice(x, axis, 1, INT32_MAX) - slice(x, axis, 0, -1)),

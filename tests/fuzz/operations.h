@@ -14,7 +14,7 @@ struct Roles {
   Value x;
   Value y, z;                  ///< Tensors or numbers that broadcast with x.
   Value whole, mask;           ///< The same, but of an integer type, and boolean.
-  Value like;                  ///< A float of x's shape.
+  Value like, other_like;      ///< Floats of x's shape.
   Value piece, other_piece;    ///< Have x's shape, except along `axis`.
   Value source, other_source;  ///< Earlier floats, on which x is likely to depend.
   Value number, fraction;      ///< Constants, arguments or 0-d tensors. The second lies between 0 and 1.

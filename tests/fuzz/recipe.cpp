@@ -23,6 +23,7 @@ constexpr SizeClass kSizeClasses[] = {
 constexpr int kMaxDerivatives = 2;
 // The partitioner takes short cuts past 16 outputs, and past 8 kernels.
 constexpr int kManyEchoes = 20;
+constexpr int kMinStepsForBranches = 4;
 
 int64_t short_extent(Dice& dice) {
   if (dice.one_in(60)) return 0;
@@ -65,6 +66,54 @@ const Operation* draw_operation(Dice& dice, std::string_view focus) {
 
   int draw = dice.below(total);
   return &*std::ranges::find_if(operations(), [&](const Operation& o) { return (draw -= weight(o)) < 0; });
+}
+
+// Most steps take the one before.
+void add_chain(Dice& dice, const SizeClass& size, std::string_view focus, Recipe& recipe) {
+  int last = 1 + dice.below(size.max_steps);
+  if (focus.empty() && dice.below(100) < size.percent_along_axes)
+    focus = dice.among({"axes", "axes", "axes", "axes", "schedule", "schedule", "cum"});
+  int focused = 1 + dice.below(last);
+  int derivatives = recipe.backward;
+  for (int index = 1; index <= last; ++index) {
+    const Operation* operation = draw_operation(dice, index == focused ? focus : "");
+    if (operation->text.starts_with("grad") && ++derivatives > kMaxDerivatives) operation = nullptr;
+    recipe.steps.push_back({.operation = operation,
+                            .operand = dice.one_in(5) ? dice.below(index) : index - 1,
+                            .seed = dice.bits()});
+  }
+  recipe.outputs = {last};
+  // A step that is no later one's operand would be wasted.
+  for (int index = 1; index < last; ++index) {
+    if (dice.one_in(8) || !std::ranges::count(recipe.steps, index, &Step::operand))
+      recipe.outputs.push_back(index);
+  }
+}
+
+// Short branches from a few inputs of like shapes, all returned. They can share kernels in many ways.
+void add_branches(Dice& dice, Recipe& recipe) {
+  Spec input = *recipe.steps[0].input;
+  input.dtype = dice.among({f32, f32, f32, bf16});
+  while (input.shape.size() < 2) input.shape.insert(input.shape.begin(), dice.among({2, 3, 8}));
+  recipe.steps[0].input = input;
+  int inputs = dice.among({1, 1, 2, 3});
+  for (int index = 1; index < inputs; ++index) {
+    if (dice.one_in(2)) input.shape.back() *= 2;
+    recipe.steps.push_back({.input = input, .seed = dice.bits()});
+  }
+  for (int count = 2 + dice.below(3); count > 0; --count) {
+    int index = static_cast<int>(recipe.steps.size());
+    const Operation* operation = draw_operation(
+        dice, dice.among({"-x", "x * y", "kept_axes", "cat({x * like", "cat(", "softmax(", "axes", "cum"}));
+    recipe.steps.push_back({.operation = operation,
+                            .operand = dice.below(dice.one_in(4) ? index : inputs),
+                            .seed = dice.bits()});
+    recipe.outputs.push_back(index);
+  }
+  for (Step& step : recipe.steps) {
+    step.plain_layouts = !dice.one_in(4);
+    step.plain_operands = dice.one_in(2);
+  }
 }
 
 // Returns values a second time: as they are, or through a view or a cheap function. Then shuffles the
@@ -110,25 +159,9 @@ Recipe draw_recipe(uint64_t seed, std::string_view focus) {
                 .eager = dice.one_in(8),
                 .backward = dice.one_in(8),
                 .into = dice.one_in(3)};
-  int last = 1 + dice.below(size.max_steps);
-  if (focus.empty() && dice.below(100) < size.percent_along_axes)
-    focus = dice.among({"axes", "axes", "axes", "axes", "schedule", "schedule", "cum"});
-  int focused = 1 + dice.below(last);
-  int derivatives = recipe.backward;
-  for (int index = 1; index <= last; ++index) {
-    const Operation* operation = draw_operation(dice, index == focused ? focus : "");
-    if (operation->text.starts_with("grad") && ++derivatives > kMaxDerivatives) operation = nullptr;
-    recipe.steps.push_back({.operation = operation,
-                            .operand = dice.one_in(5) ? dice.below(index) : index - 1,
-                            .seed = dice.bits()});
-  }
-  recipe.outputs = {last};
-  // A step that is no later one's operand would be wasted.
-  for (int index = 1; index < last; ++index) {
-    if (dice.one_in(8) || !std::ranges::count(recipe.steps, index, &Step::operand))
-      recipe.outputs.push_back(index);
-  }
-  if (dice.one_in(2)) add_echoes(dice, size, recipe);
+  bool is_wide = focus.empty() && size.max_steps >= kMinStepsForBranches && dice.one_in(4);
+  is_wide ? add_branches(dice, recipe) : add_chain(dice, size, focus, recipe);
+  if (is_wide || dice.one_in(2)) add_echoes(dice, size, recipe);
   return recipe;
 }
 

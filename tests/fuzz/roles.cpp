@@ -90,6 +90,7 @@ class RoleDraw {
     ROLE(source, source());
     ROLE(other_source, source());
     ROLE(like, operands_.tensor(shape_, kFloat, x.dtype()));
+    ROLE(other_like, operands_.tensor(shape_, kFloat, x.dtype()));
     ROLE(piece, piece());
     ROLE(other_piece, piece());
     ROLE(number, operands_.single(operands_.draw_number(kAnything)));

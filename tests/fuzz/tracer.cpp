@@ -105,8 +105,7 @@ std::vector<Value> Tracer::trace_step(int index) {
   Dice dice(step.seed);
   if (step.input) return {new_tensor(step, dice, step.input->shape, step.input->dtype, std::nullopt)};
   const std::vector<Value>& operands = results_of(step.operand);
-  // The first is the main result of an operation that has several.
-  Value x = operands[dice.below(std::ssize(operands)) * dice.below(2)];
+  Value x = operands[dice.below(std::ssize(operands))];
   if (!step.operation) return {x};
   std::vector<Value> results = apply_step(*this, index, dice, x);
   for (Value result : results) {

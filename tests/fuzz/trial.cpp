@@ -5,9 +5,12 @@
 
 #include <cstring>
 #include <limits>
+#include <set>
 
 #include "fuzz/agreement.h"
+#include "runtime/call.h"
 #include "runtime/check.h"
+#include "runtime/targets.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -126,6 +129,20 @@ Spec spec_of(const Placement& placement) {
   return {placement.shape, placement.dtype, cpu, placement.strides};
 }
 
+// Planning is far cheaper than running, so many more graphs meet this check than the others.
+void require_writes_before_reads(const Program& program) {
+  std::set<int> written;
+  for (const Stage& stage : program.stages) {
+    const fusion::Body& body = stage.body;
+    for (int access = 0; access < std::ssize(body.accesses); ++access) {
+      int buffer = body.accesses[access].buffer;
+      if (!body.is_stored(access) && buffer >= program.argument_count && !written.contains(buffer))
+        throw Error("buffer {} is read before it is written", buffer);
+    }
+    for (const fusion::Store& store : body.stores) written.insert(body.accesses[store.access].buffer);
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> find_fault(const Trial& trial, Device device) {
@@ -141,16 +158,21 @@ std::optional<std::string> find_fault(const Trial& trial, Device device) {
 }
 
 std::vector<std::string> schedules_of(const Trial& trial, std::string_view target) {
-  Arguments inputs, cotangents;
+  Arguments arguments;
   for (const Input& input : trial.inputs) {
     const auto* placement = std::get_if<Placement>(&input);
-    inputs.push_back(placement ? Argument(spec_of(*placement)) : std::get<Number>(input));
+    arguments.push_back(placement ? Argument(spec_of(*placement)) : std::get<Number>(input));
   }
-  for (const Placement& placement : trial.cotangents) cotangents.emplace_back(spec_of(placement));
-  Plan plan = cotangents.empty() ? trial.function.plan_for(target, inputs)
-                                 : vjp(trial.function, {trial.wrt}).plan_for(target, inputs, {}, cotangents);
+  for (const Placement& placement : trial.cotangents) arguments.emplace_back(spec_of(placement));
+  Function function = trial.function;
+  if (!trial.cotangents.empty())
+    function = vjp(function, {trial.wrt}).flattened(static_cast<int>(trial.inputs.size()));
+  Program program =
+      runtime::compile({function.definition(), detail::borrow(arguments)}, runtime::parse_target(target));
+  require_writes_before_reads(program);
   std::vector<std::string> schedules;
-  for (const Plan::Kernel& kernel : plan.kernels()) schedules.push_back(kernel.schedule());
+  for (const Stage& stage : program.stages)
+    for (const Launch& launch : stage.launches.list) schedules.push_back(launch.schedule);
   return schedules;
 }
 

@@ -29,6 +29,7 @@ struct Trial {
 std::optional<std::string> find_fault(const Trial& trial, Device device);
 
 /// The schedule of each kernel, on "cpu" or a GPU such as "sm_90", for aligned inputs and new outputs.
+/// Throws if a kernel reads what no earlier one has written.
 std::vector<std::string> schedules_of(const Trial& trial, std::string_view target);
 
 }  // namespace fusewright::fuzz
