@@ -138,8 +138,8 @@ DEVICE uint4 philox(u64 counter, u64 seed, u64 salt) {
   uint4 x = {u32(counter), u32(counter >> 32), u32(salt), u32(salt >> 32)};
   u32 key0 = seed, key1 = seed >> 32;
   UNROLL for (int round = 0; round < 10; ++round, key0 += 0x9e3779b9, key1 += 0xbb67ae85) {
-    u64 p = u64(x.x) * 0xd2511f53, q = u64(x.z) * 0xcd9e8d57;
-    x = {u32(q >> 32) ^ x.y ^ key0, u32(q), u32(p >> 32) ^ x.w ^ key1, u32(p)};
+    const u32 a = 0xd2511f53, b = 0xcd9e8d57;
+    x = {__umulhi(x.z, b) ^ x.y ^ key0, x.z * b, __umulhi(x.x, a) ^ x.w ^ key1, x.x * a};
   }
   return x;
 })cuda"},
@@ -165,7 +165,7 @@ template <int N> DEVICE void draw(int (&draws)[N], u64 first, u64 seed, u64 salt
     uint4 x = philox(first / 8 + i / 8, seed, salt);
     if (N == 4 && first & 4) x.x = x.z, x.y = x.w;
     const u32 words[] = {x.x, x.y, x.z, x.w};
-    UNROLL for (int j = 0; j < 8 && j < N; ++j) draws[i + j] = j % 2 ? words[j / 2] & 0xffff0000 : words[j / 2] << 16;
+    UNROLL for (int j = 0; j < 8 && j < N; ++j) draws[i + j] = j % 2 ? words[j / 2] & 0xffff0000 : __byte_perm(words[j / 2], 0, 0x1044);
   }
 })cuda"},
 };
