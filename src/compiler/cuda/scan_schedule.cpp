@@ -21,9 +21,11 @@ struct Workload {
 constexpr Workload kLoneBlockLoad = {56, 32};
 // Many light blocks overlap their phases better.
 constexpr Workload kCrowdedLoad = {8, 16};
+// A row this short takes a part of one warp, which has the fewest spans to join.
+constexpr Workload kShortRowLoad = {16, 32};
 // A part of a split waits for others, so it fills its registers: half of them across channels, where the
 // look back is costly and few large parts win, and a quarter along contiguous time.
-constexpr Workload kWidePartLoad = {64, 64}, kLongPartLoad = {32, 32};
+constexpr Workload kWidePartLoad = {64, 128}, kLongPartLoad = {32, 32};
 constexpr int kPartRegisters = 128;
 // Blocks for each multiprocessor, from which on it is crowded.
 constexpr int64_t kCrowdedBlocks = 16;
@@ -81,6 +83,12 @@ void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
   const bool is_crowded = !s.rows_are_fastest() && s.row_blocks() >= kCrowdedBlocks * target.multiprocessors;
   s.chunks = std::min(chunks_within(body, s, is_crowded ? kCrowdedLoad : kLoneBlockLoad),
                       ceil_pow2(ceil_div(vectors, s.lanes * 2), kMaxScanChunks));
+  if (int most = chunks_within(body, s, kShortRowLoad);
+      !s.rows_are_fastest() && vectors <= int64_t{most} * kWarpSize) {
+    s.lanes =
+        std::min(s.lanes, ceil_pow2(std::max<int64_t>(ceil_div(vectors, most), kLanesPerLine), kWarpSize));
+    s.chunks = ceil_pow2(ceil_div(vectors, s.lanes), most);
+  }
   s.warps = ceil_pow2(ceil_div(vectors, s.lanes * s.chunks), is_crowded ? kLightWarps : kScanWarps);
   s.row_warps = ceil_pow2(s.row_blocks(), std::max(1, kLightWarps / s.warps));
   if (s.steps() >= kMinScanStepsToSplit && 4 * s.row_blocks() <= 3 * target.multiprocessors)
