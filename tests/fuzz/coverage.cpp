@@ -60,6 +60,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"rows, resident in registers"}},
       {{"rows, resident", "shifted"}},
       {{"rows, resident", "side sums"}},
+      {{"rows, resident", "shifted", "side sums"}},
       {{"rows, resident across a cluster"}},
       {{"rows, in a loop"}},
       {{"rows, in a loop", "shifted"}},

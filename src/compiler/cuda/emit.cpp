@@ -34,8 +34,9 @@ void add_split(Launches& launches, const Body& body, const Schedule& schedule, c
     }
   }
   for (int phase = 0; phase <= body.phases(); ++phase) {
-    launches.list.push_back(write_kernel(body, schedule, passes, partials,
-                                         fmt::format("{}_pass{}", name, phase + 1), phase, phase));
+    launches.list.push_back(
+        write_kernel(body, passes.list[phase].has_work() ? schedule : finishing_schedule(schedule), passes,
+                     partials, fmt::format("{}_pass{}", name, phase + 1), phase, phase));
     launches.list.back().bytes = bytes_of(body, passes.list[phase]) + launches.scratch_bytes - before;
   }
 }
@@ -45,10 +46,9 @@ void add(Launches& launches, const Body& given, const Target& target, const std:
   std::optional<Body> shortened;
   if (schedule.loops) shortened = with_one_pass_statistics(given);
   const Body& body = shortened ? *shortened : given;
-  if (body.phases() > 0 && schedule.parts > 1 && !schedule.clustered)
-    return add_split(launches, body, schedule, name);
+  if (schedule.is_split()) return add_split(launches, body, schedule, name);
 
-  int64_t partial_rows = schedule.looping_blocks * schedule.rows_per_block();
+  int64_t partial_rows = schedule.looping_blocks;
   PartialOffsets partials = reserve_side_sums(launches, body, partial_rows);
   launches.list.push_back(
       write_kernel(body, schedule, plan_passes(body, schedule), partials, name, 0, body.phases()));

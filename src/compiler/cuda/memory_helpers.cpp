@@ -105,6 +105,12 @@ template <int N, class Index> DEVICE u32 lanes_inside(Index col, Index end) {
   return ((1u << min(end - col, Index(N))) - 1) & (~0u << max(-col, Index(0)));
 })cuda"},
 
+    {"lanes_to_load", R"cuda(
+// A vector that hangs over its row's end is loaded whole, unless that would leave the tensor.
+template <int N, class Index> DEVICE u32 lanes_to_load(Index at, Index size, u32 inside) {
+  return at >= 0 && at <= size - N ? (1u << N) - 1 : inside;
+})cuda"},
+
     {"load_some", R"cuda(
 template <class P, class T> DEVICE void load_some(P& pack, const T* from, u32 lanes) {
   constexpr int n = sizeof(P) / sizeof(T);
@@ -119,26 +125,6 @@ template <class P, class T> DEVICE void store_some(T* to, const P& pack, u32 lan
   if (lanes == (1u << n) - 1) return store(to, pack);
   auto part = bit_cast<Pack<T, n, alignof(P)>>(pack);
   UNROLL for (int i = 0; i < n; ++i) if (lanes >> i & 1) to[i] = part.elements[i];
-})cuda"},
-
-    {"load_straddling", R"cuda(
-// 16 bytes at any alignment, cut from the two aligned vectors around them where both are inside the row.
-template <class P, class T, class Index> DEVICE void load_straddling(P& pack, const T* from, Index col, Index end) {
-  constexpr int n = sizeof(P) / sizeof(T);
-  const int skip = u64(from) % 16;
-  if (col + 2 * n > end || col < n) {
-    Pack<T, n, alignof(P)> part = {};
-    UNROLL for (int i = 0; i < n; ++i) if (col + i >= 0 && col + i < end) part.elements[i] = from[i];
-    pack = bit_cast<P>(part);
-    return;
-  }
-  const uint4* aligned = reinterpret_cast<const uint4*>(reinterpret_cast<const char*>(from) - skip);
-  const uint4 low = aligned[0], high = aligned[1];
-  u32 words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-  UNROLL for (int i = 0; i < 6; ++i) words[i] = skip & 8 ? words[i + 2] : words[i];
-  UNROLL for (int i = 0; i < 5; ++i) words[i] = skip & 4 ? words[i + 1] : words[i];
-  UNROLL for (int i = 0; i < 4; ++i) words[i] = __byte_perm(words[i], words[i + 1], 0x3210 + 0x1111 * (skip & 3));
-  pack = bit_cast<P>(uint4{words[0], words[1], words[2], words[3]});
 })cuda"},
 
     {"load_last", R"cuda(

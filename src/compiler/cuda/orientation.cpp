@@ -15,8 +15,8 @@ using namespace fusion;
 // Wider tiles of rows only add registers.
 constexpr int kMaxRowWidth = 8;
 constexpr int kTileRows = 4;
-// In a shorter row, most warps would hold one of the slow vectors at its ends.
-constexpr int64_t kMinShiftedCols = 1024;
+// In a shorter row, the vectors at its ends would be mostly waste.
+constexpr int kMinShiftedVectors = 4;
 // An operand this much smaller than the largest has no say in the schedule.
 constexpr int kMinorOperandRatio = 8;
 
@@ -52,33 +52,45 @@ int map_row_axes(const Body& body, const std::vector<const Access*>& major) {
   return 0;
 }
 
-// Full vectors for the narrowest type.
-int full_width(const std::vector<const Access*>& accesses, int most) {
+// Full vectors for the narrowest type, or `least` elements if that is more and no vector grows too long.
+int full_width(const std::vector<const Access*>& accesses, int least, int most) {
   auto [narrowest, widest] =
       std::ranges::minmax(accesses, {}, [](const Access* a) { return size_of(a->dtype); });
-  return std::min(
-      {kVectorBytes / size_of(narrowest->dtype), 2 * kVectorBytes / size_of(widest->dtype), most});
+  return std::min({std::max(kVectorBytes / size_of(narrowest->dtype), least),
+                   2 * kVectorBytes / size_of(widest->dtype), most});
+}
+
+// A reduction that also has a costly function cannot afford to waste half of each counter's draws.
+bool needs_whole_counters(const Body& body) {
+  return draws(body) && std::ranges::any_of(body.steps, [&](const Step& step) {
+           return step.as<Apply>() && (step.varies & body.reduced_axes()) && is_costly(body, step);
+         });
 }
 
 // The full width if the leading access allows it; else single elements, still coalesced across the warp.
 int vector_width(const Body& body, const Schedule& s, Side side, const std::vector<const Access*>& accesses,
                  int most) {
   if (accesses.empty()) return 1;
-  int width = full_width(accesses, most);
+  int64_t extent = side == Side::rows ? s.rows : s.cols;
+  int width =
+      full_width(accesses, extent % kCoarseDraws == 0 && needs_whole_counters(body) ? kCoarseDraws : 1, most);
   bool may_be_ragged = side == Side::cols && body.is_map();
-  if (!may_be_ragged && (side == Side::rows ? s.rows : s.cols) % width != 0) return 1;
+  if (!may_be_ragged && extent % width != 0) return 1;
   int needed = std::min(kVectorBytes, width * size_of(accesses[0]->dtype));
   return vector_alignment(body, *accesses[0], s.row_axes, side, width) >= needed ? width : 1;
 }
 
-// Long rows of an odd length still get whole vectors, by starting each a little before its first column.
+// Rows of an odd length still get whole vectors, by starting each a little before its first column.
 void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>& accesses) {
   const Access& lead = *accesses[0];
   bool is_dense =
       s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment == kVectorBytes;
-  if (!is_dense || s.cols < kMinShiftedCols || has_side_sums(body)) return;
-  s.col_width = full_width(accesses, kVectorBytes);
-  s.aligned_to = static_cast<int>(&lead - body.accesses.data());
+  int width = full_width(accesses, 1, kVectorBytes);
+  if (!is_dense || s.cols < int64_t{kMinShiftedVectors} * width) return;
+  Schedule shifted = s;
+  shifted.col_width = width;
+  shifted.aligned_to = static_cast<int>(&lead - body.accesses.data());
+  if (!has_side_sums(body) || has_regular_shifts(body, shifted)) s = shifted;
 }
 
 void choose_widths(Schedule& s, const Body& body, const std::vector<const Access*>& major) {
@@ -100,6 +112,11 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
 }
 
 }  // namespace
+
+bool has_regular_shifts(const Body& body, const Schedule& s) {
+  return s.aligned_to &&
+         terms_of(body, body.accesses[*s.aligned_to].index, s.row_axes, Side::rows).jumps.empty();
+}
 
 Schedule choose_orientation(const Body& body) {
   std::vector<const Access*> major = major_accesses(body);

@@ -8,4 +8,7 @@ namespace fusewright::cudagen {
 /// which side the vectors lie.
 Schedule choose_orientation(const fusion::Body& body);
 
+/// Whether rows are shifted, and those that lie `col_width` apart are shifted alike.
+bool has_regular_shifts(const fusion::Body& body, const Schedule& schedule);
+
 }  // namespace fusewright::cudagen

@@ -126,7 +126,7 @@ class Planner {
       if (computed_in_[id] <= phase && last_use_[id] > phase && !is_cached_load) held += registers_of(step);
     }
     for (StepId id : passes.list[phase].loads) {
-      if (streams(body_.steps[id]) && !(is_tiled() && body_.phases() > 0 && !schedule_.loops))
+      if (streams(body_.steps[id]) && !(is_tiled() && !body_.is_map() && !schedule_.loops))
         loaded += registers_of(body_.steps[id]);
     }
     passes.load_registers = std::max(passes.load_registers, loaded);
@@ -153,12 +153,18 @@ bool streams(const Body& body, const Step& load) {
   return reuse < kMinCachedReuse;
 }
 
+bool is_shared_by_rows(const Body& body, const Step& step) {
+  return step.as<Load>() && step.varies != 0 && !(step.varies & ~body.reduced_axes());
+}
+
 int registers_of(const Body& body, const Schedule& schedule, const Step& step) {
   int size = size_of(step.as<Load>() ? body.accesses[step.as<Load>()->access].dtype : step.dtype);
   int along = std::max(schedule.row_width, schedule.col_width);
   int across = std::min(schedule.row_width, schedule.col_width);
   return across * std::max(1, along * size / kRegisterBytes);
 }
+
+bool draws(const Body& body) { return std::ranges::any_of(body.steps, &Step::as<Random>); }
 
 bool is_costly(const Body& body, const Step& step) { return own_cost(body, step) >= kWorthHolding; }
 

@@ -30,8 +30,13 @@ Passes plan_passes(const fusion::Body& body, const Schedule& schedule);
 /// Whether a load comes from memory. One that many points share, such as a norm's weight, is in cache.
 bool streams(const fusion::Body& body, const fusion::Step& load);
 
+/// Whether the step loads a row that is the same for all rows, as a norm's weight is.
+bool is_shared_by_rows(const fusion::Body& body, const fusion::Step& step);
+
 /// What one chunk of a step's values takes, still packed if it is a load.
 int registers_of(const fusion::Body& body, const Schedule& schedule, const fusion::Step& step);
+/// Whether the body draws random bits.
+bool draws(const fusion::Body& body);
 /// Whether the step alone costs more to recompute than to hold.
 bool is_costly(const fusion::Body& body, const fusion::Step& step);
 

@@ -106,6 +106,30 @@ template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], 
   }
 })cuda"},
 
+    {"merge_parts", R"cuda(
+// Merges every `step`th part, from `first` on, into states at their identity. `Batch` loads are in flight.
+template <int Batch, class State, int Rows>
+DEVICE void merge_parts(State (&states)[Rows], const State* partials, i64 rows, int parts, int first, int step) {
+  const State identity = states[0];
+  ROLLED for (; first < parts; first += Batch * step) UNROLL for (int r = 0; r < Rows; ++r) {
+    State loaded[Batch];
+    UNROLL for (int i = 0; i < Batch; ++i) loaded[i] = first + i * step < parts ? partials[(first + i * step) * rows + r] : identity;
+    UNROLL for (State part : loaded) states[r].merge(part);
+  }
+})cuda"},
+
+    {"add_rows", R"cuda(
+// The block adds up the rows that its threads have left in shared memory.
+template <class T> DEVICE void add_rows(T* totals, const T* sums, int rows, int cols) {
+  __syncthreads();
+  for (int col = threadIdx.x; col < cols; col += blockDim.x) {
+    T total = 0;
+    for (int row = 0; row < rows; ++row) total += sums[row * cols + col];
+    totals[col] = total;
+  }
+  __syncthreads();
+})cuda"},
+
     {"Team", R"cuda(
 // Merges across a block's warps, with a barrier between `share` and `gather`. A thread is lane `x` of `lanes`
 // along the columns, and `y` down the rows.

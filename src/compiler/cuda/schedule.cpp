@@ -25,6 +25,12 @@ constexpr int kResidentRegisters = 16;
 constexpr int kMaxResidentRegisters = 32;
 // With this many from several operands, one chunk puts enough loads in flight.
 constexpr int kOneChunkRegisters = 8;
+// Of one side sum: what a block of short rows can add up in shared memory.
+constexpr int kMaxSumsPerThread = 32;
+// What a thread with 64 registers can spend on its row, the next one and the operands that they share.
+constexpr int kMaxSharingRegisters = 48;
+// Shorter rows lose more to the loop than they save.
+constexpr int kMinColsToShare = 1024;
 constexpr int kMaxChunks = 16;
 constexpr int kMaxVectorChunks = 4;
 
@@ -36,6 +42,8 @@ constexpr int kMaxWarps = 32;
 constexpr int kMaxColumnWarps = 16;
 // Columns this short are one thread's work, with nothing to exchange.
 constexpr int64_t kMaxSerialColumn = 32;
+// A shorter one takes few steps, so that latency is all that counts.
+constexpr int64_t kLongColumn = 2048;
 // What a multiprocessor holds of threads with 64 registers.
 constexpr int kResidentThreads = 1024;
 // The most that every GPU with clusters allows.
@@ -152,11 +160,22 @@ bool fit_cluster(Schedule& given, const Body& body) {
   return true;
 }
 
+int loop_chunks(const Body& body, const Schedule& s) {
+  // A pass that stores as well as reduces has few registers to spare for loads.
+  if (!plan_passes(body, s).list[0].stores.empty()) return chunks_for(body, s, kMapRegisters);
+  // Draws are bound by instructions, which short steps overlap best with loads.
+  if (draws(body) && s.row_width * s.col_width >= kCoarseDraws) return 1;
+  if (!s.rows_are_fastest() || s.cols < kLongColumn) return chunks_for(body, s, kLoopRegisters);
+  // Down long columns, more bytes in flight only scatter the accesses over memory's pages.
+  if (s.row_width > 1) return std::min(chunks_for(body, s, kLoopRegisters / 2), 2);
+  auto is_narrow = [](const Access& access) { return size_of(access.dtype) < size_of(f32); };
+  return chunks_for(body, s,
+                    std::ranges::any_of(body.accesses, is_narrow) ? kLoopRegisters : kLoopRegisters / 2);
+}
+
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.loops = true;
-  // A pass that stores as well as reduces has few registers to spare for loads.
-  bool also_stores = !plan_passes(body, s).list[0].stores.empty();
-  s.chunks = chunks_for(body, s, also_stores ? kMapRegisters : kLoopRegisters);
+  s.chunks = loop_chunks(body, s);
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
   int warps = rereads && s.rows >= target.multiprocessors ? kMaxWarps : kLoopWarps;
@@ -179,13 +198,54 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   if (s.parts > 1) s.min_blocks = kResidentThreads / s.max_threads;
 }
 
-// The row must be resident whatever it costs, and just enough blocks run to fill the registers.
+// Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
+void loop_over_rows(Schedule& s, int threads, const Target& target) {
+  int64_t blocks = std::max(int64_t{target.multiprocessors} * (threads / s.threads()),
+                            ceil_div(s.row_blocks(), kMaxStepsPerPart));
+  // A thread must meet the same columns in each of its rows, so they all need the same shift.
+  if (s.aligned_to) blocks = std::max<int64_t>(blocks / s.col_width, 1) * s.col_width;
+  s.looping_blocks = std::min(s.row_blocks(), blocks);
+}
+
+// The row must be resident whatever it costs.
 void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
-  s.chunks = chunks_for(body, s, kResidentRegisters);
+  s.chunks = std::min(chunks_for(body, s, kResidentRegisters), kMaxSumsPerThread / s.col_width);
   while (!spread(s, kMaxWarps / 2)) s.chunks *= 2;
-  int per_multiprocessor = kResidentThreads / 2 / s.threads();
-  s.looping_blocks = std::min(s.row_blocks(), std::max(int64_t{target.multiprocessors} * per_multiprocessor,
-                                                       ceil_div(s.row_blocks(), kMaxStepsPerPart)));
+  // Shifted rows are bound by instructions. A single sum leaves registers for a third chunk to spread them
+  // over.
+  Schedule longer = s;
+  longer.chunks = 3;
+  bool has_one_sum = std::ranges::count(body.stores, true, &Store::sums_rows) == 1;
+  if (s.aligned_to && has_one_sum && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
+      spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
+    s = longer;
+  s.has_side_sums = true;
+  loop_over_rows(s, kResidentThreads / 2, target);
+}
+
+// Shifted rows meet a norm's weights at any alignment, and so read them an element at a time. Blocks that
+// loop over the rows do that only once. Returns whether it pays, and fits the registers.
+bool fit_shared_operands(Schedule& given, const Body& body, const Target& target) {
+  if (!has_regular_shifts(body, given) || given.col_width < kVectorBytes / size_of(f16) ||
+      given.cols < kMinColsToShare)
+    return false;
+  Schedule s = given;
+  s.chunks = 2;
+  const auto shared =
+      std::ranges::count_if(body.steps, [&](const Step& step) { return is_shared_by_rows(body, step); });
+  const Passes passes = plan_passes(body, s);
+  const int64_t registers = s.chunks * (passes.registers + passes.load_registers + shared * s.col_width);
+  // One such operand costs no more than the loop does.
+  if (shared < 2 || registers > kMaxSharingRegisters || !spread(s, kMaxWarps / 2)) return false;
+  s.min_blocks = kResidentThreads / s.max_threads;
+  loop_over_rows(s, kResidentThreads, target);
+  given = s;
+  return true;
+}
+
+bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
+  return fit_shared_operands(s, body, target) || fit_resident(s, body) ||
+         (target.has_clusters && fit_cluster(s, body));
 }
 
 }  // namespace
@@ -212,18 +272,30 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
 
 Schedule choose_schedule(const Body& body, const Target& target) {
   Schedule s = choose_orientation(body);
-  if (body.phases() == 0) {
+  if (body.is_map()) {
     shape_map(s, body);
   } else if (has_side_sums(body)) {
     shape_side_sums(s, body, target);
-  } else if (takes_one_pass(body, s) ||
-             !(fit_resident(s, body) || (target.has_clusters && fit_cluster(s, body)))) {
+  } else if (takes_one_pass(body, s) || !fit_on_chip(s, body, target)) {
     shape_loop(s, body, target);
   }
   // Left alone, the assembler would save registers by issuing so many loads a few at a time.
   if (s.chunks * plan_passes(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);
+  return s;
+}
+
+Schedule finishing_schedule(const Schedule& split) {
+  Schedule s{.kind = Schedule::Kind::rows,
+             .row_axes = split.row_axes,
+             .rows = split.rows,
+             .cols = split.parts,
+             .chunks = kPartsPerThread,
+             .loops = true,
+             .parts = split.parts,
+             .wide = split.wide};
+  spread(s, kMaxWarps);
   return s;
 }
 
@@ -235,7 +307,8 @@ std::string describe_bucket(const Schedule& s) {
     text += s.clustered ? ", resident across a cluster" : ", resident in registers";
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
-  if (s.looping_blocks > 0) text += "; blocks loop over rows with side sums";
+  if (s.looping_blocks > 0) text += "; blocks loop over rows";
+  if (s.has_side_sums) text += " with side sums";
   return s.wide ? text + "; 64-bit indices" : text;
 }
 

@@ -18,6 +18,11 @@ inline constexpr int kVectorBytes = 16;
 /// The vectors in a 128-byte cache line.
 inline constexpr int kLanesPerLine = 8;
 
+/// The 16-bit draws that one Philox counter yields.
+inline constexpr int kCoarseDraws = 8;
+/// The partial states that a thread loads at once.
+inline constexpr int kPartsPerThread = 4;
+
 struct Schedule {
   /// Where the large operands are contiguous: in a map without rows, along the rows, down the columns, or
   /// both.
@@ -47,17 +52,20 @@ struct Schedule {
   bool clustered = false;  ///< The parts are a cluster, which keeps the columns resident in one launch.
   bool wide = false;       ///< Needs 64-bit indices.
 
-  /// With side sums, this many blocks loop over all the rows.
+  /// With side sums, or operands worth keeping from row to row, this many blocks loop over all the rows.
   int64_t looping_blocks = 0;
+  bool has_side_sums = false;
 
   /// Whether neighbouring threads take neighbouring rows.
   bool rows_are_fastest() const { return kind == Kind::columns; }
+  /// Whether a reduction takes a launch for each pass.
+  bool is_split() const { return loops && parts > 1; }
   int threads() const { return kWarpSize * warps * row_warps; }
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
   int64_t row_blocks() const { return (rows - 1) / rows_per_block() + 1; }
   /// Whether one warp merges a row's parts sooner than a block would.
-  bool has_few_parts() const { return parts <= int64_t{4} * lanes; }
+  bool has_few_parts() const { return parts <= int64_t{kPartsPerThread} * lanes; }
   /// Whether the first or the last vector of a row may hang over its end.
   bool is_ragged() const { return aligned_to || cols % col_width != 0; }
   int64_t padded_cols() const { return cols + (aligned_to ? col_width - 1 : 0); }
@@ -65,6 +73,9 @@ struct Schedule {
 };
 
 Schedule choose_schedule(const fusion::Body& body, const Target& target);
+
+/// For a launch that only merges the parts of a split, and so wants no tiles.
+Schedule finishing_schedule(const Schedule& split);
 
 bool needs_wide_indices(const fusion::Body& body, const Schedule& schedule);
 /// The powers of two around n, once that is brought between 1 and `most`.

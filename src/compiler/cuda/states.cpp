@@ -94,31 +94,28 @@ void StatePrinter::end_iteration() {
 }
 
 // Scratch holds the states as [part][row].
-std::string StatePrinter::partial(StepId id, int64_t scratch_offset, std::string_view part) {
-  std::string base =
-      source_.parameter(state_of(body_, body_.steps[id], schedule_.wide).type + "*",
-                        fmt::format("partials{}", id), {Parameter::Kind::scratch, 0, scratch_offset});
-  return fmt::format("{}[i64({}) * {} + row{}]", base, part, source_.index_parameter("rows", schedule_.rows),
-                     schedule_.row_width > 1 ? " + r" : "");
+std::string StatePrinter::partials(StepId id, int64_t scratch_offset) {
+  source_.index_parameter("rows", schedule_.rows);
+  return source_.parameter(state_of(body_, body_.steps[id], schedule_.wide).type + "*",
+                           fmt::format("partials{}", id), {Parameter::Kind::scratch, 0, scratch_offset});
 }
 
 void StatePrinter::write_partial(StepId id, int64_t scratch_offset) {
   source_.block("if (has_row && x == 0 && warp % warps == 0)", [&] {
-    source_.block(unrolled("r", schedule_.row_width),
-                  [&] { source_.line("{} = {};", partial(id, scratch_offset, "part"), state(id)); });
+    source_.block(unrolled("r", schedule_.row_width), [&] {
+      source_.line("{}[i64(part) * rows + row{}] = {};", partials(id, scratch_offset),
+                   schedule_.row_width > 1 ? " + r" : "", state(id));
+    });
   });
 }
 
 void StatePrinter::merge_partials(StepId id, int64_t scratch_offset) {
   begin(id);
   bool by_warp = schedule_.has_few_parts();
-  std::string loop =
-      fmt::format("for (int p = {}x; p < {}; p += {}lanes)", by_warp ? "" : "warp % warps * lanes + ",
-                  source_.index_parameter("parts", schedule_.parts), by_warp ? "" : "warps * ");
-  source_.block(loop, [&] {
-    source_.block(unrolled("r", schedule_.row_width),
-                  [&] { source_.line("{}.merge({});", state(id), partial(id, scratch_offset, "p")); });
-  });
+  std::string own = by_warp ? "x, lanes" : "warp % warps * lanes + x, warps * lanes";
+  source_.line("merge_parts<{}>(state{}, &{}[row], rows, {}, {});",
+               schedule_.row_width > 1 ? 1 : kPartsPerThread, id, partials(id, scratch_offset),
+               source_.index_parameter("parts", schedule_.parts), own);
   by_warp ? source_.line("merge_lanes(state{}, mask);", id) : merge_threads({&id, 1});
 }
 

@@ -36,13 +36,13 @@ class StatePrinter {
  private:
   bool spans_warps() const { return schedule_.variable == Schedule::Variable::warps; }
   int shared_words(fusion::StepId id) const;
-  std::string partial(fusion::StepId id, int64_t scratch_offset, std::string_view part);
+  std::string partials(fusion::StepId id, int64_t scratch_offset);
 
   Source& source_;
   const fusion::Body& body_;
   const Schedule& schedule_;
   const Passes& passes_;
-  int exchange_words_ = 0;
+  int exchange_words_ = 1;
   int barriers_ = 0;
   bool has_met_cluster_ = false;
 };

@@ -5,7 +5,7 @@
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/fusion/side_sums.h"
-#include "compiler/ir/graph.h"
+#include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
 
@@ -61,11 +61,8 @@ TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies, std::optional<Ste
   if (schedule_.aligned_to) {
     bool is_in_step = access.alignment == kVectorBytes &&
                       access.index.strides == body_.accesses[*schedule_.aligned_to].index.strides;
-    int bytes = schedule_.col_width * size_of(access.dtype);
-    form.straddles =
-        !is_in_step && bytes == kVectorBytes && access.index.strides.back() == 1 && !body_.is_stored(id);
-    if (!guard && (is_in_step || form.straddles)) form.vector = Side::cols;
-    form.alignment = std::min(bytes, kVectorBytes);
+    if (!guard && is_in_step) form.vector = Side::cols;
+    form.alignment = std::min(schedule_.col_width * size_of(access.dtype), kVectorBytes);
     return form;
   }
   for (Side side : {Side::cols, Side::rows}) {
@@ -225,19 +222,20 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   std::string at = offset(body_.accesses[access].index, rows > 1, cols > 1);
   if (!form.vector) return source_.line("{}{} = {}[{}];", head, target, pointer(access), at);
 
-  if (form.straddles)
-    return source_.line("load_straddling({}, &{}[{}], col, end);", target, pointer(access), at);
-
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  bool is_strip = form.vector == Side::rows && !schedule_.rows_are_fastest() &&
-                  !body_.accesses[access].aliased && step.operands.empty();
+  bool is_strip = form.vector == Side::rows && !body_.accesses[access].aliased && step.operands.empty();
   const char* helper = is_partial                     ? "load_some"
                        : !is_one_vector(access, form) ? "load"
-                       : is_strip                     ? "load_shared_line"
                        : is_last                      ? "load_last"
+                       : is_strip                     ? "load_shared_line"
                                                       : "load";
-  source_.line("{}{}({}, &{}[{}]{});", head, helper, target, pointer(access), at,
-               is_partial ? ", inside" : "");
+  std::string lanes = is_partial ? ", inside" : "";
+  if (schedule_.aligned_to) {
+    int64_t size = ir::span_of(body_.extents, body_.accesses[access].index.strides).high + 1;
+    lanes = fmt::format(", lanes_to_load<{}>({}, {}, inside)", schedule_.col_width, at,
+                        source_.index_parameter("size", size));
+  }
+  source_.line("{}{}({}, &{}[{}]{});", head, helper, target, pointer(access), at, lanes);
 }
 
 void TilePrinter::take_next(StepId id) {
@@ -253,7 +251,11 @@ std::vector<std::string> TilePrinter::operands_of(const Step& step) {
 
 std::optional<Side> TilePrinter::draws_along(const Step& step) const {
   const auto* random = step.as<Random>();
-  if (!random || schedule_.aligned_to || step.phase > 0 || !(step.varies & cols_)) return std::nullopt;
+  if (!random || step.phase > 0 || !(step.varies & cols_)) return std::nullopt;
+  if (schedule_.aligned_to) {
+    bool is_in_step = random->index == Affine{body_.accesses[*schedule_.aligned_to].index.strides};
+    return is_in_step && schedule_.col_width >= kFineDraws ? std::optional(Side::cols) : std::nullopt;
+  }
   // As if the draws were bytes in memory.
   Access draws{0, u8, random->index, static_cast<int>(std::gcd(random->index.offset, kMaxAlignment))};
   for (Side side : {Side::cols, Side::rows}) {
@@ -342,15 +344,15 @@ void TilePrinter::declare_sum(const Store& store) {
                extent(schedule_.chunks), schedule_.col_width);
 }
 
-void TilePrinter::write_sum(const Store& store, int64_t scratch_offset) {
+void TilePrinter::write_sum(const Store& store, std::string_view matrix, std::string_view row) {
   DType dtype = body_.steps[store.value].dtype;
-  auto number = &store - body_.stores.data();
-  std::string partials =
-      source_.parameter(fmt::format("{}*", c_type(dtype)), fmt::format("partials{}", number),
-                        {Parameter::Kind::scratch, 0, scratch_offset});
-  source_.line("store(&{}[row * end + col], Pack<{}, {}, {}>::of(sum{}{}));", partials, c_type(dtype),
-               schedule_.col_width, std::min(kVectorBytes, schedule_.col_width * size_of(dtype)), number,
-               subscript("k", schedule_.chunks));
+  std::string sum = fmt::format("sum{}{}", &store - body_.stores.data(), subscript("k", schedule_.chunks));
+  if (schedule_.aligned_to) {
+    return source_.line("{} if (inside >> c & 1) {}[{} * cols + col + c] = {}[c];",
+                        unrolled("c", schedule_.col_width), matrix, row, sum);
+  }
+  source_.line("store(&{}[{} * cols + col], Pack<{}, {}, {}>::of({}));", matrix, row, c_type(dtype),
+               schedule_.col_width, std::min(kVectorBytes, schedule_.col_width * size_of(dtype)), sum);
 }
 
 }  // namespace fusewright::cudagen

@@ -51,9 +51,9 @@ class TilePrinter {
   void declare(const fusion::Store& store);
   void collect(const fusion::Store& store);
   void write(const fusion::Store& store, bool is_last);
-  /// A side sum collects over all of the thread's rows instead, and is written to its row of scratch.
+  /// A side sum collects over all of the thread's rows instead, and is written to a row of a dense matrix.
   void declare_sum(const fusion::Store& store);
-  void write_sum(const fusion::Store& store, int64_t scratch_offset);
+  void write_sum(const fusion::Store& store, std::string_view matrix, std::string_view row);
 
   /// "[r]", if tiles have several rows.
   std::string row_subscript() const { return schedule_.row_width > 1 ? "[r]" : ""; }
@@ -67,7 +67,6 @@ class TilePrinter {
     int rows, cols;                   // Its extents; 1 along a side where it does not vary.
     std::optional<Side> vector = {};  // The side along which it moves in vectors.
     int alignment = 0;
-    bool straddles = false;  // Its vectors lie across boundaries in memory, since rows are shifted.
   };
 
   Form form_of(int access, fusion::AxisSet varies, std::optional<fusion::StepId> guard) const;

@@ -92,7 +92,7 @@ TEST_P(CudaSchedules, RowsThatFitStayInRegisters) {
 
 TEST_P(CudaSchedules, RowsOfAnOddLengthAreShiftedIntoAlignment) {
   for (DType dtype : {bf16, f32}) {
-    for (int64_t length : {1025, 4094, 70001}) {
+    for (int64_t length : {33, 139, 4094, 70001}) {
       expect("shifted",
              {sample({9, length}, dtype), sample({length}, dtype),
               sample({9, length + 1}).slice(1, 1, length + 1)},
@@ -101,6 +101,30 @@ TEST_P(CudaSchedules, RowsOfAnOddLengthAreShiftedIntoAlignment) {
                              sum(flip(x, {1}) * pad(slice(y, 1, 0, -3), {1, 2}), 1)};
              });
     }
+  }
+}
+
+TEST_P(CudaSchedules, ShiftedRowsIgnoreWhatLiesBetweenThem) {
+  for (DType dtype : {f16, f64}) {
+    Tensor whole =
+        run({sample({11, 139}, dtype)}, [](Value x) { return Values{pad(x, {0, 6}, {.value = kNan})}; })[0];
+    expect("shifted", {whole.slice(1, 0, 139)}, [](Value x) { return statistics(x, 1); });
+  }
+}
+
+TEST_P(CudaSchedules, ShiftedRowsDrawWholeVectors) {
+  Plan plan =
+      expect("shifted", {sample({9, 139}, f16)}, [](Value x) { return row_norm(dropout(x, 0.3, 1)); });
+  EXPECT_THAT(plan.kernels().front().source(), testing::Not(HasSubstr("draw_one")));
+}
+
+TEST_P(CudaSchedules, BlocksKeepTheWeightsOfLongShiftedRows) {
+  for (int64_t rows : {9, 1400}) {
+    expect("shifted into alignment; blocks loop",
+           {sample({rows, 1027}, bf16), sample({1027}, bf16), sample({1027}, bf16)},
+           [](Value x, Value weight, Value bias) {
+             return Values{layer_norm(x, {.weight = weight, .bias = bias})};
+           });
   }
 }
 
@@ -187,6 +211,18 @@ TEST_P(CudaSchedules, SideSumsShareThePassOfARowReduction) {
   }
 }
 
+// Enough rows that every block takes several, each with a last block that is not full.
+TEST_P(CudaSchedules, SideSumsOfShiftedRowsKeepToTheirColumns) {
+  auto one_sum = [](Value x, Value weight) {
+    Value y = layer_norm(x, {.weight = weight});
+    return Values{y, sum(y * x, 0)};
+  };
+  const char* schedule = "shifted into alignment; blocks loop over rows with side sums";
+  expect(schedule, {sample({8501, 139}, bf16), sample({139}, bf16)}, one_sum);
+  expect(schedule, {sample({2201, 139}), sample({2201, 139})}, with_column_sums);
+  expect(schedule, {sample({401, 1031}), sample({401, 1031})}, with_column_sums);
+}
+
 TEST_P(CudaSchedules, SplitSumsRepeatBitForBit) {
   Function function = define(with_column_sums), total = define([](Value x) { return Values{sum(x)}; });
   Tensor x = sample({600, 512}), y = sample({600, 512});
@@ -214,7 +250,7 @@ TEST_P(CudaSchedules, ScansWithFewChannelsAreSplitInTime) {
 }
 
 TEST_P(CudaSchedules, ScansAlongTheContiguousAxisUseWholeVectors) {
-  for (int64_t length : {16, 1027, 4104}) {
+  for (int64_t length : {16, 139, 1027, 4104}) {
     for (bool reverse : {false, true}) {
       expect("of 1x8 elements", {sample({5, length}, bf16), sample({5, length}, bf16)},
              [=](Value a, Value b) {
