@@ -25,8 +25,9 @@ void Placement::place_thread(bool is_parted, bool backwards) {
   if (is_flat()) {
     source_.line("constexpr int lanes = 32;");
     source_.line("const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;");
-    return source_.line("const {0} first_col = {0}(blockIdx.x) * {1} + (warp * {2} * lanes + lane) * {3};",
-                        source_.index_type(), s_.cols_per_step(), s_.chunks, s_.col_width);
+    return source_.line("const {0} first_col = {0}(blockIdx.x) * {1} + {2};", source_.index_type(),
+                        s_.cols_per_step(),
+                        times(times("warp", s_.chunks) + " * lanes + lane", s_.col_width));
   }
   place_block(backwards);
   int lane_bits = std::countr_zero(static_cast<unsigned>(s_.lanes));
@@ -44,17 +45,19 @@ void Placement::place_thread(bool is_parted, bool backwards) {
     source_.line("const int x = lane & (lanes - 1), y = lane >> lane_bits;");
   }
   // The parts of a row take its steps in turn, so that blocks which run together read neighbouring memory.
-  std::string part = is_parted_ ? fmt::format("part * warps * lanes * {} + ", s_.chunks * s_.col_width) : "";
-  source_.line("const {} first_col = {}({} * {} * lanes + x) * {};", source_.index_type(), part,
-               s_.row_warps == 1 ? "warp" : "warp % warps", s_.chunks, s_.col_width);
+  std::string first =
+      is_parted_ ? times("part * warps * lanes", int64_t{s_.chunks} * s_.col_width) + " + " : "";
+  bool has_one_warp = s_.variable != Schedule::Variable::warps && s_.warps == 1;
+  std::string warp = times(s_.row_warps == 1 ? "warp" : "warp % warps", s_.chunks);
+  source_.line("const {} first_col = {}{};", source_.index_type(), first,
+               times(has_one_warp ? "x" : warp + " * lanes + x", s_.col_width));
 }
 
 void Placement::place_row(std::string_view row_block) {
   std::string row(row_block);
   if (s_.row_warps > 1) row = fmt::format("({} * {} + warp / warps)", row, s_.row_warps);
-  row += " * (32 >> lane_bits) + y";
-  if (s_.row_width > 1) row = fmt::format("({}) * {}", row, s_.row_width);
-  source_.line("const {} own_row = {};", source_.index_type(), row);
+  row = row == "0" ? "y" : row + " * (32 >> lane_bits) + y";
+  source_.line("const {} own_row = {};", source_.index_type(), times(row, s_.row_width));
   tile_.claim_row();
 }
 
@@ -64,7 +67,7 @@ void Placement::place_row() {
 
 std::string Placement::chunk_col() const {
   return fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops ? " + done" : "",
-                     s_.chunks > 1 ? fmt::format(" + k * lanes * {}", s_.col_width) : "");
+                     s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : "");
 }
 
 }  // namespace fusewright::cudagen

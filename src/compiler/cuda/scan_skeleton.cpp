@@ -119,10 +119,11 @@ class ScanSkeleton {
     } else {
       source_.line("const {} row_block = blockIdx.x;", index_);
     }
-    source_.line("const {} first_step = {}w * {} + x * {};", index_, part,
-                 s_.lanes * s_.chunks * s_.col_width,
-                 (s_.has_adjacent_chunks() ? s_.chunks : 1) * s_.col_width);
-    source_.line("const {} own_row = row_block * {} + y * {};", index_, s_.rows_per_block(), s_.row_width);
+    source_.line("const {} first_step = {}{} + {};", index_, part,
+                 times("w", int64_t{s_.lanes} * s_.chunks * s_.col_width),
+                 times("x", int64_t{s_.has_adjacent_chunks() ? s_.chunks : 1} * s_.col_width));
+    source_.line("const {} own_row = {} + {};", index_, times("row_block", s_.rows_per_block()),
+                 times("y", s_.row_width));
     tile_.claim_row();
   }
 
@@ -162,7 +163,7 @@ class ScanSkeleton {
   void for_chunks(std::string_view done, Write write) {
     std::string step = fmt::format("{}first_step", done);
     if (s_.chunks > 1)
-      step += fmt::format(" + k * {}", (s_.has_adjacent_chunks() ? 1 : s_.lanes) * s_.col_width);
+      step += " + " + times("k", int64_t{s_.has_adjacent_chunks() ? 1 : s_.lanes} * s_.col_width);
     std::string past_start;
     if (scan_.reverse) {
       int64_t top = (s_.padded_cols() - 1) / s_.col_width * s_.col_width;
@@ -236,7 +237,7 @@ class ScanSkeleton {
   }
 
   void name_state(std::optional<StepId> id) {
-    if (id) source_.line("const {} {} = state[{}];", c_type(body_.steps[*id].dtype), tile_.value(*id), row());
+    if (id) tile_.assign(*id, fmt::format("state[{}]", row()));
   }
 
   void write_tiles(std::string_view done) {

@@ -66,7 +66,7 @@ class Skeleton {
         tile_.compute(id);
       } else {
         if (step.as<Reduce>() && s_.is_split()) states_.merge_partials(id, partials_.at(id));
-        if (step.as<Reduce>() || s_.row_width > 1) tile_.declare(id, false);
+        if (s_.row_width > 1) tile_.declare(id, false);
         for_each_row.push_back(id);
       }
     }
@@ -76,7 +76,7 @@ class Skeleton {
         if (!body_.steps[id].as<Reduce>()) {
           tile_.compute(id);
         } else {
-          source_.line("{} = {}.result();", tile_.value(id), states_.state(id));
+          tile_.assign(id, states_.state(id) + ".result()");
         }
       }
     });

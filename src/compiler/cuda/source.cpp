@@ -24,6 +24,12 @@ std::string wrapped(const std::vector<std::string>& declarations) {
 
 }  // namespace
 
+std::string times(std::string_view term, int64_t factor) {
+  if (factor == 1) return std::string(term);
+  return term.find('+') == term.npos ? fmt::format("{} * {}", term, factor)
+                                     : fmt::format("({}) * {}", term, factor);
+}
+
 std::string unrolled(std::string_view variable, int count) {
   return count == 1 ? "" : fmt::format("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", variable, count);
 }

@@ -62,6 +62,8 @@ class Source {
   std::map<Terms, std::string> functions_;
 };
 
+/// `term * factor`, or only the term if the factor is 1.
+std::string times(std::string_view term, int64_t factor);
 /// The header of an unrolled loop, or nothing if it would run once.
 std::string unrolled(std::string_view variable, int count);
 

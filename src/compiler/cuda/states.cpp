@@ -52,6 +52,8 @@ void StatePrinter::prepare() {
 
 void StatePrinter::begin(StepId id, std::string_view prefix) {
   State kind = state_of(body_, body_.steps[id], schedule_.wide);
+  if (schedule_.row_width == 1)
+    return source_.line("{} {}{}[] = {{{{{}}}}};", kind.type, prefix, id, kind.identity);
   source_.line("{} {}{}[{}];", kind.type, prefix, id, schedule_.row_width);
   source_.line("UNROLL for (auto& state : {}{}) state = {{{}}};", prefix, id, kind.identity);
 }

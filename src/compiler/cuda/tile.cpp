@@ -294,8 +294,12 @@ void TilePrinter::compute(StepId id) {
   } else {
     expression = c_expression(body_, step, operands_of(step));
   }
-  source_.line("{}{} = {};", declared_[id] ? "" : fmt::format("const {} ", c_type(step.dtype)), value(id),
-               expression);
+  assign(id, expression);
+}
+
+void TilePrinter::assign(StepId id, std::string_view expression) {
+  source_.line("{}{} = {};", declared_[id] ? "" : fmt::format("const {} ", c_type(body_.steps[id].dtype)),
+               value(id), expression);
 }
 
 void TilePrinter::declare(const Store& store) {

@@ -45,6 +45,7 @@ class TilePrinter {
   void draw(fusion::StepId id);
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
   void compute(fusion::StepId id);
+  void assign(fusion::StepId id, std::string_view expression);
   bool is_written_in_place(fusion::StepId id) const;
 
   /// A store collects its tile's values, and then writes them together.

@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(128) bias_hardswish_kernel(
   };
   constexpr int lanes = 32;
   const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;
-  const int first_col = int(blockIdx.x) * 512 + (warp * 1 * lanes + lane) * 4;
+  const int first_col = int(blockIdx.x) * 512 + (warp * lanes + lane) * 4;
 
   if (int col = first_col; col < cols) {
     Pack<float, 4, 16> x0;

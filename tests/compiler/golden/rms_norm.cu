@@ -113,8 +113,7 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
 
   HalfPack<bf16, 8, 16> x0[4];
-  Sum<float> state2[1];
-  UNROLL for (auto& state : state2) state = {0.0f};
+  Sum<float> state2[] = {{0.0f}};
   /* pass 1 */ {
     UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + k * lanes * 8; col < end) {
       load(x0[k], &in0[row * stride0 + col]);
@@ -131,9 +130,8 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   __syncthreads();
   team.gather(state2, &exchange[0][0], {0.0f}, warps);
 
-  float t2;
   const float t4 = float(extent3);
-  t2 = state2[0].result();
+  const float t2 = state2[0].result();
   const float t5 = t2 / t4;
   const float t7 = t5 + 1.1920929e-07f;
   const float t8 = rsqrtf(t7);

@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) transposed_add_kernel(
   const int lanes = 1 << lane_bits, warps = 4;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int x = lane & (lanes - 1), y = lane >> lane_bits;
-  const int first_col = part * warps * lanes * 4 + (warp % warps * 1 * lanes + x) * 4;
+  const int first_col = part * warps * lanes * 4 + (warp % warps * lanes + x) * 4;
   const int own_row = ((row_block * 2 + warp / warps) * (32 >> lane_bits) + y) * 4;
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
