@@ -162,7 +162,7 @@ Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
     case Fn::abs: return floating ? intrinsic("fabs", {a}) : dtype == u8 ? a : intrinsic("smax", {a, -a});
     case Fn::floor_divide:
     case Fn::remainder: return floating ? float_division(fn, a, b) : integer_division(fn, a, b, dtype);
-    case Fn::pow: return floating ? library_function("pow", operands) : integer_power(a, b, dtype);
+    case Fn::pow: return floating ? power(a, b) : integer_power(a, b, dtype);
     case Fn::minimum: return extreme(false, a, b, dtype);
     case Fn::maximum: return extreme(true, a, b, dtype);
     case Fn::eq: return a == b;

@@ -143,6 +143,8 @@ Value binary(std::string_view opcode, const Value& a, const Value& b);
 Value compare(std::string_view opcode, const Value& a, const Value& b);
 Value cast(std::string_view opcode, const Value& a, Element to);
 Value intrinsic(std::string_view name, std::initializer_list<Value> operands);
+/// Calls the C library on each lane. `name` is that of the f64 function.
+Value library_function(std::string_view name, Operands operands);
 
 Value select(const Value& condition, const Value& a, const Value& b);
 inline Value is_nan(const Value& a) { return compare("fcmp uno", a, 0); }

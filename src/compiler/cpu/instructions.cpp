@@ -107,6 +107,27 @@ Value intrinsic(std::string_view name, std::initializer_list<Value> operands) {
                              fmt::join(fitted, ", "));
 }
 
+Value library_function(std::string_view name, Operands operands) {
+  Code& code = *operands[0].code;
+  Type type = operands[0].type, scalar{type.element};
+  for (const Value& operand : operands) type.lanes = std::max(type.lanes, operand.type.lanes);
+  std::string symbol = std::string(name) + (type.element == Element::f32 ? "f" : "");
+  if (type == scalar) return code.call_library(symbol, scalar, operands);
+
+  std::vector<Value> spilled;
+  for (const Value& operand : operands) {
+    spilled.push_back(code.variable("lanes", type));
+    store(splat(operand, type.lanes), spilled.back());
+  }
+  code.loop("lane", 0, type.lanes, 1, [&](const Value& lane) {
+    std::vector<Value> arguments;
+    for (const Value& lanes : spilled) arguments.push_back(load(scalar, advance(lanes, type.element, lane)));
+    Value result = code.call_library(symbol, scalar, arguments);
+    store(result, advance(spilled[0], type.element, lane));
+  });
+  return load(type, spilled[0]);
+}
+
 Value select(const Value& condition, const Value& a, const Value& b) {
   Common common(a, b);
   common.code = condition.code;

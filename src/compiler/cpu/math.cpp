@@ -1,8 +1,9 @@
-// Coefficients are minimax fits of the relative error, rounded to f32 one at a time from the lowest power up.
+// The f32 coefficients are minimax fits of the relative error, rounded one at a time from the lowest power
+// up. Those for f64 are Taylor series.
 
 #include "compiler/cpu/math.h"
 
-#include <bit>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -12,89 +13,104 @@ namespace {
 using ir::Fn;
 using std::numbers::ln2, std::numbers::log2e;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr int kFractionBits = 23;
-constexpr int kExponentBias = 127;
-// Adding this rounds a small number to an integer, which is left in the sum's low bits.
-constexpr float kRounder = 0x1.8p23;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+bool is_double(const Value& x) { return bits_of(x.type.element) == 64; }
+/// These describe the float type that is as wide as x.
+int fraction_bits(const Value& x) { return is_double(x) ? 52 : 23; }
+int bias(const Value& x) { return is_double(x) ? 1023 : 127; }
+/// e^x overflows above the first, is lost beside 1 below the second, and is zero below the third.
+double overflowing(const Value& x) { return is_double(x) ? 710 : 89; }
+double negligible(const Value& x) { return is_double(x) ? -40 : -20; }
+double vanishing(const Value& x) { return is_double(x) ? -746 : -104; }
 
 Value fma(const Value& a, const Value& b, const Value& c) { return intrinsic("fma", {a, b, c}); }
 Value magnitude(const Value& x) { return intrinsic("fabs", {x}); }
 Value with_sign_of(const Value& x, const Value& sign) { return intrinsic("copysign", {x, sign}); }
-Value bits(const Value& x) { return bitcast(x, Element::i32); }
-Value real(const Value& x) { return bitcast(x, Element::f32); }
+Value bits(const Value& x) { return bitcast(x, is_double(x) ? Element::i64 : Element::i32); }
+Value real(const Value& x) { return bitcast(x, is_double(x) ? Element::f64 : Element::f32); }
 // Both keep a NaN.
-Value at_most(const Value& x, float bound) { return select(x > bound, bound, x); }
-Value at_least(const Value& x, float bound) { return select(x < bound, bound, x); }
+Value at_most(const Value& x, double bound) { return select(x > bound, bound, x); }
+Value at_least(const Value& x, double bound) { return select(x < bound, bound, x); }
 /// 2 to the power of the low bits of `biased`, less the bias.
-Value power_of_two(const Value& biased) { return real(biased << kFractionBits); }
+Value power_of_two(const Value& biased) { return real(biased << fraction_bits(biased)); }
 
 /// c[0] + c[1] x + c[2] x^2 + ...
-Value polynomial(const Value& x, std::initializer_list<float> c) {
-  Value sum = *std::rbegin(c);
-  for (auto next = std::rbegin(c) + 1; next != std::rend(c); ++next) sum = fma(sum, x, *next);
+Value polynomial(const Value& x, const std::vector<double>& c) {
+  Value sum = c.back();
+  for (auto next = c.rbegin() + 1; next != c.rend(); ++next) sum = fma(sum, x, *next);
   return sum;
 }
 
-/// x times `scale` is nearest the integer n, which `tag` holds in its low bits, with `bias` added.
+/// x times `scale` is nearest the integer n, which `tag` holds in its low bits, with `offset` added.
 struct Nearest {
   Value tag, n;
-  Nearest(const Value& x, const Value& scale, int bias)
-      : tag(scale.is_integer(1) ? x + (kRounder + bias) : fma(x, scale, kRounder + bias)),
-        n(tag - (kRounder + bias)) {}
+  Nearest(const Value& x, const Value& scale, int offset) {
+    // Adding this leaves no bits for a fraction.
+    double rounder = std::ldexp(1.5, fraction_bits(x)) + offset;
+    tag = scale.is_integer(1) ? x + rounder : fma(x, scale, rounder);
+    n = tag - rounder;
+  }
 };
 
 /// x - n ln 2, with ln 2 in two parts.
-Value less_ln2s(const Value& x, const Value& n) { return fma(n, 1.9046542e-9F, fma(n, -ln2, x)); }
+Value less_ln2s(const Value& x, const Value& n) {
+  return fma(n, is_double(x) ? -2.3190468138462996e-17 : 1.9046542e-9, fma(n, -ln2, x));
+}
 
 /// (e^r - 1 - r) / r^2. Here and below, "near zero" is within half an octave.
 Value exp_curvature(const Value& r) {
-  return polynomial(r, {0.49999997, 0.16666545, 0.041667435, 0.008366452, 0.001387089});
+  if (!is_double(r)) return polynomial(r, {0.49999997, 0.16666545, 0.041667435, 0.008366452, 0.001387089});
+  std::vector<double> c = {0.5};
+  for (int power = 3; power <= 13; ++power) c.push_back(c.back() / power);
+  return polynomial(r, c);
 }
+Value exp_near_zero(const Value& r) { return fma(fma(exp_curvature(r), r, 1), r, 1); }
 Value expm1_near_zero(const Value& r) {
   Value square = r * r;
   return fma(square, exp_curvature(r), r);
 }
 Value exp2_near_zero(const Value& r) {
+  if (is_double(r)) return exp_near_zero(r * ln2);
   return polynomial(r, {1, 0.6931472, 0.24022648, 0.055503596, 0.009618499, 0.001339097, 0.0001532931});
 }
 
 /// x 2^n, given n plus twice the bias. Two factors reach the subnormals and infinity with one rounding.
 Value scale(const Value& x, const Value& tag) {
-  Value both = bits(tag), half = both >> 1;
+  Value both = bits(tag), half = binary("lshr", both, 1);
   Value partly = x * power_of_two(half);
   return partly * power_of_two(both - half);
 }
 
 Value exp(const Value& x) {
-  Value bounded = at_most(x, 89);
-  Nearest octaves(bounded, log2e, 2 * kExponentBias);
-  Value r = less_ln2s(bounded, octaves.n);
-  Value result = scale(fma(fma(exp_curvature(r), r, 1), r, 1), octaves.tag);
+  Value bounded = at_most(x, overflowing(x));
+  Nearest octaves(bounded, log2e, 2 * bias(x));
+  Value result = scale(exp_near_zero(less_ln2s(bounded, octaves.n)), octaves.tag);
   // Not a clamp: underflow is slow, and masked attention is full of -inf.
-  return select(x < -104, 0, result);
+  return select(x < vanishing(x), 0, result);
 }
 
 Value exp2(const Value& x) {
-  Value bounded = at_most(x, 129);
-  Nearest octaves(bounded, 1, 2 * kExponentBias);
+  Value bounded = at_most(x, overflowing(x) * log2e);
+  Nearest octaves(bounded, 1, 2 * bias(x));
   Value result = scale(exp2_near_zero(bounded - octaves.n), octaves.tag);
-  return select(x < -151, 0, result);
+  return select(x < vanishing(x) * log2e, 0, result);
 }
 
 Value expm1(const Value& x) {
-  Value bounded = at_least(at_most(x, 89), -20);
-  Nearest octaves(bounded, log2e, kExponentBias - 1);
+  Value bounded = at_least(at_most(x, overflowing(x)), negligible(x));
+  Nearest octaves(bounded, log2e, bias(x) - 1);
   Value near_zero = expm1_near_zero(less_ln2s(bounded, octaves.n));
   // Half of the result is computed, since 2^n alone may overflow.
   Value half_scale = power_of_two(bits(octaves.tag));
   Value result = fma(half_scale, near_zero, half_scale - 0.5) * 2;
-  return select(magnitude(x) < 0x1p-24, x, result);
+  return select(magnitude(x) < std::ldexp(0.5, -fraction_bits(x)), x, result);
 }
 
 Value tanh(const Value& x) {
-  Value twice = at_most(magnitude(x), 10) * 2;
-  Nearest octaves(twice, log2e, kExponentBias);
+  Value twice = at_most(magnitude(x) * 2, -negligible(x));
+  Nearest octaves(twice, log2e, bias(x));
   Value near_zero = expm1_near_zero(fma(octaves.n, -ln2, twice));
   Value scale = power_of_two(bits(octaves.tag));
   Value expm1 = fma(scale, near_zero, scale - 1);
@@ -108,7 +124,7 @@ Value erf(const Value& x) {
   Value below_one = fma(a, excess, a);
   Value log2_erfc =
       polynomial(a - 1, {-2.6684167, -3.807215, -1.2165029, -0.059226573, 0.013058365, -0.0016714007});
-  Nearest octaves(log2_erfc, 1, kExponentBias);
+  Nearest octaves(log2_erfc, 1, bias(x));
   Value fraction = exp2_near_zero(log2_erfc - octaves.n);
   Value above_one = fma(-fraction, power_of_two(bits(octaves.tag)), 1);
   return with_sign_of(select(a >= 1, above_one, below_one), x);
@@ -117,15 +133,16 @@ Value erf(const Value& x) {
 // The rough forms serve 16-bit results. They are within 4e-7, but lose what is near the subnormals.
 
 /// 2^r, times `factor`.
-Value rough_exp2_near_zero(const Value& r, float factor) {
-  return polynomial(r, {factor, factor * 0.693147F, factor * 0.24022242F, factor * 0.055507336F,
-                        factor * 0.009671516F, factor * 0.0013264737F});
+Value rough_exp2_near_zero(const Value& r, double factor) {
+  std::vector<double> c = {1, 0.693147, 0.24022242, 0.055507336, 0.009671516, 0.0013264737};
+  for (double& coefficient : c) coefficient *= factor;
+  return polynomial(r, c);
 }
 
 Value rough_exp(const Value& x) {
-  Value bounded = at_most(x, 89);
+  Value bounded = at_most(x, overflowing(x));
   // One octave is left to the polynomial, since 2^n alone may overflow.
-  Nearest octaves(bounded, log2e, kExponentBias - 1);
+  Nearest octaves(bounded, log2e, bias(x) - 1);
   Value fraction = rough_exp2_near_zero(fma(bounded, log2e, -octaves.n), 2);
   Value result = fraction * power_of_two(bits(octaves.tag));
   return select(x < -86, 0, result);
@@ -136,7 +153,7 @@ Value rough_erf(const Value& x) {
   Value a = at_most(magnitude(x), 4);
   Value slope =
       polynomial(a, {-1.627925, -0.91816545, -0.14969954, 0.030896306, -0.0036643392, 0.00014205414});
-  Nearest octaves(a, slope, kExponentBias);
+  Nearest octaves(a, slope, bias(x));
   Value fraction = rough_exp2_near_zero(fma(a, slope, -octaves.n), -1);
   return with_sign_of(fma(fraction, power_of_two(bits(octaves.tag)), 1), x);
 }
@@ -146,35 +163,50 @@ struct Decomposed {
   Value exponent, f;
   explicit Decomposed(const Value& x) {
     Value all = bits(x);
-    exponent = (all - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> kFractionBits;
-    f = real(all - (exponent << kFractionBits)) - 1;
+    exponent = (all - bits(x.code->constant(x.type, std::numbers::sqrt2 / 2))) >> fraction_bits(x);
+    f = real(all - (exponent << fraction_bits(x))) - 1;
   }
+  Value octaves() const { return cast("sitofp", resize(exponent, Element::i32), f.type.element); }
 };
 
-Value natural_log(const Decomposed& x) {
-  Value slope = polynomial(x.f, {-0.4999999, 0.33333948, -0.25001785, 0.19962157, -0.1657003, 0.14916763,
+/// log(1 + f). In f64 it is 2 atanh(s), whose first term 2s is f - sf.
+Value log_near_one(const Value& f) {
+  if (!is_double(f)) {
+    Value slope = polynomial(f, {-0.4999999, 0.33333948, -0.25001785, 0.19962157, -0.1657003, 0.14916763,
                                  -0.14309868, 0.087405376});
-  Value near_one = fma(x.f * x.f, slope, x.f);
-  return fma(cast("sitofp", x.exponent, Element::f32), ln2, near_one);
+    return fma(f * f, slope, f);
+  }
+  Value s = f / (f + 2), square = s * s;
+  std::vector<double> c;
+  for (int power = 3; power <= 21; power += 2) c.push_back(-2.0 / power);
+  Value rest = fma(square, polynomial(square, c), f);
+  return fma(-s, rest, f);
+}
+
+Value natural_log(const Decomposed& x) {
+  Value near_one = log_near_one(x.f);
+  return fma(x.octaves(), ln2, near_one);
 }
 
 Value binary_log(const Decomposed& x) {
+  Value octaves = x.octaves();
+  if (is_double(x.f)) return fma(log_near_one(x.f), log2e, octaves);
   Value slope = polynomial(x.f, {1.442695, -0.7213474, 0.480909, -0.36070052, 0.28795245, -0.23901615,
                                  0.21549211, -0.20678112, 0.12580463});
-  return fma(x.f, slope, cast("sitofp", x.exponent, Element::f32));
+  return fma(x.f, slope, octaves);
 }
 
 /// `result` where x is positive and finite, and elsewhere what every logarithm of x is.
 Value with_log_limits(const Value& x, const Value& result) {
   Value finite = select(x < kInfinity, result, x);
   Value positive = select(x == 0, -kInfinity, finite);
-  return select(x < 0, std::numeric_limits<float>::quiet_NaN(), positive);
+  return select(x < 0, kNaN, positive);
 }
 
 Value logarithm(const Value& x, Value (*of_parts)(const Decomposed&)) {
-  Value subnormal = x < std::numeric_limits<float>::min();
-  Decomposed parts(select(subnormal, x * 0x1p23, x));
-  parts.exponent = select(subnormal, parts.exponent - 23, parts.exponent);
+  Value subnormal = x < std::ldexp(2, -bias(x));
+  Decomposed parts(select(subnormal, x * std::ldexp(1, fraction_bits(x)), x));
+  parts.exponent = select(subnormal, parts.exponent - fraction_bits(x), parts.exponent);
   return with_log_limits(x, of_parts(parts));
 }
 
@@ -183,8 +215,27 @@ Value log1p(const Value& x) {
   Decomposed parts(sum);
   // What the sum lost to rounding goes back into f.
   Value lost = x - (sum - 1);
-  parts.f = fma(lost, power_of_two(intrinsic("smax", {kExponentBias - parts.exponent, 0})), parts.f);
+  parts.f = fma(lost, power_of_two(intrinsic("smax", {bias(x) - parts.exponent, 0})), parts.f);
   return with_log_limits(sum, with_sign_of(natural_log(parts), x));
+}
+
+/// For f32, since an f64 logarithm has the digits that the product loses.
+Value single_power(Operands operands) {
+  const Value &x = operands[0], &y = operands[1];
+  Value size = magnitude(x), wide = cast("fpext", size, Element::f64);
+  Value octaves = with_log_limits(wide, binary_log(Decomposed(wide)));
+  Value result = cast("fptrunc", exp2(octaves * cast("fpext", y, Element::f64)), Element::f32);
+  Value half = y * 0.5, is_whole = intrinsic("floor", {y}) == y, is_even = intrinsic("floor", {half}) == half;
+  // Zero times infinity or NaN is not what these mean.
+  Value is_unit = size == 1;
+  result = select(is_unit & is_whole, 1, result);
+  Value is_odd = is_whole & ~is_even;
+  result = select(is_odd, with_sign_of(result, x), result);
+  Value is_negative = x < 0, is_finite = size < kInfinity;
+  Value needs_whole = is_negative & is_finite;
+  result = select(needs_whole & ~is_whole, kNaN, result);
+  Value is_one = x == 1;
+  return select(is_one | (y == 0), 1, result);
 }
 
 Value sine(const Value& x, bool is_cosine) {
@@ -211,7 +262,7 @@ Value sine(const Value& x, bool is_cosine) {
   return load(x.type, result);
 }
 
-Value inline_f32(Fn fn, bool rough, const Value& x) {
+Value inline_function(Fn fn, bool rough, const Value& x) {
   switch (fn) {
     case Fn::exp: return rough ? rough_exp(x) : exp(x);
     case Fn::exp2: return exp2(x);
@@ -231,31 +282,19 @@ Value inline_f32(Fn fn, bool rough, const Value& x) {
 
 Value transcendental(Fn fn, bool approximate, const Value& x) {
   std::string_view name = ir::info(fn).name;
-  if (x.type.element == Element::f64) return library_function(name, {&x, 1});
+  if (is_double(x) && (fn == Fn::sin || fn == Fn::cos || fn == Fn::erf))
+    return library_function(name, {&x, 1});
   bool rough = approximate && (fn == Fn::exp || fn == Fn::erf);
-  return x.code->call_helper(fmt::format("{}{}.x{}", rough ? "rough_" : "", name, x.type.lanes), {"x"},
-                             {&x, 1}, [&](Operands inputs) { return inline_f32(fn, rough, inputs[0]); });
+  return x.code->call_helper(
+      fmt::format("{}{}.{}x{}", rough ? "rough_" : "", name, is_double(x) ? "f64" : "f32", x.type.lanes),
+      {"x"}, {&x, 1}, [&](Operands inputs) { return inline_function(fn, rough, inputs[0]); });
 }
 
-Value library_function(std::string_view name, Operands operands) {
-  Code& code = *operands[0].code;
-  Type type = operands[0].type, scalar{type.element};
-  for (const Value& operand : operands) type.lanes = std::max(type.lanes, operand.type.lanes);
-  std::string symbol = std::string(name) + (type.element == Element::f32 ? "f" : "");
-  if (type == scalar) return code.call_library(symbol, scalar, operands);
-
-  std::vector<Value> spilled;
-  for (const Value& operand : operands) {
-    spilled.push_back(code.variable("lanes", type));
-    store(splat(operand, type.lanes), spilled.back());
-  }
-  code.loop("lane", 0, type.lanes, 1, [&](const Value& lane) {
-    std::vector<Value> arguments;
-    for (const Value& lanes : spilled) arguments.push_back(load(scalar, advance(lanes, type.element, lane)));
-    Value result = code.call_library(symbol, scalar, arguments);
-    store(result, advance(spilled[0], type.element, lane));
-  });
-  return load(type, spilled[0]);
+Value power(const Value& base, const Value& exponent) {
+  if (is_double(base)) return library_function("pow", {{base, exponent}});
+  int lanes = std::max(base.type.lanes, exponent.type.lanes);
+  return base.code->call_helper(fmt::format("pow.f32x{}", lanes), {"x", "y"},
+                                {{splat(base, lanes), splat(exponent, lanes)}}, single_power);
 }
 
 }  // namespace fusewright::cpugen

@@ -5,11 +5,9 @@
 
 namespace fusewright::cpugen {
 
-/// One of `exp` to `erf` in the op table. An f32 is computed inline, within 4 ULP unless it may be
-/// `approximate`, and an f64 by the C library.
+/// One of `exp` to `erf` in the op table, within 4 ULP unless it may be `approximate`. Only the f64 `sin`,
+/// `cos` and `erf` call the C library.
 Value transcendental(ir::Fn fn, bool approximate, const Value& x);
-
-/// Calls the C library on each lane. `name` is that of the f64 function.
-Value library_function(std::string_view name, Operands operands);
+Value power(const Value& base, const Value& exponent);
 
 }  // namespace fusewright::cpugen

@@ -11,7 +11,7 @@ using fusion::AxisSet, fusion::Body;
 using ir::ceil_div;
 
 // Costs, in instructions for each vector.
-constexpr int kSlowInstruction = 5, kPolynomial = 20;
+constexpr int kSlowInstruction = 5, kPolynomial = 20, kDoublePolynomial = 60;
 
 }  // namespace
 
@@ -49,10 +49,13 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
   const auto* apply = step.as<fusion::Apply>();
   if (!apply) return step.as<fusion::Round>() ? kSlowInstruction : 1;
   using ir::Fn;
-  if (apply->fn == Fn::pow || apply->fn == Fn::remainder || apply->fn == Fn::floor_divide)
+  Fn fn = apply->fn;
+  bool only_single = fn == Fn::pow || fn == Fn::sin || fn == Fn::cos || fn == Fn::erf;
+  if (fn == Fn::remainder || fn == Fn::floor_divide || (only_single && step.dtype != f32))
     return kPolynomial * schedule.lanes;
-  if (apply->fn >= Fn::exp) return kPolynomial * (step.dtype == f64 ? schedule.lanes : 1);
-  return apply->fn == Fn::div || apply->fn == Fn::sqrt || apply->fn == Fn::rsqrt ? kSlowInstruction : 1;
+  if (fn == Fn::pow) return 2 * kDoublePolynomial;
+  if (fn >= Fn::exp) return step.dtype == f64 ? kDoublePolynomial : kPolynomial;
+  return fn == Fn::div || fn == Fn::sqrt || fn == Fn::rsqrt ? kSlowInstruction : 1;
 }
 
 bool is_polynomial(const fusion::Step& step, const Body& body, const Schedule& schedule) {

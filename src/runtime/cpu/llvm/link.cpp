@@ -21,8 +21,7 @@ orc::SymbolMap library_symbols(orc::ExecutionSession& session) {
 #define ADD_MATH(name, ...) \
   add(#name "f", ::name##f), add(#name, static_cast<double (*)(__VA_ARGS__)>(::name))
 #define ADD_UNARY(name) ADD_MATH(name, double)
-  ADD_UNARY(exp), ADD_UNARY(exp2), ADD_UNARY(expm1), ADD_UNARY(log), ADD_UNARY(log2), ADD_UNARY(log1p);
-  ADD_UNARY(sin), ADD_UNARY(cos), ADD_UNARY(tanh), ADD_UNARY(erf);
+  ADD_UNARY(sin), ADD_UNARY(cos), ADD_UNARY(erf);
   ADD_MATH(pow, double, double), ADD_MATH(fmod, double, double);
   // LLVM calls the rest where the CPU has no instruction for them.
   ADD_UNARY(floor), ADD_UNARY(ceil), ADD_UNARY(trunc), ADD_UNARY(roundeven);
