@@ -126,8 +126,10 @@ std::string without_terminator(std::string text) {
 std::vector<const char*> fixed_options(const Nvrtc& api) {
   // The emitter writes each FMA itself, so that a value has the same bits in every kernel.
   std::vector<const char*> options = {"-std=c++17", "--fmad=false"};
-  // NVRTC's own disk cache would make compile times look better than they are.
-  if (std::pair(api.major, api.minor) >= std::pair(12, 9)) options.push_back("--no-cache");
+  // NVRTC's own disk cache would make compile times look better than they are. Its declarations of textures
+  // and the runtime API, which no kernel uses, take it 10 ms to parse.
+  if (std::pair(api.major, api.minor) >= std::pair(12, 9))
+    options.insert(options.end(), {"--no-cache", "--minimal"});
   return options;
 }
 
