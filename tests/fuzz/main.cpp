@@ -11,7 +11,7 @@
 
 #include "fuzz/coverage.h"
 #include "fuzz/tracer.h"
-#include "runtime/backend.h"
+#include "runtime/targets.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -80,7 +80,7 @@ class Campaign {
 
  private:
   int probe_device() const try {
-    runtime::backend_for(device_.is_cuda()).target(device_);
+    runtime::target_of(device_);
     return 0;
   } catch (const Error& error) {
     fmt::print("{}\n", error.what());
@@ -147,9 +147,8 @@ class Campaign {
     return std::nullopt;
   }
 
-  std::string target() const {
-    if (options_.device != "cuda") return options_.device;
-    return fmt::format("sm_{}", runtime::cuda_backend().target(device_).sm);
+  Target target() const {
+    return options_.only_plans() ? runtime::parse_target(options_.device) : runtime::target_of(device_);
   }
 
   void report(uint64_t seed, const Recipe& recipe, std::string_view fault) {

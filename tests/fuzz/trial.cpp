@@ -10,7 +10,6 @@
 #include "fuzz/agreement.h"
 #include "runtime/call.h"
 #include "runtime/check.h"
-#include "runtime/targets.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -157,7 +156,7 @@ std::optional<std::string> find_fault(const Trial& trial, Device device) {
   return fault;
 }
 
-std::vector<std::string> schedules_of(const Trial& trial, std::string_view target) {
+std::vector<std::string> schedules_of(const Trial& trial, const Target& target) {
   Arguments arguments;
   for (const Input& input : trial.inputs) {
     const auto* placement = std::get_if<Placement>(&input);
@@ -167,8 +166,7 @@ std::vector<std::string> schedules_of(const Trial& trial, std::string_view targe
   Function function = trial.function;
   if (!trial.cotangents.empty())
     function = vjp(function, {trial.wrt}).flattened(static_cast<int>(trial.inputs.size()));
-  Program program =
-      runtime::compile({function.definition(), detail::borrow(arguments)}, runtime::parse_target(target));
+  Program program = runtime::compile({function.definition(), detail::borrow(arguments)}, target);
   require_writes_before_reads(program);
   std::vector<std::string> schedules;
   for (const Stage& stage : program.stages)

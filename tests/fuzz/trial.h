@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/target.h"
 #include "fuzz/memory.h"
 
 namespace fusewright::fuzz {
@@ -28,8 +29,8 @@ struct Trial {
 /// or input, a second call that differs from the first, or an exception.
 std::optional<std::string> find_fault(const Trial& trial, Device device);
 
-/// The schedule of each kernel, on "cpu" or a GPU such as "sm_90", for aligned inputs and new outputs.
+/// The schedule of each kernel, for aligned inputs and new outputs.
 /// Throws if a kernel reads what no earlier one has written.
-std::vector<std::string> schedules_of(const Trial& trial, std::string_view target);
+std::vector<std::string> schedules_of(const Trial& trial, const Target& target);
 
 }  // namespace fusewright::fuzz
