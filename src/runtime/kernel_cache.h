@@ -7,8 +7,9 @@
 
 namespace fusewright::runtime {
 
-/// About how many kernels stay loaded when no function holds them.
-inline constexpr size_t kMaxCachedKernels = 4096;
+/// About how many kernels stay loaded when no function holds them. CUDA's driver takes 50 KB for each, and
+/// loads a new one more slowly for each that it has; the disk cache brings one back in under a millisecond.
+inline constexpr size_t kMaxCachedKernels = 1024;
 
 /// Finds the kernels of one plan, so that the compiler's recipe is worked out once for them all.
 class KernelLoader {
