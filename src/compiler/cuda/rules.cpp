@@ -1,0 +1,279 @@
+// The rules that choose the schedule of a map or a reduction.
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/cuda/expressions.h"
+#include "compiler/cuda/orientation.h"
+#include "compiler/cuda/passes.h"
+#include "compiler/cuda/schedule.h"
+#include "compiler/fusion/side_sums.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+using namespace fusion;
+using ir::ceil_div;
+
+// Registers of loads in flight in each thread: enough to cover the latency of memory at full occupancy.
+constexpr int kMapRegisters = 8;
+constexpr int kLoopRegisters = 32;
+// Registers of a resident row in each thread: what is best, and the most that leaves room to compute.
+constexpr int kResidentRegisters = 16;
+constexpr int kMaxResidentRegisters = 32;
+// With this many from several operands, one chunk puts enough loads in flight.
+constexpr int kOneChunkRegisters = 8;
+// Of one side sum: what a block of short rows can add up in shared memory.
+constexpr int kMaxSumsPerThread = 32;
+// What a thread with 64 registers can spend on its row, the next one and the operands that they share.
+constexpr int kMaxSharingRegisters = 48;
+// Shorter rows lose more to the loop than they save.
+constexpr int kMinColsToShare = 1024;
+constexpr int kMaxChunks = 16;
+constexpr int kMaxVectorChunks = 4;
+
+constexpr int kSmallBlockWarps = 4;
+constexpr int kLoopWarps = 8;
+constexpr int kTileWarps = 8;
+constexpr int kMaxWarps = 32;
+// Each warp of a block down the columns leaves many states in shared memory.
+constexpr int kMaxColumnWarps = 16;
+// Columns this short are one thread's work, with nothing to exchange.
+constexpr int64_t kMaxSerialColumn = 32;
+// A shorter one takes few steps, so that latency is all that counts.
+constexpr int64_t kLongColumn = 2048;
+// What a multiprocessor holds of threads with 64 registers.
+constexpr int kResidentThreads = 1024;
+// The most that every GPU with clusters allows.
+constexpr int kMaxClusterBlocks = 8;
+constexpr int kClusterRegisters = 64;
+// What is left of static shared memory beside the areas in which warps merge.
+constexpr int kMaxInboxBytes = 12 * 1024;
+// A shorter loop takes less time than the launch that a split adds.
+constexpr int kMinStepsToSplit = 6;
+constexpr double kFilledShare = 0.85;
+// Bounds the rounding error of a thread's running total.
+constexpr int kMaxStepsPerPart = 256;
+
+// Chunks that come to about `registers`.
+int chunks_for(const Body& body, const Schedule& s, int registers) {
+  Passes passes = plan_passes(body, s);
+  bool is_scalar = s.row_width * s.col_width == 1;
+  return floor_pow2(std::min(registers / passes.load_registers, kMaxResidentRegisters / passes.registers),
+                    is_scalar ? kMaxChunks : kMaxVectorChunks);
+}
+
+bool takes_one_pass(const Body& body, const Schedule& s) {
+  return body.phases() == 1 && !plan_passes(body, s).list.back().has_work();
+}
+
+int lanes_beside(const Schedule& s, int row_lanes) {
+  return kWarpSize / ceil_pow2(ceil_div(s.rows, s.row_width), row_lanes);
+}
+
+void shape_map(Schedule& s, const Body& body) {
+  // Threads with one vector each let a short kernel end sooner. Narrower elements are bound by instructions,
+  // so they spread the index arithmetic over more.
+  bool is_narrow = s.col_width == 1 || s.col_width > kVectorBytes / size_of(f32);
+  s.chunks = is_narrow ? chunks_for(body, s, kMapRegisters) : 1;
+  s.warps = kSmallBlockWarps;
+  if (s.row_axes > 0) {
+    // A block reads both kinds of operand in runs of about 256 bytes.
+    int64_t vectors = ceil_div(s.cols, s.col_width);
+    s.lanes = std::min(lanes_beside(s, kLanesPerLine), ceil_pow2(vectors, kWarpSize));
+    s.chunks = std::min(s.chunks, ceil_pow2(ceil_div(vectors, s.lanes), kMaxChunks));
+    s.warps = static_cast<int>(std::gcd(ceil_div(vectors, s.lanes * s.chunks), kSmallBlockWarps));
+    s.row_warps = ceil_pow2(ceil_div(s.rows, s.rows_per_block()), kTileWarps / s.warps);
+  }
+  s.parts = s.steps();
+  s.max_threads = s.threads();
+}
+
+// Spreads the columns over part of a warp, or over up to `max_warps`. Returns whether they all fit.
+bool spread(Schedule& s, int max_warps) {
+  int64_t threads = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width);
+  s.warps = s.row_warps = 1;
+  if (s.rows_are_fastest() && s.cols <= kMaxSerialColumn) {
+    s.lanes = 1;
+    s.row_warps = kSmallBlockWarps;
+    s.variable = Schedule::Variable::none;
+  } else if (!s.rows_are_fastest() && threads <= kWarpSize) {
+    // Fewer than four lanes would leave each request with half-used cache lines.
+    s.lanes = std::max(ceil_pow2(threads, kWarpSize), ceil_pow2(s.cols / s.col_width, 4));
+    s.row_warps = kSmallBlockWarps;
+    s.variable = Schedule::Variable::lanes;
+  } else {
+    int row_lanes = s.kind == Schedule::Kind::tiles && s.loops ? kLanesPerLine : 1;
+    if (s.rows_are_fastest()) row_lanes = s.row_width > 1 ? kLanesPerLine : kWarpSize;
+    s.lanes = lanes_beside(s, row_lanes);
+    s.warps = static_cast<int>(std::min<int64_t>(ceil_div(threads, s.lanes), max_warps));
+    s.variable = Schedule::Variable::warps;
+  }
+
+  s.max_threads = kWarpSize * (s.variable == Schedule::Variable::warps ? max_warps : kSmallBlockWarps);
+  return s.steps() == 1;
+}
+
+bool fit_resident(Schedule& s, const Body& body) {
+  Passes passes = plan_passes(body, s);
+  int registers = passes.registers;
+  int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
+
+  s.chunks = passes.load_registers >= kOneChunkRegisters ? 1 : chunks_for(body, s, kResidentRegisters);
+  // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
+  while (!spread(s, max_warps / 2)) {
+    if (2 * s.chunks * registers > kMaxResidentRegisters)
+      return s.chunks * registers <= kMaxResidentRegisters && spread(s, max_warps);
+    s.chunks *= 2;
+  }
+  return true;
+}
+
+// Spreads the columns over the registers of a cluster's blocks. Returns whether they all fit.
+bool fit_cluster(Schedule& given, const Body& body) {
+  // Statistics alone take one pass in a loop, and have nothing to keep.
+  bool only_reduces =
+      std::ranges::all_of(body.stores, [&](const Store& store) { return body.once_per_row(store); });
+  if (only_reduces || given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
+  Schedule s = given;
+  s.clustered = true;
+  s.chunks = floor_pow2(kClusterRegisters / plan_passes(body, s).registers, kMaxChunks);
+  // Strips of half a cache line hold columns twice as long, and narrower ones are slow.
+  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : (s.row_width > 1 ? kLanesPerLine : kWarpSize) / 2);
+  int64_t warps = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width * s.lanes);
+  if (warps > int64_t{kMaxClusterBlocks} * kLoopWarps) return false;
+  s.parts = std::max(2, ceil_pow2(ceil_div(warps, kLoopWarps), kMaxClusterBlocks));
+  s.warps = static_cast<int>(ceil_div(warps, s.parts));
+  s.row_warps = 1;
+  s.variable = Schedule::Variable::warps;
+  s.max_threads = kWarpSize * kLoopWarps;
+  s.min_blocks = 2;  // So that one loads while the other waits for its cluster.
+
+  int64_t state_bytes = 0;
+  for (const Step& step : body.steps) state_bytes += step.as<Reduce>() ? state_of(body, step, true).bytes : 0;
+  if (s.parts * s.rows_per_block() * state_bytes > kMaxInboxBytes) return false;
+  given = s;
+  return true;
+}
+
+int loop_chunks(const Body& body, const Schedule& s) {
+  // A pass that stores as well as reduces has few registers to spare for loads.
+  if (!plan_passes(body, s).list[0].stores.empty()) return chunks_for(body, s, kMapRegisters);
+  // Draws are bound by instructions, which short steps overlap best with loads.
+  if (draws(body) && s.row_width * s.col_width >= kCoarseDraws) return 1;
+  if (!s.rows_are_fastest() || s.cols < kLongColumn) return chunks_for(body, s, kLoopRegisters);
+  // Down long columns, more bytes in flight only scatter the accesses over memory's pages.
+  if (s.row_width > 1) return std::min(chunks_for(body, s, kLoopRegisters / 2), 2);
+  auto is_narrow = [](const Access& access) { return size_of(access.dtype) < size_of(f32); };
+  return chunks_for(body, s,
+                    std::ranges::any_of(body.accesses, is_narrow) ? kLoopRegisters : kLoopRegisters / 2);
+}
+
+void shape_loop(Schedule& s, const Body& body, const Target& target) {
+  s.loops = true;
+  s.chunks = loop_chunks(body, s);
+  // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
+  bool rereads = !takes_one_pass(body, s);
+  int warps = rereads && s.rows >= target.multiprocessors ? kMaxWarps : kLoopWarps;
+  if (s.rows_are_fastest()) warps = kMaxColumnWarps;
+
+  // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
+  // Where whole parts leave much of that wave empty, smaller blocks fill it better.
+  for (;; warps /= 2) {
+    spread(s, warps);
+    int64_t wave = int64_t{target.multiprocessors} * kResidentThreads / s.threads();
+    s.parts = s.steps() < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wave / s.row_blocks(), 1, s.steps());
+    bool has_work_to_spare = s.steps() >= s.parts * kMinStepsToSplit;
+    bool is_filled =
+        static_cast<double>(s.parts * s.row_blocks()) >= kFilledShare * static_cast<double>(wave);
+    if (is_filled || !has_work_to_spare || warps == kSmallBlockWarps || !s.rows_are_fastest()) break;
+  }
+  // Tiles taken in a map's order keep both operands' reads together in memory.
+  if (s.kind == Schedule::Kind::tiles && !rereads && s.steps() >= kMinStepsToSplit) s.parts = s.steps();
+  s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
+  if (s.parts > 1) s.min_blocks = kResidentThreads / s.max_threads;
+}
+
+// Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
+void loop_over_rows(Schedule& s, int threads, const Target& target) {
+  int64_t blocks = std::max(int64_t{target.multiprocessors} * (threads / s.threads()),
+                            ceil_div(s.row_blocks(), kMaxStepsPerPart));
+  // A thread must meet the same columns in each of its rows, so they all need the same shift.
+  if (s.aligned_to) blocks = std::max<int64_t>(blocks / s.col_width, 1) * s.col_width;
+  s.looping_blocks = std::min(s.row_blocks(), blocks);
+}
+
+// The row must be resident whatever it costs.
+void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
+  s.chunks = std::min(chunks_for(body, s, kResidentRegisters), kMaxSumsPerThread / s.col_width);
+  while (!spread(s, kMaxWarps / 2)) s.chunks *= 2;
+  // Shifted rows are bound by instructions. A single sum leaves registers for a third chunk to spread them
+  // over.
+  Schedule longer = s;
+  longer.chunks = 3;
+  bool has_one_sum = std::ranges::count(body.stores, true, &Store::sums_rows) == 1;
+  if (s.aligned_to && has_one_sum && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
+      spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
+    s = longer;
+  s.has_side_sums = true;
+  loop_over_rows(s, kResidentThreads / 2, target);
+}
+
+// Shifted rows meet a norm's weights at any alignment, and so read them an element at a time. Blocks that
+// loop over the rows do that only once. Returns whether it pays, and fits the registers.
+bool fit_shared_operands(Schedule& given, const Body& body, const Target& target) {
+  if (!has_regular_shifts(body, given) || given.col_width < kVectorBytes / size_of(f16) ||
+      given.cols < kMinColsToShare)
+    return false;
+  Schedule s = given;
+  s.chunks = 2;
+  const auto shared =
+      std::ranges::count_if(body.steps, [&](const Step& step) { return is_shared_by_rows(body, step); });
+  const Passes passes = plan_passes(body, s);
+  const int64_t registers = s.chunks * (passes.registers + passes.load_registers + shared * s.col_width);
+  // One such operand costs no more than the loop does.
+  if (shared < 2 || registers > kMaxSharingRegisters || !spread(s, kMaxWarps / 2)) return false;
+  s.min_blocks = kResidentThreads / s.max_threads;
+  loop_over_rows(s, kResidentThreads, target);
+  given = s;
+  return true;
+}
+
+bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
+  return fit_shared_operands(s, body, target) || fit_resident(s, body) ||
+         (target.has_clusters && fit_cluster(s, body));
+}
+
+}  // namespace
+
+Schedule choose_schedule(const Body& body, const Target& target) {
+  Schedule s = choose_orientation(body);
+  if (body.is_map()) {
+    shape_map(s, body);
+  } else if (has_side_sums(body)) {
+    shape_side_sums(s, body, target);
+  } else if (takes_one_pass(body, s) || !fit_on_chip(s, body, target)) {
+    shape_loop(s, body, target);
+  }
+  // Left alone, the assembler would save registers by issuing so many loads a few at a time.
+  if (s.chunks * plan_passes(body, s).load_registers >= kMaxResidentRegisters)
+    s.min_blocks = std::max(s.min_blocks, 1);
+  s.wide = needs_wide_indices(body, s);
+  return s;
+}
+
+Schedule finishing_schedule(const Schedule& split) {
+  Schedule s{.kind = Schedule::Kind::rows,
+             .row_axes = split.row_axes,
+             .rows = split.rows,
+             .cols = split.parts,
+             .chunks = kPartsPerThread,
+             .loops = true,
+             .parts = split.parts,
+             .wide = split.wide};
+  spread(s, kMaxWarps);
+  return s;
+}
+
+}  // namespace fusewright::cudagen
