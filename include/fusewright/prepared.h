@@ -47,4 +47,7 @@ class Prepared {
 /// shape.
 Function flat_vjp(const Function& forward, VjpOptions options, int inputs, std::vector<bool> absent);
 
+/// Inside a trace: whether a gradient can flow from each of `values` to any of `wrt`.
+std::vector<bool> carry_gradients(const std::vector<Value>& values, const std::vector<Value>& wrt);
+
 }  // namespace fusewright

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -40,8 +41,9 @@ class Training:
         self.wrt = wrt
         self.launcher = call.launcher(prepared, tuple)
         self.draw_seed = call.draw_seed
-        self.output_count = body.result_count
+        self.output_count = len(body.carries_gradient)
         """In eager mode the results go on past the outputs, with the intermediates."""
+        self.detached = [i for i, carries in enumerate(body.carries_gradient) if not carries]
         self.pack = _tree.packer(body.results)
 
         function = _core.Function(body, call.name, call.eager)
@@ -51,9 +53,12 @@ class Training:
         # Positions below count through the inputs, the seed if there is one, and the results.
         tensors = {i: x for i, x in enumerate(call.leaves) if isinstance(x, torch.Tensor)}
         self.input_count = len(inputs_read)
-        self.numbers = [i for i in range(len(call.leaves)) if i not in tensors]
         read = [*inputs_read, *results_read]
-        self.saved = [i for i, is_read in enumerate(read) if is_read and i not in self.numbers]
+        numbers = [i for i in range(len(call.leaves)) if i not in tensors]
+        saved = [i for i, is_read in enumerate(read) if is_read and i not in numbers]
+        self.is_number = [i in numbers for i in range(len(call.leaves))]
+        self.is_saved = [i in saved for i in range(len(read))]
+        self.restored = saved + numbers
         # The backward traces the forward again, so an input that it does not read keeps its shape.
         self.blanks: list[Any] = [None] * len(read)
         for i, tensor in tensors.items():
@@ -75,25 +80,23 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, training: Training, *inputs: Any) -> Any:
         results = training.launcher.run(ROLES, inputs)
-        everything = inputs + results
-        ctx.training = training
-        ctx.numbers = [inputs[i] for i in training.numbers]
-        ctx.save_for_backward(*[everything[i] for i in training.saved])
+        ctx.call = training, tuple(compress(inputs, training.is_number))
+        ctx.save_for_backward(*compress(inputs + results, training.is_saved))
+        if training.detached:
+            ctx.mark_non_differentiable(*[results[i] for i in training.detached])
         ctx.set_materialize_grads(False)
         return results[: training.output_count]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
-        training: Training = ctx.training
+        training, numbers = ctx.call
         if torch.is_grad_enabled():
             raise _core.Error(
                 f"{training.name}: create_graph=True is not supported; for higher derivatives, "
                 "call fw.grad inside the jitted function"
             )
         kept = training.blanks.copy()
-        for i, value in zip(training.saved, ctx.saved_tensors, strict=True):
-            kept[i] = value
-        for i, value in zip(training.numbers, ctx.numbers, strict=True):
+        for i, value in zip(training.restored, ctx.saved_tensors + numbers, strict=True):
             kept[i] = value
         count = training.input_count
         found = training.backward(*kept[:count], *cotangents, *kept[count:])

@@ -35,7 +35,10 @@ class Body:
         self.takes_seed = False
         """Whether a last node holds the seed of the draws that name none."""
         self.results: Any = None
-        self.result_count = 0
+        self.wrt: Sequence[int] = ()
+        """The arguments that require gradients."""
+        self.carries_gradient: list[bool] = []
+        """For each result, whether one can flow from it to those."""
 
     def __call__(self, nodes: list[_core.Node]) -> list[_core.Node]:
         values = [Value(node) for node in nodes]
@@ -43,8 +46,9 @@ class Body:
             args, kwargs = _tree.unflatten(self.arguments, values)
             returned = self.function(*args, **kwargs)
         results, self.results = _tree.flatten(returned, lambda node: node is not None)
-        self.result_count = len(results)
-        return [to_node(f"{self.name}: a result", result) for result in results]
+        outputs = [to_node(f"{self.name}: a result", result) for result in results]
+        self.carries_gradient = _core.carry_gradients(outputs, [nodes[i] for i in self.wrt])
+        return outputs
 
 
 def _is_constant(node: object) -> bool:
@@ -64,6 +68,10 @@ def _parse_device(device: object, context: str) -> Device:
 
 def _describe(device: Device) -> str:
     return "the CPU" if device is None else f"cuda:{device}"
+
+
+def _from_detached(make_view: Callable[[Any], Any], base: Any) -> Any:
+    return make_view(base.detach())
 
 
 class Call:
@@ -160,6 +168,9 @@ class Call:
     ) -> _core.Launcher:
         library, device = self.library, self.device
         makers = [self._maker(output) for output in prepared.outputs]
+        for i, carries in enumerate(self.body.carries_gradient):
+            if not carries and prepared.outputs[i].view_of in self.body.wrt:
+                makers[i] = functools.partial(_from_detached, makers[i])
         return _core.Launcher(
             prepared, library.importer, device, makers, pack, library.scratch(device)
         )

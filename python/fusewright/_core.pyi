@@ -21,6 +21,7 @@ def apply(
 def with_gradient(
     y: Node, inputs: Sequence[Node], rule: Callable[[Node, Node], Sequence[Node]], /
 ) -> Node: ...
+def carry_gradients(values: Sequence[Node], wrt: Sequence[Node], /) -> list[bool]: ...
 
 class Layout:
     @staticmethod

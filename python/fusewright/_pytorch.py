@@ -81,6 +81,7 @@ class PyTorch(Library):
         wrt = [i for i, tensor in tensors.items() if tensor.requires_grad]
         if any(tensor.is_neg() for tensor in tensors.values()):
             return _resolving_negation(call)
+        call.body.wrt = wrt
         training = wrt and torch.is_grad_enabled()
         entry = Training(call, wrt) if training else call.for_inference()
         return _refusing_tangents(call.name, entry) if forward_ad._current_level >= 0 else entry

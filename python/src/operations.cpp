@@ -4,6 +4,7 @@
 #include <fusewright/gradients.h>
 #include <fusewright/math.h>
 #include <fusewright/norms.h>
+#include <fusewright/prepared.h>
 #include <fusewright/random.h>
 #include <fusewright/reductions.h>
 #include <fusewright/scans.h>
@@ -156,6 +157,7 @@ void bind_operations(nb::module_& module) {
       .def_prop_ro("dtype", [](Value value) { return static_cast<int>(value.dtype()); });
   module.def("apply", apply_operation);
   module.def("with_gradient", with_python_gradient);
+  module.def("carry_gradients", carry_gradients);
 }
 
 }  // namespace fusewright::python

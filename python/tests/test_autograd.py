@@ -117,3 +117,19 @@ def test_grad_inside_a_trace_gives_higher_derivatives(device):
     slope = fw.jit(lambda x: fw.grad(x.sin().sum(), x))(x)
     slope.sum().backward()
     torch.testing.assert_close((slope, x.grad), (x.cos(), -x.sin()))
+
+
+@pytest.mark.parametrize("define", [fw.jit, fw.eager])
+def test_only_results_that_a_gradient_can_leave_require_one(define, device):
+    def f(x, y):
+        z = x * y
+        return z, z.detach(), x, x.detach(), x.detach()[1:], y * 2, (x > 0).float(), x.floor()
+
+    (x,), y = leaves(device, (3,)), sample((3,), device=device)
+    got = define(f)(x, y)
+    assert [z.requires_grad for z in got] == [z.requires_grad for z in f(x, y)]
+    assert x.requires_grad and got[3].data_ptr() == x.data_ptr()
+    sum(z.sum() for z in got).backward()
+    torch.testing.assert_close(x.grad, y + 1)
+    with torch.no_grad():
+        assert not define(f)(x, y)[3].requires_grad

@@ -220,3 +220,12 @@ def test_factories_match_pytorch(device):
 def test_eager_mode_matches_pytorch(device):
     table = {name: ACTIVATIONS[name] for name in ("gelu", "squared_relu")}
     check_values(table, sample((5, 7), device=device).T, define=fw.eager)
+
+
+@pytest.mark.parametrize("side", ["min", "max"])
+def test_a_bound_of_nan_gives_nan(side, device):
+    # So do PyTorch's clamp_min, clamp_max and tensor bounds. Its clamp by one number ignores NaN.
+    x = sample((5,), device=device)
+    clamp = fw.jit(lambda x, bound: x.clamp(**{side: bound}))
+    for bound in (torch.nan, x.new_tensor(torch.nan)):
+        assert clamp(x, bound).isnan().all()

@@ -1,6 +1,7 @@
 #include "ops/gradients.h"
 
 #include <fusewright/math.h>
+#include <fusewright/prepared.h>
 
 #include <map>
 
@@ -76,6 +77,8 @@ class Sweep {
         active_[id] = true;
     }
   }
+
+  bool is_active(Value value) const { return !is_number(value) && active_[id_of(value)]; }
 
   // The gradient of each node outside the operations that has one.
   std::map<NodeId, Value> run(const std::vector<Seed>& seeds) const {
@@ -188,6 +191,15 @@ std::vector<Value> grad(Value y, const std::vector<Value>& wrt, std::optional<Va
   require_floating(y);
   if (!dy && ir::numel(y.shape()) != 1) fail("{} is not a scalar, so it needs a cotangent", describe(y));
   return gradients({{y, dy ? *dy : filled(1, y.dtype(), y.shape())}}, wrt);
+}
+
+std::vector<bool> carry_gradients(const std::vector<Value>& values, const std::vector<Value>& wrt) {
+  Operation operation("carry_gradients");
+  if (std::ranges::any_of(wrt, is_number)) fail("cannot differentiate with respect to a number");
+  Sweep sweep(wrt);
+  std::vector<bool> carry(values.size());
+  std::transform(values.begin(), values.end(), carry.begin(), [&](Value y) { return sweep.is_active(y); });
+  return carry;
 }
 
 Value detach(Value x) {
