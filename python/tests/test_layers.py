@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparing import sample
+from torch.nn.utils import prune
 
 import fusewright as fw
 import fusewright.torch as layers
@@ -128,3 +129,9 @@ def test_dropout_bias_refuses_bad_settings():
         layers.FusedDropoutBias(1.5, D)
     with pytest.raises(ValueError, match="activation must be one of"):
         layers.FusedDropoutBias(0.5, D, "tanh")
+
+
+def test_a_pruned_weight_is_the_one_that_is_used():
+    layer = layers.RMSNormScaleShift(4)
+    prune.custom_from_mask(layer.norm, "weight", torch.tensor([1, 0, 1, 0]))
+    assert (layer(torch.ones(1, 1, 4), 0, 0) != 0).flatten().tolist() == [True, False, True, False]

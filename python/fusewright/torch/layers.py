@@ -32,6 +32,12 @@ _norm_scale_shift = fw.jit(fw.norm_scale_shift)
 _scale_residual_norm_scale_shift = fw.jit(fw.scale_residual_norm_scale_shift)
 
 
+def _parameter(module: Any, name: str) -> Any:
+    """Skips `Module.__getattr__`, which is slow, unless something like pruning has taken over."""
+    parameters = module._parameters
+    return parameters[name] if name in parameters else getattr(module, name)
+
+
 class FusedDropoutBias(nn.Module):
     """dropout(activation(x + bias)), which saves no mask.
 
@@ -52,7 +58,7 @@ class FusedDropoutBias(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         p = self.p if self.training and self.p > 0 else None
-        y: Tensor = _dropout_bias(x, self.bias, p, self.activation)
+        y: Tensor = _dropout_bias(x, _parameter(self, "bias"), p, self.activation)
         return y
 
     def extra_repr(self) -> str:
@@ -83,9 +89,10 @@ class _ModulatedNorm(nn.Module):
         )
 
     def _options(self) -> dict[str, Any]:
-        norm = self.norm
-        bias = norm.bias if self.kind == "layer" else None
-        return {"kind": self.kind, "weight": norm.weight, "bias": bias, "eps": self.eps}
+        norm = self._modules["norm"]
+        weight = _parameter(norm, "weight")
+        bias = _parameter(norm, "bias") if self.kind == "layer" else None
+        return {"kind": self.kind, "weight": weight, "bias": bias, "eps": self.eps}
 
 
 class _NormScaleShift(_ModulatedNorm):
