@@ -7,7 +7,7 @@ from compiled import check, compiled, left, randn
 
 # All that these models use and we have no lowering for.
 UNFUSED = """
-    embedding embedding_dense_backward gather index nll_loss_forward
+    embedding embedding_dense_backward gather index _assert_async
     as_strided_scatter max_pool2d_with_indices max_pool2d_with_indices_backward
 """
 

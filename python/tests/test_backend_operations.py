@@ -112,8 +112,9 @@ def test_cross_entropy_builds_no_one_hot_matrix(device):
             F.cross_entropy(x, labels),
             F.cross_entropy(x, labels, weight, reduction="none"),
             F.cross_entropy(x[0], labels[0], reduction="sum"),
+            F.cross_entropy(x, labels.clamp(min=0), weight, ignore_index=2),
         ]
 
     labels = torch.tensor([2, -100, 0, 6], device=device)
     report = check(losses, randn(4, 7, device=device), labels, torch.rand(7, device=device))
-    assert set(left(report)) == {"nll_loss_forward"}
+    assert set(left(report)) == {"_assert_async"}

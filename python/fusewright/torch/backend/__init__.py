@@ -12,6 +12,7 @@ from typing import Any
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
+from .attention import drop_plain_masks
 from .decompositions import decompositions
 from .report import GraphReport, Report
 from .rewrite import rewrite
@@ -45,6 +46,7 @@ def compile_graph(
         logger.info("%s", outcome)
         return run
 
+    drop_plain_masks(module)
     return aot_autograd(
         inference_compiler=partial(compile_aten, "inference"),
         fw_compiler=partial(compile_aten, "forward"),

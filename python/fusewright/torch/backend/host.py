@@ -5,11 +5,28 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from .lowering import DTYPES
+from .simplify import RESHAPES, returned_nodes
 
 aten = torch.ops.aten
 
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
-_ALIASES = (aten.detach.default, aten.alias.default)
+_RESTRIDES = (
+    *RESHAPES,
+    aten.expand.default,
+    aten.permute.default,
+    aten.select.int,
+    aten.slice.Tensor,
+    aten.squeeze.dim,
+    aten.t.default,
+    aten.transpose.int,
+    aten.unsqueeze.default,
+)
+_PRODUCTS = (aten.addmm.default, aten.mm.default)
+
+_guards: Any = torch._C._dynamo.guards
+_reinterpret = _guards._reinterpret_tensor
 
 # These take the same arguments, and are quicker to call than the same through `torch.ops`.
 _DIRECT: dict[Any, Any] = {
@@ -24,17 +41,28 @@ _DIRECT: dict[Any, Any] = {
 }
 
 
-def shorten_views(graph: fx.Graph) -> None:
-    """Skips views that change nothing, or that the next one undoes. The unread are never made."""
-    for node in graph.nodes:
-        source: Any = node.args[0] if node.args else None
-        if node.target in _ALIASES:
-            node.replace_all_uses_with(source, lambda user: user.op != "output")
-        elif node.target is aten.t.default and source.target is aten.t.default:
-            node.replace_all_uses_with(source.args[0])
-        elif node.target in _RESHAPES and source.target in _RESHAPES:
-            node.update_arg(0, source.args[0])
-    graph.eliminate_dead_code(lambda node: not getattr(node.target, "is_view", False))
+def restride_views(graph: fx.Graph, exact: set[fx.Node]) -> None:
+    """Makes each chain of views in one call, which skips PyTorch's dispatcher.
+
+    That needs static shapes, and a base whose strides are `exact`ly those that were traced.
+    """
+    bases = {node: node for node in exact}
+    bases |= {node: node for node in graph.nodes if node.target in _PRODUCTS}
+    returned = returned_nodes(graph)
+    for node in list(graph.nodes):
+        if node.target not in _RESTRIDES or node.args[0] not in bases or node in returned:
+            continue
+        base = bases[node.args[0]]
+        view, whole = node.meta["val"], base.meta["val"]
+        if view.dtype not in DTYPES or view.layout != torch.strided or view.is_neg():
+            continue
+        bases[node] = base
+        layout = tuple(view.shape), view.stride(), view.storage_offset() - whole.storage_offset()
+        if all(type(n) is int for n in tree_leaves(layout)):
+            node.target, node.args, node.kwargs = _reinterpret, (base, *layout), {}
+    graph.eliminate_dead_code(
+        lambda node: node.target is not _reinterpret and node.target not in _RESTRIDES
+    )
 
 
 def batch_copies(graph: fx.Graph, fresh: set[fx.Node]) -> None:

@@ -22,7 +22,8 @@ class JittedRegion:
         self._operations = operations
         self._device = region.device
         self._members = set(region.nodes)
-        self._traced: dict[fx.Node, None] = {}
+        self._traced: dict[fx.Node, int] = {}
+        """For each node, the elements of the largest input that it depends on."""
         self._inputs: dict[fx.Node, None] = {}
         for node in region.nodes:
             self._gather(node)
@@ -43,14 +44,18 @@ class JittedRegion:
         """From a value for each of `symbols`, the function of `inputs` that gives `outputs`."""
 
     def _gather(self, node: fx.Node) -> None:
-        for operand in self._operations.supported[node].operands:
+        operands = self._operations.supported[node].operands
+        for operand in operands:
             if operand in self._traced:
                 continue
             if self._operations.is_traced_on(operand, self._device):
                 self._gather(operand)
             else:
                 self._inputs[operand] = None
-        self._traced[node] = None
+        sizes = [
+            self._traced[x] if x in self._traced else self._operations.elements(x) for x in operands
+        ]
+        self._traced[node] = max(sizes, default=0)
 
     def _is_read_outside(self, node: fx.Node) -> bool:
         return any(
@@ -69,7 +74,8 @@ class JittedRegion:
             values: dict[fx.Node, Any] = dict(zip(self.inputs, arguments, strict=False))
             for node, dtype in self.read_on_host.items():
                 values[node] = fw.full((), values[node], dtype=dtype)
-            for node in self._traced:
+            # Kernels keep this order, and a small one between two large ones would hold them apart.
+            for node in sorted(self._traced, key=self._traced.__getitem__):
                 values[node] = supported[node].trace(values, bindings)
             return tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
 

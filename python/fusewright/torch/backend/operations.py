@@ -212,6 +212,8 @@ def _why_not_lowered(node: fx.Node) -> str:
         return "a matrix product"
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         return "it draws from PyTorch's generator"
+    if node.target is aten._assert_async.msg:
+        return "a check of the data"
     return "it writes to an input" if writes_memory(node) else "not a supported operation"
 
 

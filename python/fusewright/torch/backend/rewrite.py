@@ -10,17 +10,19 @@ import sympy
 import torch
 from torch import fx
 
-from .host import batch_copies, call_directly, shorten_views
+from .host import batch_copies, call_directly, restride_views
 from .jitted import JittedRegion
 from .operations import Operations, is_view, name_of
 from .regions import Region, schedule
 from .report import GraphReport
+from .simplify import share_repeats, shorten_views
 from .sizes import expression_of
 
 
 def rewrite(module: fx.GraphModule, kind: str) -> tuple[Callable[[list[Any]], Any], GraphReport]:
     """The function empties its list of arguments, so that each is freed after its last use."""
     shorten_views(module.graph)
+    share_repeats(module.graph)
     operations = Operations(module.graph)
     writer = _Writer(module, operations, GraphReport(kind, [], Counter()))
     for step in schedule(module.graph, operations):
@@ -29,6 +31,9 @@ def rewrite(module: fx.GraphModule, kind: str) -> tuple[Callable[[list[Any]], An
         else:
             writer.copy(step)
     batch_copies(writer.graph, writer.results)
+    # Dynamo guards the strides of inputs. What a forward saved may have come from any operation.
+    inputs = [] if kind == "backward" else writer.graph.find_nodes(op="placeholder")
+    restride_views(writer.graph, {*writer.results, *inputs})
     call_directly(writer.graph)
     writer.graph.set_codegen(fx.graph._BoxedCodeGen())
     run = partial(fx.GraphModule(module, writer.graph).forward)
@@ -76,6 +81,7 @@ class _Writer:
         results = self._invoke(function, arguments)
         for at, node in enumerate(jitted.outputs):
             self._copies[node] = self.graph.call_function(getitem, (results, at))
+            self._copies[node].meta["val"] = node.meta["val"]
             self.results.add(self._copies[node])
 
     def _invoke(self, function: fx.Node, arguments: list[Any]) -> fx.Node:

@@ -9,6 +9,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .dropout import dropout_mask
+from .simplify import shorten_views
 
 aten = torch.ops.aten
 
@@ -18,10 +19,12 @@ _EXTREMES = (aten.amax.default, aten.amin.default, aten.max.default, aten.min.de
 def split_joint_graph(
     joint: fx.GraphModule, inputs: Any, **options: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
+    shorten_views(joint.graph)  # Autograd detaches the results that it keeps, which would pin them.
     share_seeds(joint.graph)
     for node in joint.graph.nodes:
         # The gradient finds the extreme by equality, which a recomputed value could miss by a bit.
-        if node.target in _EXTREMES:
+        # One that is only a part of a softmax has no gradient.
+        if node.target in _EXTREMES and node.meta.get("original_aten", node.target) in _EXTREMES:
             source = node.args[0]
             while getattr(source.target, "is_view", False):
                 source = source.args[0]

@@ -52,8 +52,6 @@ lowers("isneginf")(lambda _, x: x == -math.inf)
 lowers("sgn")(_same_as(fw.sign))
 lowers("clamp_min clamp_min.Tensor")(_same_as(fw.clamp))
 lowers("clamp_max clamp_max.Tensor")(lambda _, x, bound: fw.clamp(x, max=bound))
-lowers("tanh_backward")(lambda _, dy, y: dy * (1 - y * y))
-lowers("sigmoid_backward")(lambda _, dy, y: dy * (1 - y) * y)
 lowers("threshold_backward")(lambda _, dy, x, threshold: fw.where(x <= threshold, 0, dy))
 
 

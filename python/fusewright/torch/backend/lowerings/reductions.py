@@ -1,4 +1,4 @@
-"""Reductions, scans, softmax, and the gradient of cross-entropy."""
+"""Reductions, scans and softmax."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,6 @@ import fusewright as fw
 from fusewright import Value
 
 from ..lowering import Result, Unsupported, lowers
-
-_MEAN = 1  # Of ATen's enumeration `Reduction`.
 
 
 def _reducing(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -71,34 +69,8 @@ def var_mean(results: Any, x: Value, dim: Any = None, **options: Any) -> tuple[V
 
 
 lowers("_softmax")(lambda result, x, dim, _: result.converted(x).softmax(dim))
-lowers("_log_softmax")(lambda result, x, dim, _: result.converted(x).log_softmax(dim))
 
 
 @lowers("_softmax_backward_data")
 def softmax_backward(result: Result, dy: Value, y: Value, dim: int, _: Any) -> Value:
     return result.converted(y * (dy - (dy * y).sum(dim, keepdim=True)))
-
-
-@lowers("_log_softmax_backward_data")
-def log_softmax_backward(result: Result, dy: Value, y: Value, dim: int, _: Any) -> Value:
-    return result.converted(dy - y.exp() * dy.sum(dim, keepdim=True))
-
-
-@lowers("nll_loss_backward")
-def nll_loss_backward(
-    result: Result,
-    dy: Value,
-    _: Value,
-    labels: Value,
-    weight: Value | None,
-    reduction: int,
-    ignore_index: int,
-    total_weight: Value,
-) -> Value:
-    """A comparison in place of PyTorch's scatter, so that the one-hot matrix is never stored."""
-    if reduction == _MEAN:
-        dy = dy / total_weight
-    gradient = -dy.unsqueeze(-1) if weight is None else -dy.unsqueeze(-1) * weight
-    labels = labels.long().unsqueeze(-1)
-    is_chosen = (fw.arange(result.shape[-1]) == labels) & (labels != ignore_index)
-    return fw.where(is_chosen, gradient, 0)

@@ -1,0 +1,68 @@
+"""Pads large 16-bit matrix products on the GPU, such as one onto a vocabulary of 50,257 words.
+
+cuBLAS keeps its fastest kernels for matrices whose every row starts at a multiple of 16 bytes.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn.functional import pad
+
+_DEVICES = ("cuda",)
+_ALIGNED_ELEMENTS = 8
+# Padding copies a matrix, which pays only if each of its elements meets hundreds of others.
+_MIN_EXTENT = 512
+# A smaller product is over in about the time that the copies take to launch.
+_MIN_MULTIPLIES = 2**32
+
+
+def mm(a: Tensor, b: Tensor) -> Any:
+    return addmm(None, a, b)
+
+
+def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
+    if scales or (bias is not None and bias.ndim != 1) or not _is_worth_padding(a, b):
+        return NotImplemented
+    rows, columns = a.shape[0], b.shape[1]
+    # Only the extents that lie along memory matter.
+    more_rows = _shortfall(rows) if _is_transposed(a) else 0
+    more_terms = 0 if _is_transposed(a) and not _is_transposed(b) else _shortfall(a.shape[1])
+    more_columns = _shortfall(columns)
+    if not (more_rows or more_terms or more_columns):
+        return NotImplemented
+    a, b = _padded(a, more_rows, more_terms), _padded(b, more_terms, more_columns)
+    if bias is None:
+        product = torch.mm(a, b)
+    else:
+        bias = pad(bias.expand(columns), (0, more_columns)) if more_columns else bias
+        product = torch.addmm(bias, a, b)
+    # Autograd would forbid changing a returned view in place.
+    return torch.ops.aten._unsafe_view(product[:rows, :columns].contiguous(), (rows, columns))
+
+
+def _is_worth_padding(a: Tensor, b: Tensor) -> bool:
+    """Dynamic extents count as in the example, which adds no guard."""
+    sizes: tuple[Any, ...] = *a.shape, b.shape[1]
+    extents = [n if isinstance(n, int) else n.node.hint or 0 for n in sizes]
+    is_large = min(extents) >= _MIN_EXTENT and math.prod(extents) >= _MIN_MULTIPLIES
+    return is_large and a.device.type in _DEVICES and a.dtype in (torch.float16, torch.bfloat16)
+
+
+def _shortfall(extent: int | torch.SymInt) -> int:
+    return -extent % _ALIGNED_ELEMENTS if isinstance(extent, int) else 0
+
+
+def _is_transposed(x: Tensor) -> bool:
+    return statically_known_true(x.stride(0) == 1)
+
+
+def _padded(x: Tensor, rows: int, columns: int) -> Tensor:
+    """In the order of memory, so that a matrix and its transpose share one copy."""
+    if not (rows or columns):
+        return x
+    if _is_transposed(x):
+        return pad(x.t(), (0, rows, 0, columns)).t()
+    return pad(x, (0, columns, 0, rows))
