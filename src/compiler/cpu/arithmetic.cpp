@@ -42,7 +42,7 @@ Value overshot(const Value& rest, const Value& divisor) {
 }
 
 Value float_division(Fn fn, const Value& a, const Value& b) {
-  Value rest = library_function("fmod", {{a, b}});
+  Value rest = truncated_remainder(a, b);
   Value over = overshot(rest, b);
   if (fn == Fn::remainder) return select(over, rest + b, rest);
   Value truncated = (a - rest) / b, plain = a / b;

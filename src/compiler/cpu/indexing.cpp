@@ -110,32 +110,38 @@ Value Index::is_negative(const Value& start, const Vector& vector) const {
   return pattern_ == Pattern::contiguous ? lanes < 0 - first : lanes > first;
 }
 
-Value Index::load_one(const Value& address, const std::optional<Value>& guard) const {
-  if (!guard) return cpugen::load({element_}, address);
-  Value wanted = mask_bits(*guard) != 0;
-  return cpugen::load({element_}, select(wanted, address, context_.code.variable("unused", {element_})));
-}
-
 Value Index::load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const {
   int lanes = vector.lanes, vector_bytes = context_.schedule.vector_bytes;
   Type type{element_, lanes};
   std::optional<Value> mask = vector.mask;
   if (guard) mask = mask ? *mask & *guard : splat(*guard, lanes);
-  if (pattern_ == Pattern::uniform) return load_one(start, guard ? mask : std::nullopt);
+  // Beyond its piece an address may not be mapped, and there even a load of no lanes is slow.
+  auto if_wanted = [&](const Value& address) {
+    return guard ? select(mask_bits(*mask) != 0, address, context_.code.variable("unused", type)) : address;
+  };
+  if (pattern_ == Pattern::uniform) return cpugen::load({element_}, if_wanted(start));
 
   Value first = shifted(start, to_first_lane(vector));
   // Copies are padded, so they need no mask.
   if (pattern_ == Pattern::transposed || pattern_ == Pattern::periodic) return cpugen::load(type, first);
   if (pattern_ == Pattern::contiguous)
-    return load_lanes(type, {.pointer = first, .mask = mask}, vector_bytes);
+    return load_lanes(type, {.pointer = if_wanted(first), .mask = mask}, vector_bytes);
   if (pattern_ == Pattern::reversed) {
+    Value last = if_wanted(shifted(first, 1 - lanes));
     if (mask) mask = reversed(*mask);
-    return reversed(load_lanes(type, {.pointer = shifted(first, 1 - lanes), .mask = mask}, vector_bytes));
+    return reversed(load_lanes(type, {.pointer = last, .mask = mask}, vector_bytes));
   }
-  if (pattern_ == Pattern::alternate && !mask) {
-    // The second load overlaps the first, so that nothing past the last element is read.
-    Value low = cpugen::load(type, first), high = cpugen::load(type, shifted(first, lanes - 1));
-    return shuffle(low, high, lanes, [&](int lane) { return 2 * lane + (2 * lane >= lanes); });
+  if (pattern_ == Pattern::spaced && !mask) {
+    auto stride = static_cast<int>(strides_[context_.schedule.lane_axis].number.as<int64_t>());
+    Value picked = context_.code.constant(type, 0);
+    for (int piece = 0; piece < stride; ++piece) {
+      // The last overlaps the one before it, so that nothing past the last element is read.
+      int begin = std::min(piece * lanes, (lanes - 1) * (stride - 1));
+      picked = shuffle(picked, cpugen::load(type, shifted(first, begin)), lanes, [&](int lane) {
+        return lane * stride / lanes == piece ? lanes + lane * stride - begin : lane;
+      });
+    }
+    return picked;
   }
   return load_lanes(type, {first, from_first_lane(vector), mask}, vector_bytes);
 }
@@ -159,8 +165,8 @@ void Index::prefetch(const Value& start, const Vector& vector, int cache_level) 
   context_.code.named("ahead");
   auto stride = strides_[context_.schedule.lane_axis].number.as<int64_t>();
   Value first = shifted(start, to_first_lane(vector));
-  for (int64_t lane = 0; lane < vector.lanes; lane += kLineBits / (bits_of(element_) * std::abs(stride)))
-    cpugen::prefetch(shifted(first, lane * stride), cache_level);
+  for (int64_t k = 0; k < vector.lanes * std::abs(stride); k += kLineBits / bits_of(element_))
+    cpugen::prefetch(shifted(first, stride < 0 ? -k : k), cache_level);
 }
 
 }  // namespace fusewright::cpugen

@@ -73,7 +73,6 @@ class Index {
   void add_strides(const fusion::Affine& affine);
   Value to_first_lane(const Vector& vector) const;
   Value from_first_lane(const Vector& vector) const;
-  Value load_one(const Value& address, const std::optional<Value>& guard) const;
 
   Context& context_;
   std::string name_;

@@ -155,11 +155,13 @@ void Loops::at_vector(Vector vector, const Action& body) {
 void Loops::along_tail(const Range& tail, const Action& body) {
   Code& code = context_.code;
   int lanes = context_.schedule.lanes;
-  code.loop("tail", tail.begin, tail.end, lanes, [&](const Value& first) {
+  auto step = [&](const Value& first) {
     code.named("mask");
     Value left = resize(tail.end - first, Element::i32);
     at_vector({lanes, first, code.lane_numbers({Element::i32, lanes}) < left}, body);
-  });
+  };
+  context_.schedule.one_vector ? step(tail.begin)
+                               : void(code.loop("tail", tail.begin, tail.end, lanes, step));
 }
 
 void Loops::along_run_masked(const Work& work, const Action& body) {
@@ -182,12 +184,16 @@ void Loops::along_run(const Work& work, const Action& body, const std::vector<in
     }
 
     int lanes = schedule.lanes * schedule.unroll;
-    context_.code.named("whole");
-    Value whole = count & -lanes;
-    context_.code.loop("vector", 0, whole, lanes, [&](const Value& first) {
+    auto prefetch = [&](const Value& first) {
       // A whole row of each operand would not fit in the first level.
       for (const auto& [access, start] : ahead)
         printer_.index(access).prefetch(start, {lanes, first}, for_next_row ? 2 : 1);
+    };
+    if (schedule.one_vector) return prefetch(0), along_tail({0, count}, body);
+    context_.code.named("whole");
+    Value whole = count & -lanes;
+    context_.code.loop("vector", 0, whole, lanes, [&](const Value& first) {
+      prefetch(first);
       at_vector({lanes, first}, body);
     });
     along_tail({whole, count}, body);

@@ -117,17 +117,17 @@ Value tanh(const Value& x) {
   return with_sign_of(expm1 / (expm1 + 2), x);
 }
 
+/// 1 - erfc, taken as in expm1 so that small results keep their digits.
 Value erf(const Value& x) {
   Value a = at_most(magnitude(x), 4);
-  Value excess =
-      polynomial(a * a, {0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163});
-  Value below_one = fma(a, excess, a);
-  Value log2_erfc =
-      polynomial(a - 1, {-2.6684167, -3.807215, -1.2165029, -0.059226573, 0.013058365, -0.0016714007});
-  Nearest octaves(log2_erfc, 1, bias(x));
-  Value fraction = exp2_near_zero(log2_erfc - octaves.n);
-  Value above_one = fma(-fraction, power_of_two(bits(octaves.tag)), 1);
-  return with_sign_of(select(a >= 1, above_one, below_one), x);
+  Value slope = polynomial(a, {-1.627907, -0.9184447, -0.14832157, 0.027852211, -0.0002651174, -0.00182816,
+                               0.0005573504, -5.9753278e-05});
+  Nearest octaves(a, slope, bias(x));
+  Value r = fma(a, slope, -octaves.n);
+  Value near_zero =
+      r * polynomial(r, {0.6931472, 0.24022649, 0.055503674, 0.00961831, 0.0013387394, 0.00015382207});
+  Value scale = power_of_two(bits(octaves.tag));
+  return with_sign_of(fma(scale, near_zero, scale - 1), x);
 }
 
 // The rough forms serve 16-bit results. They are within 4e-7, but lose what is near the subnormals.
@@ -238,6 +238,16 @@ Value single_power(Operands operands) {
   return select(is_one | (y == 0), 1, result);
 }
 
+/// `usual`, but in the lanes that are `rare` the C library's result.
+Value or_library(const Value& usual, const Value& rare, std::string_view name, Operands operands) {
+  Code& code = *usual.code;
+  Value result = code.variable("result", usual.type);
+  store(usual, result);
+  code.branch("rare", mask_bits(rare) != 0,
+              [&] { store(select(rare, library_function(name, operands), usual), result); });
+  return load(usual.type, result);
+}
+
 Value sine(const Value& x, bool is_cosine) {
   // Up to here, three parts of pi leave enough bits near every zero.
   constexpr float kLargestReduced = 0x1p15;
@@ -251,15 +261,8 @@ Value sine(const Value& x, bool is_cosine) {
   Value near_zero = at_least(at_most(fma(r * square, slope, r), 1), -1);
   Value odd = bits(half_turns.tag) << 31;
   Value sign = is_cosine ? odd : odd ^ (bits(x) & std::numeric_limits<int32_t>::min());
-
-  Code& code = *x.code;
-  Value result = code.variable("result", x.type), large = a > kLargestReduced;
   Value reduced = real(bits(near_zero) ^ sign);
-  store(reduced, result);
-  code.branch("large", mask_bits(large) != 0, [&] {
-    store(select(large, library_function(is_cosine ? "cos" : "sin", {&x, 1}), reduced), result);
-  });
-  return load(x.type, result);
+  return or_library(reduced, a > kLargestReduced, is_cosine ? "cos" : "sin", {&x, 1});
 }
 
 Value inline_function(Fn fn, bool rough, const Value& x) {
@@ -295,6 +298,16 @@ Value power(const Value& base, const Value& exponent) {
   int lanes = std::max(base.type.lanes, exponent.type.lanes);
   return base.code->call_helper(fmt::format("pow.f32x{}", lanes), {"x", "y"},
                                 {{splat(base, lanes), splat(exponent, lanes)}}, single_power);
+}
+
+Value truncated_remainder(const Value& a, const Value& b) {
+  Value dividend = magnitude(a), divisor = magnitude(b);
+  // Rounding may make the quotient one too large. The rest is exact either way.
+  Value quotient = intrinsic("trunc", {dividend / divisor});
+  Value rest = fma(-quotient, divisor, dividend);
+  Value is_huge = quotient >= std::ldexp(1, fraction_bits(rest));
+  Value mended = with_sign_of(select(rest < 0, rest + divisor, rest), a);
+  return or_library(select(quotient == 0, a, mended), is_huge, "fmod", {{a, b}});
 }
 
 }  // namespace fusewright::cpugen

@@ -9,5 +9,7 @@ namespace fusewright::cpugen {
 /// `cos` and `erf` call the C library.
 Value transcendental(ir::Fn fn, bool approximate, const Value& x);
 Value power(const Value& base, const Value& exponent);
+/// C's `fmod`, which is exact. Only a quotient too large to be held exactly calls the C library.
+Value truncated_remainder(const Value& a, const Value& b);
 
 }  // namespace fusewright::cpugen

@@ -35,6 +35,7 @@ class RowWriter {
 
   States on_stack(const std::string& name, const State& like) {
     return {like, [&](Element element) {
+              if (schedule_.one_vector) return code_.variable(name, {element, schedule_.lanes});
               return in_columns_ ? parameters_.buffer(name, element, width_)
                                  : code_.variable(name, {element});
             }};

@@ -20,6 +20,8 @@ constexpr int64_t kBlockPoints = 16 * 1024;
 constexpr int64_t kWorkPerThread = 256 * 1024;
 // Blocks and strips end on multiples of this, so that only a run's last vector is masked.
 constexpr int64_t kWidestStep = 64;
+// A narrow strip takes narrower vectors, down to those that every processor has.
+constexpr int kFewestLanes = 4;
 // In shorter runs, unrolling only makes the tail longer.
 constexpr int64_t kMinUnrolledRun = 128;
 // The processor overlaps the steps of a shorter map by itself.
@@ -44,6 +46,8 @@ constexpr int64_t kMaxStrip = 1024;
 constexpr int64_t kPrefetchedPoints = 512;
 // A lead that is this small a part of its axis wastes few prefetches past the end.
 constexpr int64_t kMinLeadsInAxis = 8;
+// Each such stride has a source of its own, and larger ones are rare.
+constexpr int64_t kMaxSpacing = 4;
 // Short rows are gathered, and a strip of them should stay in the first-level cache between passes.
 constexpr int64_t kMaxGatheredStrip = 256;
 
@@ -77,7 +81,7 @@ int64_t contiguous_bytes(const Body& body, int axis) {
 bool prefers_columns(const Body& body) {
   if (body.kept == 0 || has_side_sums(body)) return false;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
-  if (std::min(across, along) < kTransposeSide) return across > along;
+  if (along < kTransposeSide || across < kFewestLanes) return across > along;
   return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
 }
 
@@ -100,7 +104,11 @@ void choose_lanes(const Body& body, Schedule& schedule) {
   schedule.lane_axis = body.rank() - 1;
   if (!body.is_map()) {
     schedule.skeleton = prefers_columns(body) ? Skeleton::columns : Skeleton::rows;
-    if (schedule.skeleton == Skeleton::columns) schedule.lane_axis = body.kept - 1;
+    if (schedule.skeleton == Skeleton::rows) return;
+    schedule.lane_axis = body.kept - 1;
+    schedule.one_vector = body.extents[schedule.lane_axis] <= schedule.lanes;
+    while (schedule.lanes > kFewestLanes && body.extents[schedule.lane_axis] <= schedule.lanes / 2)
+      schedule.lanes /= 2;
   } else if (body.rank() > 0) {
     schedule.folded = should_fold(body, schedule);
   }
@@ -112,9 +120,10 @@ void choose_patterns(const Body& body, const std::vector<bool>& plain, Schedule&
     Pattern pattern = schedule.pattern_of(body, index);
     if (pattern == Pattern::irregular && plain[access] && index.strides[body.rank() - 2] == 0)
       pattern = Pattern::periodic;
-    if (pattern == Pattern::strided && plain[access] && index.strides.back() == 2 && !schedule.folded &&
-        schedule.lane_axis == body.rank() - 1)
-      pattern = Pattern::alternate;
+    if (pattern == Pattern::strided && plain[access] && !schedule.folded) {
+      int64_t stride = index.strides[schedule.lane_axis];
+      if (stride > 0 && stride <= kMaxSpacing) pattern = Pattern::spaced;
+    }
     schedule.patterns.push_back(pattern);
   }
 }

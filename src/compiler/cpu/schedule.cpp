@@ -51,8 +51,9 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
   using ir::Fn;
   Fn fn = apply->fn;
   bool only_single = fn == Fn::pow || fn == Fn::sin || fn == Fn::cos || fn == Fn::erf;
-  if (fn == Fn::remainder || fn == Fn::floor_divide || (only_single && step.dtype != f32))
-    return kPolynomial * schedule.lanes;
+  if (fn == Fn::remainder || fn == Fn::floor_divide)
+    return is_floating(step.dtype) ? 2 * kPolynomial : kPolynomial * schedule.lanes;
+  if (only_single && step.dtype != f32) return kPolynomial * schedule.lanes;
   if (fn == Fn::pow) return 2 * kDoublePolynomial;
   if (fn >= Fn::exp) return step.dtype == f64 ? kDoublePolynomial : kPolynomial;
   return fn == Fn::div || fn == Fn::sqrt || fn == Fn::rsqrt ? kSlowInstruction : 1;
@@ -66,12 +67,13 @@ bool is_polynomial(const fusion::Step& step, const Body& body, const Schedule& s
 std::string describe(const Schedule& schedule, const Body& body) {
   if (body.rank() == 0) return "map of one element";
   constexpr std::string_view kSkeletons[] = {"map", "reduce rows", "reduce columns"};
-  constexpr std::string_view kPatterns[] = {"uniform", "contiguous", "reversed", "alternate",
+  constexpr std::string_view kPatterns[] = {"uniform", "contiguous", "reversed", "spaced",
                                             "strided", "transposed", "periodic", "irregular"};
   std::string_view kind = kSkeletons[static_cast<int>(schedule.skeleton)];
   if (recurrence_of(body)) kind = schedule.split ? "chunk scan" : "recurrent scan";
   std::string text =
       fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
+  if (schedule.one_vector) text += ", one vector wide";
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);
   if (schedule.split) text += ", split into parts";

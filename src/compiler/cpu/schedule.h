@@ -22,7 +22,7 @@ enum class Pattern : uint8_t {
   uniform,
   contiguous,
   reversed,
-  alternate,   ///< Every second element.
+  spaced,      ///< By a stride so small that whole vectors are read, and the lanes picked from them.
   strided,     ///< By a stride that is a parameter.
   transposed,  ///< Contiguous along the tile axis, so read from a transposed copy of the tile.
   periodic,    ///< Folded, and the same in every short run, so read from a copy of the run repeated.
@@ -30,9 +30,7 @@ enum class Pattern : uint8_t {
 };
 
 /// Whether the lanes lie in neighbouring cache lines, by a stride that the source holds.
-inline bool is_dense(Pattern pattern) {
-  return pattern >= Pattern::contiguous && pattern <= Pattern::alternate;
-}
+inline bool is_dense(Pattern pattern) { return pattern >= Pattern::contiguous && pattern <= Pattern::spaced; }
 inline bool is_gathered(Pattern pattern) {
   return pattern == Pattern::strided || pattern == Pattern::irregular;
 }
@@ -45,12 +43,13 @@ inline constexpr int kMaxKeptValues = 4;
 struct Schedule {
   Skeleton skeleton = Skeleton::map;
   int vector_bytes = 0;
-  int lanes = 0;   ///< The f32s in a vector. Other types have as many lanes.
+  int lanes = 0;   ///< The f32s in a vector, or fewer for a narrow strip. Other types have as many.
   int unroll = 1;  ///< Vectors in flight, except in a run's tail.
   int lane_axis = -1;
-  bool folded = false;  ///< The lanes run on across the ends of the last axis, along the one before it.
-  int tile_axis = -1;   ///< Where there are transposed operands, the axis on which they are contiguous.
-  int next_axis = -1;   ///< The axis along which one run follows another, if any.
+  bool folded = false;      ///< The lanes run on across the ends of the last axis, along the one before it.
+  bool one_vector = false;  ///< A run needs no loop, so a strip's states stay in registers.
+  int tile_axis = -1;       ///< Where there are transposed operands, the axis on which they are contiguous.
+  int next_axis = -1;       ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
   std::vector<bool> prefetched;   ///< Of each access: whether it streams from or to memory.
   bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.

@@ -1,9 +1,9 @@
 // Each of the CPU's schedules at awkward sizes, and at every vector width.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "support/ops.h"
+#include "widths.h"
 
 namespace fusewright::test {
 namespace {
@@ -15,17 +15,12 @@ class CpuSchedules : public OpsTest {
   /// Checks the lambda at each width, and that its first kernel's schedule mentions `schedule`.
   static void expect(const std::string& schedule, const std::vector<Argument>& arguments,
                      const Lambda& lambda) {
-    const char* setting = std::getenv(kWidth);
-    std::string original = setting ? setting : "";
-    for (const char* width : {"16", "32", "64"}) {
-      SCOPED_TRACE(fmt::format("{}-byte vectors", width));
-      setenv(kWidth, width, 1);
+    at_each_width([&] {
       Function function = define(lambda);
       check(function, arguments);
       EXPECT_THAT(function.plan(arguments).kernels().front().schedule(), HasSubstr(schedule))
           << function.plan(arguments);
-    }
-    setenv(kWidth, original.c_str(), 1);
+    });
   }
 
   static Tensor transposed(int64_t rows, int64_t columns, DType dtype = f32) {
@@ -38,8 +33,6 @@ class CpuSchedules : public OpsTest {
     channels.erase(channels.begin() + axis);
     return {sample(shape, bf16), sample(shape), sample(channels), sample(shape)};
   }
-
-  static constexpr const char* kWidth = "FUSEWRIGHT_VECTOR_BYTES";
 };
 
 Values add(Value a, Value b) { return {a + b}; }
@@ -130,9 +123,9 @@ TEST_P(CpuSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
 
 TEST_P(CpuSchedules, StridedOperandsAreReadInPlace) {
   for (DType dtype : {f16, f32}) {
-    Tensor wide = sample({3, 211}, dtype), dense = sample({3, 70}, dtype);
-    expect("alternate", {dense, wide.slice(1, 72, 211, 2)}, add);
-    expect("strided", {dense, wide.slice(1, 1, 211, 3)}, add);
+    Tensor wide = sample({3, 351}, dtype), dense = sample({3, 70}, dtype);
+    for (int64_t step : {2, 3, 4, 5})
+      expect(step < 5 ? "spaced" : "strided", {dense, wide.slice(1, 350 - 69 * step, 351, step)}, add);
     expect("reversed", {dense}, [](Value x) { return Values{x + flip(x, 1)}; });
   }
 }
@@ -188,6 +181,15 @@ TEST_P(CpuSchedules, ColumnsAndShortRowsLieAcrossTheLanes) {
     expect("reduce columns", {sample({301, length})},
            [](Value x) { return Values{layer_norm(x), amin(x, 1)}; });
   expect("reduce columns", {sample({3, 10, 19}, i32)}, [](Value x) { return Values{sum(x, 1), prod(x, 1)}; });
+}
+
+TEST_P(CpuSchedules, AStripOfOneVectorNeedsNoLoop) {
+  expect("one vector", {sample({33, 4})}, [](Value x) { return statistics(x, 0); });
+  for (int64_t columns : {5, 8, 9}) {
+    expect("reduce columns", {sample({30001, columns}, bf16)},
+           [](Value x) { return Values{softmax(x + uniform_like(x, 7), 0), argmax(x, 0)}; });
+    expect("lanes along axis 0", scan_operands({37, columns}, 0), packed_scan(0, true, ScanSchedule::chunk));
+  }
 }
 
 TEST_P(CpuSchedules, FewOutputsAreSplitIntoParts) {
