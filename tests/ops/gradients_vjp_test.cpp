@@ -142,6 +142,14 @@ TEST_P(VjpPlans, EagerHasAKernelForEachBackwardOperationAndRunsNoForwardOne) {
   EXPECT_THAT(names, testing::ElementsAre("gelu_backward_kernel", "sin_backward_kernel", "add_kernel"));
 }
 
+TEST_P(VjpPlans, EagerReadsASavedResultWithoutCopyingIt) {
+  const Backward back = vjp(eager([](Value x) { return sin(cos(x)); }));
+  for (DType dtype : {bf16, f32}) {
+    const Spec x{{64, 64}, dtype};
+    EXPECT_EQ(back.plan_for(GetParam(), {x}, {x, x}, {x}).kernels().size(), 2);
+  }
+}
+
 TEST(VjpErrors, NameTheirCause) {
   const Spec x{{4, 3}}, n{{4}, i32};
   auto planning = [](const Backward& back, const ArgumentList& inputs, const ArgumentList& outputs,
