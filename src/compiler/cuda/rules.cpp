@@ -79,11 +79,13 @@ void shape_map(Schedule& s, const Body& body) {
   s.chunks = is_narrow ? chunks_for(body, s, kMapRegisters) : 1;
   s.warps = kSmallBlockWarps;
   if (s.row_axes > 0) {
-    // A block reads both kinds of operand in runs of about 256 bytes.
+    // A block reads both kinds of operand in runs of about 256 bytes. A warp of square tiles is twice as wide
+    // as it is tall, so that it stores whole cache lines.
+    int widening = s.row_width > 1 && s.row_width == s.col_width ? 2 : 1;
     int64_t vectors = ceil_div(s.cols, s.col_width);
-    s.lanes = std::min(lanes_beside(s, kLanesPerLine), ceil_pow2(vectors, kWarpSize));
+    s.lanes = std::min(lanes_beside(s, kLanesPerLine / widening), ceil_pow2(vectors, kWarpSize));
     s.chunks = std::min(s.chunks, ceil_pow2(ceil_div(vectors, s.lanes), kMaxChunks));
-    s.warps = static_cast<int>(std::gcd(ceil_div(vectors, s.lanes * s.chunks), kSmallBlockWarps));
+    s.warps = static_cast<int>(std::gcd(ceil_div(vectors, s.lanes * s.chunks), kSmallBlockWarps / widening));
     s.row_warps = ceil_pow2(ceil_div(s.rows, s.rows_per_block()), kTileWarps / s.warps);
   }
   s.parts = s.steps();

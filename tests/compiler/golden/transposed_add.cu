@@ -45,12 +45,12 @@ extern "C" __global__ void __launch_bounds__(256, 1) transposed_add_kernel(
     int parts_multiplier, int parts_shift, int parts, int rows, int cols, int stride0, int stride1) {
   const int block = blockIdx.x;
   const int row_block = divide(block, parts_multiplier, parts_shift), part = block - row_block * parts;
-  constexpr int lane_bits = 2;
-  const int lanes = 1 << lane_bits, warps = 4;
+  constexpr int lane_bits = 3;
+  const int lanes = 1 << lane_bits, warps = 2;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int x = lane & (lanes - 1), y = lane >> lane_bits;
   const int first_col = part * warps * lanes * 4 + (warp % warps * lanes + x) * 4;
-  const int own_row = ((row_block * 2 + warp / warps) * (32 >> lane_bits) + y) * 4;
+  const int own_row = ((row_block * 4 + warp / warps) * (32 >> lane_bits) + y) * 4;
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
 
