@@ -43,6 +43,7 @@ constexpr int kMaxColumnWarps = 16;
 constexpr int64_t kMaxSerialColumn = 32;
 // A shorter one takes few steps, so that latency is all that counts.
 constexpr int64_t kLongColumn = 2048;
+constexpr int kSectorsPerLine = 4;
 // What a multiprocessor holds of threads with 64 registers.
 constexpr int kResidentThreads = 1024;
 // The most that every GPU with clusters allows.
@@ -93,7 +94,8 @@ void shape_map(Schedule& s, const Body& body) {
 }
 
 // Spreads the columns over part of a warp, or over up to `max_warps`. Returns whether they all fit.
-bool spread(Schedule& s, int max_warps) {
+// Down the columns, `narrowing` divides the width of a block's strip.
+bool spread(Schedule& s, int max_warps, int narrowing = 1) {
   int64_t threads = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width);
   s.warps = s.row_warps = 1;
   if (s.rows_are_fastest() && s.cols <= kMaxSerialColumn) {
@@ -107,7 +109,7 @@ bool spread(Schedule& s, int max_warps) {
     s.variable = Schedule::Variable::lanes;
   } else {
     int row_lanes = s.kind == Schedule::Kind::tiles && s.loops ? kLanesPerLine : 1;
-    if (s.rows_are_fastest()) row_lanes = s.row_width > 1 ? kLanesPerLine : kWarpSize;
+    if (s.rows_are_fastest()) row_lanes = (s.row_width > 1 ? kLanesPerLine : kWarpSize) / narrowing;
     s.lanes = lanes_beside(s, row_lanes);
     s.warps = static_cast<int>(std::min<int64_t>(ceil_div(threads, s.lanes), max_warps));
     s.variable = Schedule::Variable::warps;
@@ -180,10 +182,13 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   int warps = rereads && s.rows >= target.multiprocessors ? kMaxWarps : kLoopWarps;
   if (s.rows_are_fastest()) warps = kMaxColumnWarps;
 
+  // A few short columns, such as side sums to finish, end sooner in strips of one sector than in a split.
+  bool is_small = s.cols < kLongColumn && s.rows / s.row_width <= int64_t{2} * target.multiprocessors;
+
   // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
   // Where whole parts leave much of that wave empty, smaller blocks fill it better.
   for (;; warps /= 2) {
-    spread(s, warps);
+    spread(s, warps, is_small ? kSectorsPerLine : 1);
     int64_t wave = int64_t{target.multiprocessors} * kResidentThreads / s.threads();
     s.parts = s.steps() < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wave / s.row_blocks(), 1, s.steps());
     bool has_work_to_spare = s.steps() >= s.parts * kMinStepsToSplit;

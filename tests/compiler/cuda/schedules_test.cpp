@@ -205,7 +205,7 @@ TEST_P(CudaSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
 
 TEST_P(CudaSchedules, SideSumsShareThePassOfARowReduction) {
   for (const Shape& shape :
-       {Shape{2, 2048}, Shape{700, 1032}, Shape{45, 24}, Shape{33, 33}, Shape{9, 5001}}) {
+       {Shape{2, 2048}, Shape{700, 1032}, Shape{1100, 768}, Shape{45, 24}, Shape{33, 33}, Shape{9, 5001}}) {
     Plan plan = expect("side sums", {sample(shape, bf16), sample(shape, bf16)}, with_column_sums);
     EXPECT_EQ(plan.kernels().size(), 2);
   }
