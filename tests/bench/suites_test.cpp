@@ -56,8 +56,10 @@ TEST_P(Suites, EveryNormCaseIsOneKernelFusedAndSeveralEager) {
 
 TEST_P(Suites, EveryModelIsOneKernelUnlessItsReductionIsSplit) {
   // These reduce along a slow axis to too few results to fill a device, so statistics come first.
-  // Channels-last groups take two stages of them.
-  const std::map<std::string, size_t> split{{"group_norm_silu_channels_last", 4}, {"softmax_axis0", 3}};
+  // Channels-last groups take two stages of them, and the CPU's threads a launch each for mean and variance.
+  const bool is_gpu = std::string_view(GetParam()).starts_with("sm_");
+  const std::map<std::string, size_t> split{{"group_norm_silu_channels_last", is_gpu ? 4 : 5},
+                                            {"softmax_axis0", 3}};
   for (const cli::Case& chosen : cli::models_suite()) {
     if (chosen.op.ends_with("_bwd")) continue;
     const size_t count = kernels(chosen, chosen.workload.fused, GetParam());
