@@ -69,23 +69,24 @@ template <class T, bool Rough> struct SumExp {
 };)cuda"},
 
     {"Spread", R"cuda(
-// The sum of (x - mean(x))^2 in one pass, by Welford's update and Chan's merge.
+// The sum of (x - mean(x))^2 in one pass, by Welford's update and Chan's merge. It follows x / 2, so that
+// no gap between finite values overflows and turns an infinite sum into NaN.
 template <class T> struct Spread {
   T squares, mean = 0, count = 0;
   static DEVICE T inverse(T n) { return sizeof(T) == 4 ? flushed_reciprocal(n) : 1 / n; }
   DEVICE void add(T x) {
-    T gap = x - mean;
+    T gap = fma(x, T(0.5), -mean);
     count += 1;
     mean = fma(gap, inverse(count), mean);
-    squares = fma(gap, x - mean, squares);
+    squares = fma(gap, fma(x, T(0.5), -mean), squares);
   }
   DEVICE void merge(Spread other) {
     T gap = other.mean - mean, share = count == 0 ? 1 : other.count * inverse(count + other.count);
-    squares += other.squares + gap * count * share * gap;
+    squares += other.squares + gap * (count * share) * gap;
     mean = fma(gap, share, mean);
     count += other.count;
   }
-  DEVICE T result() const { return squares; }
+  DEVICE T result() const { return 4 * squares; }
 };)cuda"},
 
     {"merge_lanes", R"cuda(

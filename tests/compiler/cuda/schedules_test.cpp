@@ -145,6 +145,18 @@ TEST_P(CudaSchedules, LongRowsTakeOnePassForTheirStatistics) {
               HasSubstr("sum_exp_below_max"));
 }
 
+TEST_P(CudaSchedules, AOnePassVarianceThatOverflowsIsInfinite) {
+  for (auto [dtype, greatest] : {std::pair{f32, 3e38}, {f64, 1.7e308}}) {
+    Reals values(70000, 1);
+    values[0] = greatest;
+    values[1] = -greatest;
+    Function function = define([](Value x) { return Values{var(x)}; });
+    Tensor x = tensor(values, {70000}, dtype, device());
+    EXPECT_THAT(function.plan(x).kernels().front().source(), HasSubstr("Spread"));
+    EXPECT_TRUE(Exactly(function(x), {kInf}));
+  }
+}
+
 TEST_P(CudaSchedules, ManyLongRowsAreReadTwiceByOneBlock) {
   EXPECT_EQ(expect("rows, in a loop", {sample({133, has_clusters() ? 66001 : 16411}, f64)}, row_softmax)
                 .kernels()
