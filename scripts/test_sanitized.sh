@@ -19,8 +19,9 @@ address() {
   build_sanitized address fusewright "$checks $calls_from=0" -DFUSEWRIGHT_TESTS=OFF \
     "-DFUSEWRIGHT_REFERENCE_OPTIONS=-O2;$calls_from=100000"
   build fusewright_tests_address -DFUSEWRIGHT_TESTS=ON
-  # Running out of memory is tested.
-  ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+  # Running out of memory is tested. The leak checker can misjudge the bounds of a loaded library's
+  # thread-local storage, and then crashes as it scans a thread that is still running.
+  ASAN_OPTIONS=allocator_may_return_null=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1 \
     LD_LIBRARY_PATH=$root/build/address${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     run_ctest "$root/build" -C address -R '^address_'
 }

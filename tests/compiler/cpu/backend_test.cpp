@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "support/ops.h"
+#include "support/process.h"
 
 namespace fusewright::test {
 namespace {
@@ -73,6 +74,7 @@ TEST_P(CpuBackend, ThreadCountsOutOfRangeAreRefused) {
 }
 
 TEST_P(CpuBackend, AForkedChildCompilesAndRunsOnOneThread) {
+  if (is_sanitized()) GTEST_SKIP() << "the sanitizer's own allocator may be locked in the child";
   constexpr int kSecondsUntilHung = 60;
   Function increment = define([](Value x) { return Values{x + 1}; });
   Tensor x = zeros({1 << 20});
