@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/reference/pointwise.h"
 #include "ops/trace.h"
 #include "support/ops.h"
 
@@ -99,6 +100,13 @@ TEST(Reference, AnF32IntermediateOverflows) {
   EXPECT_EQ(f.values(), Reals{kInf});
   EXPECT_TRUE(f.allows({kInf}));
   EXPECT_FALSE(f.allows({100}));
+}
+
+TEST(Reference, RsqrtOfBoundsFromMinusZeroAllowsItsOwnValue) {
+  const reference::Run x = {{.real = {0x1p-148, -0.0, 0x1p-146}}};
+  const reference::Real y = reference::apply_to_runs(ir::Fn::rsqrt, f32, std::array{&x})[0].real;
+  EXPECT_EQ(y.value, 0x1p74);
+  EXPECT_TRUE(y.allows(y.value));
 }
 
 TEST(Reference, OnlyEagerMayRoundBetweenOperations) {

@@ -74,6 +74,12 @@ Real quotient(const Real& a, const Real& b) {
   return spans_zero(b) ? Real::unknown(a.value / b.value) : image(std::divides(), a, b);
 }
 
+// It jumps from -inf at -0 to inf at 0.
+Real reciprocal_root(const Real& x) {
+  Real y = image([](double v) { return 1 / std::sqrt(v); }, x);
+  return std::signbit(x.low) && x.high > 0 ? Real::unknown(y.value) : y;
+}
+
 double remainder_of(double a, double b) {
   double rest = std::fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -215,7 +221,8 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
     case Fn::round: return exact(std::nearbyint);
     case Fn::trunc: return exact(std::trunc);
     case Fn::sqrt: return function(std::sqrt, kRoundsCorrectly);
-    case Fn::rsqrt: return function([](double x) { return 1 / std::sqrt(x); }, kKeepsSign);
+    case Fn::rsqrt:
+      return each([&](auto& x, auto&) { return loosened(reciprocal_root(x), kKeepsSign, dtype); });
     case Fn::exp: return function(std::exp, kKeepsSign);
     case Fn::exp2: return function(std::exp2, kKeepsSign);
     case Fn::expm1: return function(std::expm1, kCrossesZero);
