@@ -120,6 +120,9 @@ class Worker:
         case = cls.cases[position]
         threads = cls.options.threads or (1 if case.single_threaded else cls.threads)
         torch.set_num_threads(threads)
+        if "inductor" in cls.options.peers:
+            # Its cache keys hold this, but not PyTorch's count, and one thread gets serial code.
+            torch._inductor.config.cpp.threads = threads
         fw.set_threads(threads)
         return case
 
