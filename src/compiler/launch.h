@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,6 +42,9 @@ struct Launch {
   int threads = 1;  ///< CUDA: per block. CPU: the most that the work is large enough to pay for.
   int64_t bytes = 0;
 };
+
+/// Where partial results begin in scratch memory: a split reduction's by step, a side sum's by store.
+using PartialOffsets = std::map<int, int64_t>;
 
 /// What a target makes of one body.
 struct Launches {

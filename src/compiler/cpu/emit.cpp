@@ -162,7 +162,7 @@ Launches emit(const Body& lowered, const Target& target, const std::string& name
   Body partial = with_sums_in_scratch(body);
   Schedule schedule = choose_schedule(partial, target);
   int64_t parts = schedule.blocks_along(partial, partial.all_axes());
-  fusion::SideSumOffsets offsets = reserve_side_sums(launches, body, parts);
+  PartialOffsets offsets = reserve_side_sums(launches, body, parts);
   for (auto [position, offset] : offsets) {
     fusion::Access& sums = partial.accesses[body.stores[position].access];
     sums.index.offset = offset / size_of(sums.dtype);

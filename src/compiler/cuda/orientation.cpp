@@ -124,7 +124,6 @@ Schedule choose_orientation(const Body& body) {
   s.row_axes = !body.is_map() ? body.kept : map_row_axes(body, major);
   for (int axis = 0; axis < body.rank(); ++axis) (axis < s.row_axes ? s.rows : s.cols) *= body.extents[axis];
   choose_widths(s, body, major);
-
   return s;
 }
 

@@ -154,7 +154,7 @@ bool streams(const Body& body, const Step& load) {
 }
 
 bool is_shared_by_rows(const Body& body, const Step& step) {
-  return step.as<Load>() && step.varies != 0 && !(step.varies & ~body.reduced_axes());
+  return step.as<Load>() && step.varies != 0 && !(step.varies & body.kept_axes());
 }
 
 int registers_of(const Body& body, const Schedule& schedule, const Step& step) {

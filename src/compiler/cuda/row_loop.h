@@ -7,7 +7,6 @@
 #include <functional>
 
 #include "compiler/cuda/placement.h"
-#include "compiler/cuda/states.h"
 
 namespace fusewright::cudagen {
 

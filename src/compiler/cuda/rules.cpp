@@ -223,7 +223,6 @@ void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
   if (s.aligned_to && has_one_sum && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
       spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
     s = longer;
-  s.has_side_sums = true;
   loop_over_rows(s, kResidentThreads / 2, target);
 }
 

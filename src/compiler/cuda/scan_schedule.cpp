@@ -114,9 +114,9 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
   return s;
 }
 
-std::string describe_scan_bucket(const ScanSchedule& s) {
+std::string describe_scan_bucket(const Body& body, const ScanSchedule& s) {
   return fmt::format("{} scan{}; {}", s.is_recurrent() ? "recurrent" : "chunk",
-                     s.parts > 1 ? ", split between blocks" : "", describe_bucket(s));
+                     s.parts > 1 ? ", split between blocks" : "", describe_bucket(body, s));
 }
 
 }  // namespace fusewright::cudagen

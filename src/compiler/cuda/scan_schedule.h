@@ -24,6 +24,6 @@ struct ScanSchedule : Schedule {
 ScanSchedule choose_scan_schedule(const fusion::Body& body, const fusion::Recurrence& scan,
                                   const Target& target);
 
-std::string describe_scan_bucket(const ScanSchedule& schedule);
+std::string describe_scan_bucket(const fusion::Body& body, const ScanSchedule& schedule);
 
 }  // namespace fusewright::cudagen

@@ -55,9 +55,9 @@ class ScanSkeleton {
       write_tiles("");
     }
     std::vector<std::string> comment = summarize(body_);
-    comment.push_back("Schedule: " + describe_scan_bucket(s_) + ".");
+    comment.push_back("Schedule: " + describe_scan_bucket(body_, s_) + ".");
     Launch launch = std::move(source_).finish(name, comment, s_);
-    launch.schedule = describe_scan_bucket(s_) + describe_block(s_);
+    launch.schedule = describe_scan_bucket(body_, s_) + describe_block(s_);
     launch.threads = s_.threads();
     launch.blocks = s_.row_blocks() * s_.parts;
     return launch;

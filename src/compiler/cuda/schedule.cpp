@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "compiler/fusion/side_sums.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
@@ -37,7 +38,7 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
          });
 }
 
-std::string describe_bucket(const Schedule& s) {
+std::string describe_bucket(const Body& body, const Schedule& s) {
   constexpr const char* kKinds[] = {"flat", "rows", "columns", "tiles"};
   std::string text = kKinds[static_cast<int>(s.kind)];
   if (s.loops) text += s.parts > 1 ? ", split between blocks" : ", in a loop";
@@ -46,7 +47,7 @@ std::string describe_bucket(const Schedule& s) {
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
   if (s.looping_blocks > 0) text += "; blocks loop over rows";
-  if (s.has_side_sums) text += " with side sums";
+  if (has_side_sums(body)) text += " with side sums";
   return s.wide ? text + "; 64-bit indices" : text;
 }
 

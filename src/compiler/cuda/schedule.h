@@ -18,8 +18,8 @@ inline constexpr int kVectorBytes = 16;
 /// The vectors in a 128-byte cache line.
 inline constexpr int kLanesPerLine = 8;
 
-/// The 16-bit draws that one Philox counter yields.
-inline constexpr int kCoarseDraws = 8;
+/// The 16-bit draws that one Philox counter yields, and the 32-bit ones.
+inline constexpr int kCoarseDraws = 8, kFineDraws = 4;
 /// The partial states that a thread loads at once.
 inline constexpr int kPartsPerThread = 4;
 
@@ -54,7 +54,6 @@ struct Schedule {
 
   /// With side sums, or operands worth keeping from row to row, this many blocks loop over all the rows.
   int64_t looping_blocks = 0;
-  bool has_side_sums = false;
 
   /// Whether neighbouring threads take neighbouring rows.
   bool rows_are_fastest() const { return kind == Kind::columns; }
@@ -83,7 +82,7 @@ int floor_pow2(int64_t n, int most);
 int ceil_pow2(int64_t n, int most);
 
 /// What the source depends on, and the launch's own numbers to follow that.
-std::string describe_bucket(const Schedule& schedule);
+std::string describe_bucket(const fusion::Body& body, const Schedule& schedule);
 std::string describe_block(const Schedule& schedule);
 
 }  // namespace fusewright::cudagen

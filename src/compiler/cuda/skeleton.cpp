@@ -1,6 +1,7 @@
 #include "compiler/cuda/skeleton.h"
 
 #include "compiler/cuda/row_loop.h"
+#include "compiler/cuda/states.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -38,10 +39,10 @@ class Skeleton {
     }
 
     std::vector<std::string> comment = summarize(body_);
-    comment.push_back("Schedule: " + describe_bucket(s_) + ".");
+    comment.push_back("Schedule: " + describe_bucket(body_, s_) + ".");
     if (s_.is_split()) comment.push_back(fmt::format("Launch {} of {}.", first + 1, passes_.list.size()));
     Launch launch = std::move(source_).finish(name, comment, s_);
-    launch.schedule = describe_bucket(s_) + describe_block(s_);
+    launch.schedule = describe_bucket(body_, s_) + describe_block(s_);
     launch.threads = s_.threads();
     launch.blocks = row_loop_ ? s_.looping_blocks : s_.row_blocks() * (is_parted ? s_.parts : 1);
     return launch;

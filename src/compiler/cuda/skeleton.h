@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/cuda/states.h"
+#include "compiler/cuda/passes.h"
 
 namespace fusewright::cudagen {
 

@@ -8,9 +8,6 @@
 
 namespace fusewright::cudagen {
 
-/// Where partial results lie in scratch memory: a split reduction's states by step, a side sum's by store.
-using PartialOffsets = std::map<int, int64_t>;
-
 class StatePrinter {
  public:
   StatePrinter(Source& source, const fusion::Body& body, const Schedule& schedule, const Passes& passes)

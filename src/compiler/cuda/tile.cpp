@@ -13,9 +13,6 @@ using namespace fusion;
 
 namespace {
 
-// The 32-bit words that one Philox counter yields.
-constexpr int kFineDraws = 4;
-
 std::string extent(int count) { return count > 1 ? fmt::format("[{}]", count) : ""; }
 std::string subscript(std::string_view variable, int count) {
   return count > 1 ? fmt::format("[{}]", variable) : "";

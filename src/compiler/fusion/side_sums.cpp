@@ -36,15 +36,15 @@ int store_phase(const Body& body) {
   return phase;
 }
 
-SideSumOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts) {
-  SideSumOffsets offsets;
+PartialOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts) {
+  PartialOffsets offsets;
   for (int i = 0; i < std::ssize(body.stores); ++i) {
     if (body.stores[i].sums_rows) offsets[i] = launches.reserve(parts * row_bytes(body, body.stores[i]));
   }
   return offsets;
 }
 
-Body finish_side_sums(const Body& body, int64_t parts, const SideSumOffsets& offsets) {
+Body finish_side_sums(const Body& body, int64_t parts, const PartialOffsets& offsets) {
   Body finish;
   finish.extents.assign(body.extents.begin() + body.kept, body.extents.end());
   Strides dense = ir::row_major(finish.extents);

@@ -3,8 +3,6 @@
 // A side sum adds a value over the rows of a kernel that reduces along them, as a norm's weight gradient
 // does. It is taken in the same pass over memory: each block sums its own rows, and a tiny body adds those.
 
-#include <map>
-
 #include "compiler/fusion/body.h"
 
 namespace fusewright::fusion {
@@ -18,13 +16,10 @@ bool side_sums_fit(const Body& body);
 /// made beside them, which saves a pass; any earlier, they could overwrite an input that is still to be read.
 int store_phase(const Body& body);
 
-/// For each side sum's place in `Body::stores`, the byte in scratch where the blocks' sums begin.
-using SideSumOffsets = std::map<int, int64_t>;
-
 /// Makes room for `parts` dense rows of each side sum, in the summed value's type.
-SideSumOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts);
+PartialOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts);
 
 /// The body that adds up those rows.
-Body finish_side_sums(const Body& body, int64_t parts, const SideSumOffsets& offsets);
+Body finish_side_sums(const Body& body, int64_t parts, const PartialOffsets& offsets);
 
 }  // namespace fusewright::fusion
