@@ -16,7 +16,8 @@ using Mover = std::function<void(const std::byte* source, std::byte* target)>;
 /// A warp's widest access, and a whole number of the CPU loop's steps.
 inline constexpr int64_t kFloorUnitBytes = 512;
 
-/// The shapes to choose from. `target` has room for one unit even if nothing is to be written.
+/// The shapes to choose from. `target` starts a cache line, and has room for one unit even if nothing is to
+/// be written.
 std::vector<Mover> cpu_movers(Traffic traffic);
 std::vector<Mover> gpu_movers(Traffic traffic, Device device);
 

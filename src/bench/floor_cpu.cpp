@@ -1,6 +1,11 @@
 #include <fusewright/device.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 
 #include "bench/floor.h"
 #include "compiler/ir/shape.h"
@@ -16,7 +21,37 @@ constexpr int64_t kMinThreadedUnits = 16;
 // How far ahead one of the shapes asks for memory, in bytes.
 constexpr int64_t kPrefetchLead = 2048;
 
-enum Slot { kSource, kTarget, kReads, kWrites, kStreamBytes, kLead };
+enum Slot { kSource, kTarget, kReads, kWrites, kStreamBytes, kLead, kUncached };
+
+/// One way to walk.
+struct Gait {
+  int64_t split = 1;  ///< How many times as many streams as the traffic needs.
+  int64_t lead = 0;
+  bool uncached = false;
+};
+
+/// Copies a vector straight to memory, where there is an instruction for that.
+template <int kWidth>
+void put_uncached(void* to, const void* from) {
+  std::memcpy(to, from, kWidth);
+}
+
+#ifdef __x86_64__
+template <>
+void put_uncached<16>(void* to, const void* from) {
+  _mm_stream_ps(static_cast<float*>(to), _mm_loadu_ps(static_cast<const float*>(from)));
+}
+
+template <>
+[[gnu::target("avx2")]] void put_uncached<32>(void* to, const void* from) {
+  _mm256_stream_ps(static_cast<float*>(to), _mm256_loadu_ps(static_cast<const float*>(from)));
+}
+
+template <>
+[[gnu::target("avx512f")]] void put_uncached<64>(void* to, const void* from) {
+  _mm512_stream_ps(static_cast<float*>(to), _mm512_loadu_ps(from));
+}
+#endif
 
 /// Walks equally long streams side by side, as a kernel walks its operands. A block is a unit of each.
 template <int kWidth>
@@ -24,6 +59,7 @@ template <int kWidth>
   typedef uint64_t Vector __attribute__((vector_size(kWidth), aligned(1), may_alias));
   const int64_t source = slots[kSource], target = slots[kTarget], stride = slots[kStreamBytes];
   const int64_t reads = slots[kReads], writes = slots[kWrites], lead = slots[kLead];
+  const bool uncached = slots[kUncached] != 0;
   auto prefetch = [lead](const Vector* vectors) {
     for (int line = 0; lead && line < 4 * kWidth; line += 64)
       __builtin_prefetch(reinterpret_cast<const char*>(vectors) + lead + line);
@@ -37,10 +73,16 @@ template <int kWidth>
     }
     for (int64_t stream = 0; stream < writes; ++stream) {
       Vector* to = reinterpret_cast<Vector*>(target + stream * stride + at);
-      prefetch(to);
-      to[0] = a, to[1] = b, to[2] = c, to[3] = d;
+      if (uncached) {
+        put_uncached<kWidth>(to, &a), put_uncached<kWidth>(to + 1, &b);
+        put_uncached<kWidth>(to + 2, &c), put_uncached<kWidth>(to + 3, &d);
+      } else {
+        prefetch(to);
+        to[0] = a, to[1] = b, to[2] = c, to[3] = d;
+      }
     }
   }
+  if (uncached) std::atomic_thread_fence(std::memory_order_seq_cst);
   // Keeps the loads when there is nothing to store.
   [[maybe_unused]] volatile Vector sink = a ^ b ^ c ^ d;
 }
@@ -94,8 +136,8 @@ std::vector<Sweep> sweeps_for(Traffic traffic, int64_t split, int workers) {
   return sweeps;
 }
 
-Mover mover_for(const std::vector<Sweep>& sweeps, int64_t lead) {
-  return [sweeps, lead, entry = widest_walk()](const std::byte* source, std::byte* target) {
+Mover mover_for(const std::vector<Sweep>& sweeps, Gait gait) {
+  return [sweeps, gait, entry = widest_walk()](const std::byte* source, std::byte* target) {
     for (const Sweep& sweep : sweeps) {
       const int64_t stream_bytes = sweep.launch.blocks * kFloorUnitBytes;
       const int64_t slots[] = {reinterpret_cast<intptr_t>(source),
@@ -103,7 +145,8 @@ Mover mover_for(const std::vector<Sweep>& sweeps, int64_t lead) {
                                sweep.reads,
                                sweep.writes,
                                stream_bytes,
-                               lead};
+                               gait.lead,
+                               gait.uncached};
       runtime::run_on_threads(entry, sweep.launch, slots);
       source += sweep.reads * stream_bytes;
       target += sweep.writes * stream_bytes;
@@ -115,9 +158,13 @@ Mover mover_for(const std::vector<Sweep>& sweeps, int64_t lead) {
 
 std::vector<Mover> cpu_movers(Traffic traffic) {
   std::vector<Mover> movers;
-  for (auto [split, lead] : {std::pair<int64_t, int64_t>{1, 0}, {2, 0}, {1, kPrefetchLead}}) {
-    movers.push_back(mover_for(sweeps_for(traffic, split, 1), lead));
-    if (threads() > 1) movers.push_back(mover_for(sweeps_for(traffic, split, threads()), lead));
+  for (Gait gait : {Gait{},
+                    {.split = 2},
+                    {.lead = kPrefetchLead},
+                    {.uncached = true},
+                    {.lead = kPrefetchLead, .uncached = true}}) {
+    movers.push_back(mover_for(sweeps_for(traffic, gait.split, 1), gait));
+    if (threads() > 1) movers.push_back(mover_for(sweeps_for(traffic, gait.split, threads()), gait));
   }
   return movers;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace fusewright {
 
 inline constexpr int kOldestSm = 75;
@@ -15,6 +17,8 @@ struct Target {
   int sm = 90;                ///< CUDA: the compute capability, times ten.
   int multiprocessors = 132;  ///< CUDA.
   bool has_clusters = false;  ///< CUDA: blocks can share a row, as on sm_90.
+  /// CPU: an output this large is unlikely to be in cache when it is next read.
+  int64_t uncached_bytes = 16 << 20;
 
   bool is_cuda() const { return kind == Kind::cuda; }
 };

@@ -3,14 +3,25 @@
 #include <charconv>
 
 #include "runtime/backend.h"
+#include "runtime/environment.h"
 
 namespace fusewright::runtime {
 
 Target target_of(Device device) { return backend_for(device.is_cuda()).target(device); }
 
+Target cpu_target(int vector_bytes) {
+  Target target{.vector_bytes = vector_bytes};
+  std::string setting = setting_of("FUSEWRIGHT_UNCACHED_BYTES");
+  const char* end = setting.data() + setting.size();
+  auto [stop, error] = std::from_chars(setting.data(), end, target.uncached_bytes);
+  if (!setting.empty() && (stop != end || error != std::errc() || target.uncached_bytes < 0))
+    throw Error("FUSEWRIGHT_UNCACHED_BYTES: needs a count from 0 to {}, not '{}'", INT64_MAX, setting);
+  return target;
+}
+
 Target parse_target(std::string_view name) {
   if (name == "cpu") return target_of(cpu);
-  if (name == "avx2" || name == "avx512") return {.vector_bytes = name == "avx2" ? 32 : 64};
+  if (name == "avx2" || name == "avx512") return cpu_target(name == "avx2" ? 32 : 64);
   int sm = 0;
   const char* end = name.data() + name.size();
   if (!name.starts_with("sm_") || std::from_chars(name.data() + 3, end, sm).ptr != end || sm < kOldestSm) {

@@ -22,6 +22,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"map", "tiled", "transposed"}},
       {{"map", "folded", "periodic"}},
       {{"map", "folded", "irregular"}},
+      {{"map", "uncached"}},
       {{"reduce rows", " 1x"}},
       {{"reduce", " 2x"}},
       {{"reduce rows", " 4x"}},
@@ -41,6 +42,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"reduce columns", "tiled"}},
       {{"reduce columns", ", long"}},
       {{"reduce columns", "split"}},
+      {{"reduce", "uncached"}},
       {{"recurrent scan"}},
       {{"chunk scan"}},
       {{"", "scan", " 1x"}},
@@ -51,6 +53,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"", "scan", "strided"}},
       {{"", "scan", "tiled"}},
       {{"", "scan", ", long"}},
+      {{"", "scan", "uncached"}},
   };
   static const ScheduleKind kCuda[] = {
       {{"flat"}},

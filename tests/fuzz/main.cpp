@@ -215,6 +215,7 @@ int main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   setenv("FUSEWRIGHT_CACHE_DIR", "off", /*replace=*/1);  // Kernels that run once would only flush the user's.
+  setenv("FUSEWRIGHT_UNCACHED_BYTES", "1024", /*replace=*/0);  // No graph is large enough for the default.
   if (!options.print) return Campaign(options).run();
   print_graphs(options);
 }

@@ -55,6 +55,7 @@ void write_kernel(Context& context) {
     start_side_sums(context, printer, loops, block);
     write_reduction(context, printer, loops, block, stage);
   });
+  if (std::ranges::count(schedule.uncached, true) > 0) fence_uncached_stores(code);
 }
 
 struct Stage {

@@ -36,7 +36,8 @@ Context::Context(const fusion::Body& body, const Schedule& schedule) : body(body
 Index::Index(Context& context, int access)
     : context_(context),
       name_(access_name(context.body, access)),
-      pattern_(context.schedule.patterns[access]) {
+      pattern_(context.schedule.patterns[access]),
+      is_uncached_(context.schedule.uncached[access]) {
   const fusion::Access& where = context.body.accesses[access];
   element_ = memory_element(where.dtype);
   auto kind = where.buffer == fusion::kScratchBuffer ? Parameter::Kind::scratch : Parameter::Kind::buffer;
@@ -150,6 +151,14 @@ void Index::store(const Value& value, const Value& start, const Vector& vector) 
   if (vector.lanes == 1) return cpugen::store(value, start);
   Footprint footprint{.pointer = shifted(start, to_first_lane(vector)), .mask = vector.mask};
   Value lanes = splat(value, vector.lanes);
+  if (is_uncached_ && !vector.mask) {
+    // A plan does not know where in a line the caller's memory begins.
+    return context_.code.branch(
+        "aligned", starts_a_line(start), [&] { store_uncached(lanes, footprint.pointer); },
+        [&] {
+          prefetch(shifted(start, kPrefetchedPoints), vector, 1), cpugen::store(lanes, footprint.pointer);
+        });
+  }
   if (pattern_ == Pattern::reversed) {
     lanes = reversed(lanes);
     footprint.pointer = shifted(footprint.pointer, 1 - vector.lanes);
@@ -161,11 +170,10 @@ void Index::store(const Value& value, const Value& start, const Vector& vector) 
 }
 
 void Index::prefetch(const Value& start, const Vector& vector, int cache_level) const {
-  constexpr int kLineBits = 512;
   context_.code.named("ahead");
   auto stride = strides_[context_.schedule.lane_axis].number.as<int64_t>();
   Value first = shifted(start, to_first_lane(vector));
-  for (int64_t k = 0; k < vector.lanes * std::abs(stride); k += kLineBits / bits_of(element_))
+  for (int64_t k = 0; k < vector.lanes * std::abs(stride); k += 8 * kLineBytes / bits_of(element_))
     cpugen::prefetch(shifted(first, stride < 0 ? -k : k), cache_level);
 }
 

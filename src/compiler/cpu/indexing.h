@@ -77,6 +77,7 @@ class Index {
   Context& context_;
   std::string name_;
   Pattern pattern_;
+  bool is_uncached_ = false;
   Element element_ = Element::i64;
   Value origin_;
   std::vector<Value> strides_;

@@ -1,5 +1,6 @@
 #include "compiler/cpu/memory.h"
 
+#include <algorithm>
 #include <array>
 
 namespace fusewright::cpugen {
@@ -125,6 +126,17 @@ void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   store(value, lanes);
   copy_kept_lanes(value.type, to, lanes, true);
 }
+
+Value starts_a_line(const Value& pointer) {
+  return (cast("ptrtoint", pointer, Element::i64) & (kLineBytes - 1)) == 0;
+}
+
+void store_uncached(const Value& value, const Value& pointer) {
+  int alignment = std::min(value.type.lanes * bits_of(value.type.element) / 8, kLineBytes);
+  pointer.code->line("store {:t}, {:t}, align {}, !nontemporal !{{i32 1}}", value, pointer, alignment);
+}
+
+void fence_uncached_stores(Code& code) { code.line("fence seq_cst"); }
 
 void prefetch(const Value& pointer, int cache_level) {
   pointer.code->line("call void @llvm.prefetch({:t}, i32 0, i32 {}, i32 1)", pointer, 4 - cache_level);

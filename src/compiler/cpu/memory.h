@@ -17,6 +17,14 @@ struct Footprint {
 
 Value load_lanes(Type type, const Footprint& from, int vector_bytes);
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes);
+
+inline constexpr int kLineBytes = 64;
+Value starts_a_line(const Value& pointer);
+/// Writes straight to memory, which saves reading the line first. The vector must be aligned to its size, or
+/// to a line. Other threads may not see it until a fence.
+void store_uncached(const Value& value, const Value& pointer);
+void fence_uncached_stores(Code& code);
+
 /// Asks for a line in the first or the second level of cache. Any address is safe.
 void prefetch(const Value& pointer, int cache_level);
 

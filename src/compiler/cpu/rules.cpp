@@ -1,6 +1,7 @@
 // The rules by which `choose_schedule` chooses.
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/cpu/memory.h"
 #include "compiler/cpu/schedule.h"
@@ -41,9 +42,6 @@ constexpr int64_t kMaxKeptRow = kMaxStackBytes / kMaxKeptValues / sizeof(double)
 constexpr int64_t kTileRows = 64, kTileColumns = 256;
 // A page of f32s, within which the hardware prefetches.
 constexpr int64_t kMaxStrip = 1024;
-// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.
-// Asking this far ahead covers memory's latency.
-constexpr int64_t kPrefetchedPoints = 512;
 // A lead that is this small a part of its axis wastes few prefetches past the end.
 constexpr int64_t kMinLeadsInAxis = 8;
 // Each such stride has a source of its own, and larger ones are rare.
@@ -235,6 +233,33 @@ int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
   return cost >= kMinUnrolledCost ? 2 : 1;
 }
 
+/// The points that the innermost loop walks.
+int64_t run_length(const Schedule& schedule) {
+  int64_t run = schedule.block[schedule.lane_axis];
+  if (schedule.folded) run *= schedule.block[schedule.lane_axis - 1];
+  return schedule.tile_axis < 0 ? run : std::min(run, schedule.tile_columns);
+}
+
+/// Whether runs fill whole lines, if the first starts one. Part of a line is very slow to store uncached.
+bool fills_lines(const Body& body, const fusion::Access& access, const Schedule& schedule) {
+  int64_t common = run_length(schedule);
+  for (int axis = 0; axis < body.rank(); ++axis)
+    if (!(schedule.lane_axes() >> axis & 1)) common = std::gcd(common, access.index.strides[axis]);
+  return access.alignment == kMaxAlignment && common * size_of(access.dtype) % kLineBytes == 0;
+}
+
+void choose_uncached(const Body& body, const Target& target, Schedule& schedule) {
+  schedule.uncached.resize(body.accesses.size());
+  for (const fusion::Store& store : body.stores) {
+    const fusion::Access& access = body.access_of(store);
+    // What is updated in place has just been read into the cache.
+    if (access.aliased || store.sums_rows || body.once_per_row(store) || schedule.one_vector) continue;
+    schedule.uncached[store.access] = schedule.patterns[store.access] == Pattern::contiguous &&
+                                      bytes_moved(body, access) >= target.uncached_bytes &&
+                                      fills_lines(body, access, schedule);
+  }
+}
+
 void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
   int next = schedule.tile_axis >= 0                  ? schedule.tile_axis
              : schedule.skeleton == Skeleton::columns ? body.rank() - 1
@@ -242,14 +267,13 @@ void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedul
   for (size_t access = 0; access < body.accesses.size(); ++access) {
     bool is_reread = next >= 0 && body.accesses[access].index.strides[next] == 0;
     schedule.prefetched.push_back(is_dense(schedule.patterns[access]) &&
-                                  (plain[access] || body.is_stored(access)) && !is_reread);
+                                  (plain[access] || body.is_stored(access)) && !is_reread &&
+                                  !schedule.uncached[access]);
   }
   schedule.points_ahead = kPrefetchedPoints;
   if (next < 0) return;
   schedule.next_axis = next;
-  int64_t run = schedule.block[schedule.lane_axis] * (schedule.folded ? schedule.block[next + 1] : 1);
-  if (schedule.tile_axis >= 0) run = std::min(run, schedule.tile_columns);
-  int64_t runs = ceil_div(kPrefetchedPoints, run);
+  int64_t run = run_length(schedule), runs = ceil_div(kPrefetchedPoints, run);
   bool is_short = run < kMinLeadsInAxis * kPrefetchedPoints && body.extents[next] >= kMinLeadsInAxis * runs;
   if (is_short || schedule.keeps_values) schedule.runs_ahead = runs, schedule.points_ahead = 0;
 }
@@ -278,6 +302,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
     schedule.keeps_values = body.rank() == body.kept + 1 && run <= kMaxKeptRow && store_phase(body) > 0;
     terms = terms / run * (run / step + ceil_div(run % step, schedule.lanes));
   }
+  choose_uncached(body, target, schedule);
   choose_prefetches(body, plain, schedule);
   schedule.long_sums = terms > kMaxShortSum;
   int64_t paying = ir::numel(body.extents) / ceil_div(kWorkPerThread, cost);

@@ -82,6 +82,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
     if (Pattern pattern = schedule.patterns[access]; pattern > Pattern::contiguous)
       text += fmt::format(", {} {}", access_name(body, access), kPatterns[static_cast<int>(pattern)]);
+    if (schedule.uncached[access]) text += fmt::format(", {} uncached", access_name(body, access));
   }
   return text;
 }

@@ -39,6 +39,9 @@ inline bool is_gathered(Pattern pattern) {
 inline constexpr int kMaxFoldedRun = 64;
 /// The most values that the rows skeleton keeps from one pass for the next.
 inline constexpr int kMaxKeptValues = 4;
+/// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.
+/// Asking this far ahead covers memory's latency.
+inline constexpr int64_t kPrefetchedPoints = 512;
 
 struct Schedule {
   Skeleton skeleton = Skeleton::map;
@@ -52,6 +55,7 @@ struct Schedule {
   int next_axis = -1;       ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
   std::vector<bool> prefetched;   ///< Of each access: whether it streams from or to memory.
+  std::vector<bool> uncached;     ///< Of each access: whether it is stored straight to memory.
   bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.
   bool keeps_values = false;      ///< Rows stay in cache between passes, and so can costly values.
   bool split = false;             ///< Blocks share a row, and pass partial results through scratch memory.

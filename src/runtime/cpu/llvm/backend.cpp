@@ -9,6 +9,7 @@
 #include "runtime/cpu/llvm/codegen.h"
 #include "runtime/cpu/llvm/link.h"
 #include "runtime/locks.h"
+#include "runtime/targets.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -26,9 +27,7 @@ int chosen_vector_bytes() {
 
 class CpuBackend final : public Backend {
  public:
-  Target target(Device) const override {
-    return {.kind = Target::Kind::cpu, .vector_bytes = chosen_vector_bytes()};
-  }
+  Target target(Device) const override { return cpu_target(chosen_vector_bytes()); }
 
   std::string compile(const std::string& source, const Target& target) const override {
     return generate_code(source, runnable_bytes(target), CodeForm::object);
