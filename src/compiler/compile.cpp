@@ -129,7 +129,9 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
                                                      : passes::erase_calls(traced));
   program.graph.anchors.clear();
-  program.graph = passes::stage_reductions(std::move(program.graph), strides);
+  // The CPU can lay a tile across two reduced axes.
+  program.graph = passes::stage_reductions(std::move(program.graph), strides,
+                                           /*stages_transposes=*/request.target.is_cuda());
 
   Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
   program.temporaries = std::move(parts.temporaries);

@@ -260,15 +260,25 @@ void choose_uncached(const Body& body, const Target& target, Schedule& schedule)
   }
 }
 
+/// A guarded load's index may run far past its tensor, or over what a plain load brings in anyway.
+bool is_worth_prefetching(const Body& body, const std::vector<bool>& plain, int guarded) {
+  const fusion::Access& access = body.accesses[guarded];
+  for (size_t other = 0; other < plain.size(); ++other)
+    if (plain[other] && body.accesses[other].buffer == access.buffer) return false;
+  ir::Span span = ir::span_of(body.extents, access.index.strides);
+  int64_t held = access.capacity / size_of(access.dtype);
+  return span.high - span.low <= held + held / kMinLeadsInAxis;
+}
+
 void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
   int next = schedule.tile_axis >= 0                  ? schedule.tile_axis
              : schedule.skeleton == Skeleton::columns ? body.rank() - 1
                                                       : schedule.lane_axis - 1 - schedule.folded;
-  for (size_t access = 0; access < body.accesses.size(); ++access) {
+  for (int access = 0; access < std::ssize(body.accesses); ++access) {
     bool is_reread = next >= 0 && body.accesses[access].index.strides[next] == 0;
-    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) &&
-                                  (plain[access] || body.is_stored(access)) && !is_reread &&
-                                  !schedule.uncached[access]);
+    bool is_fetched = body.is_stored(access) ? !schedule.uncached[access]
+                                             : plain[access] || is_worth_prefetching(body, plain, access);
+    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) && is_fetched && !is_reread);
   }
   schedule.points_ahead = kPrefetchedPoints;
   if (next < 0) return;

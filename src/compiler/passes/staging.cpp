@@ -58,7 +58,8 @@ std::set<int> fastest_axes(const Graph& graph, const std::vector<Layout>& layout
   return fastest;
 }
 
-std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& layouts, const Node& node) {
+std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& layouts, const Node& node,
+                                bool stages_transposes) {
   const auto* reduce = node.as<Reduce>();
   if (!reduce || yields_position(reduce->combiner) || numel(node.shape) == 0) return std::nullopt;
   const Shape& shape = graph[node.operands[0]].shape;
@@ -71,6 +72,7 @@ std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& l
     std::ranges::sort(run);
     return Stages{without(reduce->axes, run), run, true};
   }
+  if (!stages_transposes) return std::nullopt;
   std::set<int> fastest = fastest_axes(graph, layouts, node.operands[0]);
   if (fastest.size() < 2 || !std::ranges::all_of(fastest, is_reduced)) return std::nullopt;
   return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
@@ -148,7 +150,7 @@ class Stager {
 
 }  // namespace
 
-Graph stage_reductions(Graph graph, std::span<const Strides> arguments) {
+Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool stages_transposes) {
   auto has_several_axes = [&](NodeId id) {
     return graph[id].is<Reduce>() && graph[id].as<Reduce>()->axes.size() > 1;
   };
@@ -156,7 +158,8 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments) {
   std::vector<Layout> layouts = infer_layouts(graph, arguments);
   Stager stager;
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
-    if (auto stages = stages_of(graph, layouts, graph[id])) return stager.reduction(result, node, *stages);
+    if (auto stages = stages_of(graph, layouts, graph[id], stages_transposes))
+      return stager.reduction(result, node, *stages);
     return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
   });
 }

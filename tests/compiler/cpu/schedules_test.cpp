@@ -91,6 +91,10 @@ TEST_P(CpuSchedules, OperandsThatStreamArePrefetchedOnceALine) {
   // Four vectors each of the input and of the output, in whichever of the three passes.
   EXPECT_EQ(prefetches([](Value x) { return Values{layer_norm(x)}; }, matrix), 8);
   EXPECT_EQ(prefetches([](Value x) { return Values{softmax(x, 1)}; }, matrix), 8);
+  // A piece is fetched only where its index stays about within it.
+  auto joined = [](int axis) { return [=](Value a, Value b) { return Values{cat({a, b}, axis) * 2}; }; };
+  EXPECT_EQ(prefetches(joined(1), matrix, matrix), 3);
+  EXPECT_EQ(prefetches(joined(0), matrix, matrix), 1);
 }
 
 TEST_P(CpuSchedules, LongStripsAreSplitUntilManyThreadsHaveWork) {
@@ -205,8 +209,9 @@ TEST_P(CpuSchedules, ReductionsReadTransposedOperandsThroughTiles) {
   };
   expect("transposed", operands(67, 133), [](Value a, Value b) { return Values{softmax(a + b, 1)}; });
   expect("transposed", operands(133, 67), [](Value a, Value b) { return Values{softmax(a + b, 0)}; });
-  for (int64_t side : {67, 515})
-    expect("transposed", operands(side, 261), [](Value a, Value b) { return Values{sum(a + b)}; });
+  auto total = [](Value a, Value b) { return Values{sum(a + b)}; };
+  expect("transposed", operands(67, 261), total);
+  expect("tiled with axis 0, split", operands(515, 261), total);
 }
 
 TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
