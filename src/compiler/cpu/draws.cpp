@@ -1,5 +1,6 @@
 #include "compiler/cpu/draws.h"
 
+#include <algorithm>
 #include <array>
 
 #include "compiler/cpu/combine.h"
@@ -56,7 +57,8 @@ Value scattered(Operands operands) {
 
 Draws::Draws(Context& context)
     : code_(context.code),
-      counters_(kCountersPerLane * context.schedule.lanes),
+      counters_(kCountersPerLane *
+                std::min(context.schedule.lanes, context.schedule.vector_bytes / size_of(f32))),
       // Twice the size, since draws of 16 bits are also read as if they had 32.
       window_(code_.buffer("window", Element::i8, 2 * counters_ * kCounterBytes)),
       base_(code_.variable("base", {Element::i64})) {

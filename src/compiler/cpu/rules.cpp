@@ -1,6 +1,7 @@
 // The rules by which `choose_schedule` chooses.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "compiler/cpu/memory.h"
@@ -98,15 +99,26 @@ bool should_fold(const Body& body, Schedule schedule) {
   return true;
 }
 
+/// A state on the stack waits for its own store at every row, unless the strip is wide enough to hide that.
+/// So a narrow strip is one masked vector: of two registers if need be, where AVX-512 masks every access.
+void fit_lanes_to_strip(const Body& body, Schedule& schedule) {
+  int64_t width = body.extents[schedule.lane_axis];
+  auto is_adjacent = [&](const fusion::Access& access) {
+    return std::abs(access.index.strides[schedule.lane_axis]) <= 1;
+  };
+  bool may_widen = schedule.vector_bytes == 64 && std::ranges::all_of(body.accesses, is_adjacent);
+  schedule.one_vector = width <= schedule.lanes * (may_widen ? 2 : 1);
+  if (schedule.one_vector)
+    schedule.lanes = std::max(static_cast<int>(std::bit_ceil(uint64_t(width))), kFewestLanes);
+}
+
 void choose_lanes(const Body& body, Schedule& schedule) {
   schedule.lane_axis = body.rank() - 1;
   if (!body.is_map()) {
     schedule.skeleton = prefers_columns(body) ? Skeleton::columns : Skeleton::rows;
     if (schedule.skeleton == Skeleton::rows) return;
     schedule.lane_axis = body.kept - 1;
-    schedule.one_vector = body.extents[schedule.lane_axis] <= schedule.lanes;
-    while (schedule.lanes > kFewestLanes && body.extents[schedule.lane_axis] <= schedule.lanes / 2)
-      schedule.lanes /= 2;
+    fit_lanes_to_strip(body, schedule);
   } else if (body.rank() > 0) {
     schedule.folded = should_fold(body, schedule);
   }

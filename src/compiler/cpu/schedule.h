@@ -46,7 +46,7 @@ inline constexpr int64_t kPrefetchedPoints = 512;
 struct Schedule {
   Skeleton skeleton = Skeleton::map;
   int vector_bytes = 0;
-  int lanes = 0;   ///< The f32s in a vector, or fewer for a narrow strip. Other types have as many.
+  int lanes = 0;   ///< The f32s in a vector, or enough for a narrow strip. Other types have as many.
   int unroll = 1;  ///< Vectors in flight, except in a run's tail.
   int lane_axis = -1;
   bool folded = false;      ///< The lanes run on across the ends of the last axis, along the one before it.

@@ -189,7 +189,7 @@ TEST_P(CpuSchedules, ColumnsAndShortRowsLieAcrossTheLanes) {
 
 TEST_P(CpuSchedules, AStripOfOneVectorNeedsNoLoop) {
   expect("one vector wide, split", {sample({33001, 4})}, [](Value x) { return statistics(x, 0); });
-  for (int64_t columns : {5, 8, 9}) {
+  for (int64_t columns : {5, 8, 9, 17, 32}) {
     expect("reduce columns", {sample({301, columns}, bf16)},
            [](Value x) { return Values{softmax(x + uniform_like(x, 7), 0), argmax(x, 0)}; });
     expect("lanes along axis 0", scan_operands({37, columns}, 0), packed_scan(0, true, ScanSchedule::chunk));
