@@ -4,7 +4,6 @@
 #endif
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "bench/floor.h"
@@ -82,7 +81,9 @@ template <int kWidth>
       }
     }
   }
-  if (uncached) std::atomic_thread_fence(std::memory_order_seq_cst);
+#ifdef __x86_64__
+  if (uncached) _mm_sfence();
+#endif
   // Keeps the loads when there is nothing to store.
   [[maybe_unused]] volatile Vector sink = a ^ b ^ c ^ d;
 }
