@@ -11,11 +11,9 @@ Target target_of(Device device) { return backend_for(device.is_cuda()).target(de
 
 Target cpu_target(int vector_bytes) {
   Target target{.vector_bytes = vector_bytes};
-  std::string setting = setting_of("FUSEWRIGHT_UNCACHED_BYTES");
-  const char* end = setting.data() + setting.size();
-  auto [stop, error] = std::from_chars(setting.data(), end, target.uncached_bytes);
-  if (!setting.empty() && (stop != end || error != std::errc() || target.uncached_bytes < 0))
-    throw Error("FUSEWRIGHT_UNCACHED_BYTES: needs a count from 0 to {}, not '{}'", INT64_MAX, setting);
+  constexpr const char* kVariable = "FUSEWRIGHT_UNCACHED_BYTES";
+  if (std::string setting = setting_of(kVariable); !setting.empty())
+    target.uncached_bytes = parse_count(kVariable, setting, 0, INT64_MAX);
   return target;
 }
 

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <cstdlib>
-#include <string_view>
+
+#include "runtime/environment.h"
 
 namespace fusewright {
 namespace {
@@ -23,13 +23,10 @@ bool is_forked_child = false;
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
 int default_threads() {
-  const char* setting = std::getenv("FUSEWRIGHT_THREADS");
+  constexpr const char* kVariable = "FUSEWRIGHT_THREADS";
+  const char* setting = std::getenv(kVariable);
   if (!setting || !*setting) return std::min(omp_get_num_procs(), kMaxThreads);
-  std::string_view text = setting;
-  int count = 0;
-  if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 || count > kMaxThreads)
-    throw Error("FUSEWRIGHT_THREADS: needs a count from 1 to {}, not '{}'", kMaxThreads, text);
-  return count;
+  return static_cast<int>(runtime::parse_count(kVariable, setting, 1, kMaxThreads));
 }
 
 }  // namespace
