@@ -1,7 +1,6 @@
 // The rules by which `choose_schedule` chooses.
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "compiler/cpu/memory.h"
@@ -107,9 +106,9 @@ void fit_lanes_to_strip(const Body& body, Schedule& schedule) {
     return std::abs(access.index.strides[schedule.lane_axis]) <= 1;
   };
   bool may_widen = schedule.vector_bytes == 64 && std::ranges::all_of(body.accesses, is_adjacent);
-  schedule.one_vector = width <= schedule.lanes * (may_widen ? 2 : 1);
-  if (schedule.one_vector)
-    schedule.lanes = std::max(static_cast<int>(std::bit_ceil(uint64_t(width))), kFewestLanes);
+  int widest = schedule.lanes * (may_widen ? 2 : 1);
+  schedule.one_vector = width <= widest;
+  if (schedule.one_vector) schedule.lanes = std::max(ir::ceil_pow2(width, widest), kFewestLanes);
 }
 
 void choose_lanes(const Body& body, Schedule& schedule) {

@@ -14,7 +14,7 @@ namespace fusewright::cudagen {
 namespace {
 
 using namespace fusion;
-using ir::ceil_div;
+using ir::ceil_div, ir::ceil_pow2, ir::floor_pow2;
 
 // Registers of loads in flight in each thread: enough to cover the latency of memory at full occupancy.
 constexpr int kMapRegisters = 8;

@@ -10,7 +10,7 @@ namespace fusewright::cudagen {
 namespace {
 
 using namespace fusion;
-using ir::ceil_div;
+using ir::ceil_div, ir::ceil_pow2, ir::floor_pow2;
 
 // The most that a thread takes on at once: registers of loads in flight, and elements, each of which may
 // also hold a gate.

@@ -1,7 +1,6 @@
 #include "compiler/cuda/schedule.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 
 #include "compiler/fusion/side_sums.h"
@@ -17,13 +16,6 @@ using ir::ceil_div;
 constexpr int64_t kMaxNarrowExtent = (int64_t{1} << 31) - (1 << 26);
 
 }  // namespace
-
-int floor_pow2(int64_t n, int most) {
-  return static_cast<int>(std::bit_floor(uint64_t(std::clamp<int64_t>(n, 1, most))));
-}
-int ceil_pow2(int64_t n, int most) {
-  return static_cast<int>(std::bit_ceil(uint64_t(std::clamp<int64_t>(n, 1, most))));
-}
 
 bool needs_wide_indices(const Body& body, const Schedule& s) {
   auto is_wide = [&](const Affine& index, int64_t offset) {

@@ -77,9 +77,6 @@ Schedule choose_schedule(const fusion::Body& body, const Target& target);
 Schedule finishing_schedule(const Schedule& split);
 
 bool needs_wide_indices(const fusion::Body& body, const Schedule& schedule);
-/// The powers of two around n, once that is brought between 1 and `most`.
-int floor_pow2(int64_t n, int most);
-int ceil_pow2(int64_t n, int most);
 
 /// What the source depends on, and the launch's own numbers to follow that.
 std::string describe_bucket(const fusion::Body& body, const Schedule& schedule);

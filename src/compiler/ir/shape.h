@@ -5,6 +5,8 @@
 
 #include <fusewright/spec.h>
 
+#include <algorithm>
+#include <bit>
 #include <optional>
 #include <string_view>
 
@@ -15,6 +17,13 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
+/// The powers of two around n, once that is brought between 1 and `most`.
+constexpr int floor_pow2(int64_t n, int most) {
+  return static_cast<int>(std::bit_floor(uint64_t(std::clamp<int64_t>(n, 1, most))));
+}
+constexpr int ceil_pow2(int64_t n, int most) {
+  return static_cast<int>(std::bit_ceil(uint64_t(std::clamp<int64_t>(n, 1, most))));
+}
 
 int64_t numel(const Shape& shape);
 /// The product of the extents along `axes`.
