@@ -23,14 +23,14 @@ find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Shared, so that LLVM is linked once and stays hidden from programs that bring their own.
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/compiler/*.cpp src/ops/*.cpp src/runtime/*.cpp
-     src/bench/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/runtime/cpu/llvm/")
-add_library(fusewright SHARED ${library_sources})
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS compiler/*.cpp ops/*.cpp runtime/*.cpp)
+file(GLOB timing_sources CONFIGURE_DEPENDS bench/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/runtime/cpu/llvm/[^/]*$")
+add_library(fusewright SHARED ${library_sources} ${timing_sources})
 add_library(fusewright::fusewright ALIAS fusewright)
 target_include_directories(fusewright
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
-  PRIVATE src ${XXHASH_INCLUDE_DIR})
+  PRIVATE . ${XXHASH_INCLUDE_DIR})
 target_compile_features(fusewright PUBLIC cxx_std_20)
 target_compile_options(fusewright PRIVATE -fno-semantic-interposition)
 target_link_options(fusewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
@@ -38,7 +38,7 @@ target_link_libraries(fusewright PUBLIC fmt::fmt PRIVATE Threads::Threads ${CMAK
 
 # The tests spend most of their time in the reference, so a slow build may want it faster than the rest.
 if(FUSEWRIGHT_REFERENCE_OPTIONS)
-  file(GLOB reference_sources src/compiler/reference/*.cpp)
+  file(GLOB reference_sources compiler/reference/*.cpp)
   set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "${FUSEWRIGHT_REFERENCE_OPTIONS}")
 endif()
 

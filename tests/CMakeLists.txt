@@ -4,7 +4,7 @@ add_subdirectory(emulator)
 set(FUSEWRIGHT_TEST_FILES *_test.cpp CACHE STRING "Patterns for the names of the test files to build")
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${FUSEWRIGHT_TEST_FILES} support/*.cpp)
 add_executable(fusewright_tests ${test_sources})
-target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR})
 # The work is done in the library, so optimising the tests would only slow the build.
 target_compile_options(fusewright_tests PRIVATE -O0)
 target_link_libraries(fusewright_tests PRIVATE fusewright GTest::gmock_main ${CMAKE_DL_LIBS})

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "bench/calls.h"
-#include "cli/cases.h"
+#include "bench/cli/cases.h"
 #include "support/backends.h"
 
 namespace fusewright::test {

@@ -15,7 +15,7 @@ endif()
 add_custom_command(OUTPUT examples.cpp DEPENDS ${pages} pages.cmake extract.cmake examples.cpp.in VERBATIM
                    COMMAND ${script} "-DPAGES=${pages}" -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake)
 add_executable(docs_examples ${CMAKE_CURRENT_BINARY_DIR}/examples.cpp)
-target_include_directories(docs_examples PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(docs_examples PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(docs_examples PRIVATE -O0 -Werror)
 target_link_libraries(docs_examples PRIVATE fusewright::fusewright $<TARGET_NAME_IF_EXISTS:CUDA::cudart>)
 

@@ -2,8 +2,8 @@
 find_program(EMULATOR_COMPILER g++ REQUIRED)
 
 add_library(cuda_emulator MODULE driver.cpp machine.cpp nvrtc.cpp streams.cpp translate.cpp
-            ${PROJECT_SOURCE_DIR}/src/runtime/digest.cpp)
-target_include_directories(cuda_emulator PRIVATE .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
+            ${PROJECT_SOURCE_DIR}/runtime/digest.cpp)
+target_include_directories(cuda_emulator PRIVATE .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}
                            ${XXHASH_INCLUDE_DIR})
 # The sanitizers cannot follow its switches of stack; it checks the kernels' accesses itself.
 target_compile_options(cuda_emulator PRIVATE -O0 -fno-sanitize=all)

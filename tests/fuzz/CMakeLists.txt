@@ -2,7 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 
 add_library(fuzzer STATIC agreement.cpp coverage.cpp listing.cpp memory.cpp operands.cpp operations.cpp recipe.cpp
             roles.cpp shrink.cpp tracer.cpp trial.cpp)
-target_include_directories(fuzzer PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fuzzer PUBLIC .. ${PROJECT_SOURCE_DIR})
 target_compile_options(fuzzer PUBLIC -O0)
 target_link_libraries(fuzzer PUBLIC fusewright)
 target_link_libraries(fusewright_tests PRIVATE fuzzer)

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "bench/report.h"
-#include "cli/suites/case.h"
+#include "bench/suites/case.h"
 
 namespace fusewright::cli {
 

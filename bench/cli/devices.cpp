@@ -1,4 +1,4 @@
-#include "cli/devices.h"
+#include "bench/cli/devices.h"
 
 #include <unistd.h>
 

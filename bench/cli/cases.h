@@ -2,7 +2,7 @@
 
 // Finding cases by name, and giving them arguments.
 
-#include "cli/suites/case.h"
+#include "bench/suites/case.h"
 
 namespace fusewright::cli {
 

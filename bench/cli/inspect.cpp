@@ -1,7 +1,7 @@
 #include "bench/calls.h"
-#include "cli/cases.h"
-#include "cli/commands.h"
-#include "cli/devices.h"
+#include "bench/cli/cases.h"
+#include "bench/cli/commands.h"
+#include "bench/cli/devices.h"
 #include "runtime/backend.h"
 #include "runtime/disk_cache.h"
 

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 
-#include "cli/cases.h"
-#include "cli/commands.h"
+#include "bench/cli/cases.h"
+#include "bench/cli/commands.h"
 
 namespace fusewright::cli {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstdio>
 
 #include "bench/calls.h"
-#include "cli/cases.h"
-#include "cli/commands.h"
-#include "cli/devices.h"
-#include "cli/progress.h"
+#include "bench/cli/cases.h"
+#include "bench/cli/commands.h"
+#include "bench/cli/devices.h"
+#include "bench/cli/progress.h"
 #include "compiler/ir/shape.h"
 #include "runtime/disk_cache.h"
 

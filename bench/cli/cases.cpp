@@ -1,4 +1,4 @@
-#include "cli/cases.h"
+#include "bench/cli/cases.h"
 
 #include <charconv>
 #include <cmath>
