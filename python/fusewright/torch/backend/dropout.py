@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 import fusewright as fw
-
-from .lowering import LOWERINGS
+from fusewright._aten.table import LOWERINGS
 
 _SEED_BOUND = 2**63 - 1
 

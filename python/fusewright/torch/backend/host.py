@@ -7,7 +7,8 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
 
-from .lowering import DTYPES
+from fusewright._aten import DTYPES
+
 from .simplify import RESHAPES, returned_nodes
 
 aten = torch.ops.aten

@@ -8,8 +8,8 @@ import torch
 from torch import fx
 
 import fusewright as fw
+from fusewright._aten import Result
 
-from .lowering import Result
 from .operations import Operations, name_of
 from .regions import Region
 

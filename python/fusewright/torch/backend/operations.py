@@ -13,10 +13,9 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 import fusewright as fw
+from fusewright._aten import DTYPES, Lowering, Result, Unsupported, lower, lowering_for
 
-from . import lowerings  # noqa: F401
 from .dropout import dropout_mask
-from .lowering import DTYPES, LOWERINGS, Lowering, Result, Unsupported
 from .sizes import Bindings, Sizes, evaluate, expression_of
 
 aten = torch.ops.aten
@@ -69,12 +68,7 @@ class Operation:
             return values[leaf] if isinstance(leaf, fx.Node) else evaluate(leaf, bindings)
 
         everything: Any = (self.result, self.args, self.kwargs)
-        result, args, kwargs = fx.node.map_aggregate(everything, concrete)
-        traced = self.lowering(result, *args, **kwargs)
-        if isinstance(result, Result):
-            return result.checked(traced)
-        pairs = zip(result, traced, strict=True)
-        return [own and own.checked(own.converted(value)) for own, value in pairs]
+        return lower(self.lowering, *fx.node.map_aggregate(everything, concrete))
 
 
 class Operations:
@@ -133,7 +127,7 @@ class Operations:
                 raise Unsupported("it is a part of PyTorch's result")
             result = self._result(node.meta["val"], gaps_matter=False)
             return Operation(lambda _, parts, at: parts[at], node.args, {}, result, whole.device)
-        lowering = LOWERINGS.get(node.target)
+        lowering = lowering_for(node.target)
         if lowering is None:
             raise Unsupported(_why_not_lowered(node))
         assert isinstance(node.target, torch._ops.OpOverload)

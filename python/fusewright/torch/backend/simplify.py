@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from .lowering import LOWERINGS
+from fusewright._aten import lowering_for
+
 from .operations import is_view, writes_memory
 
 aten = torch.ops.aten
@@ -35,7 +36,7 @@ def share_repeats(graph: fx.Graph) -> None:
     returned = returned_nodes(graph)
     for position, node in enumerate(graph.nodes):
         names[node] = position
-        if node.target not in LOWERINGS:
+        if not lowering_for(node.target):
             if writes_memory(node):
                 expressions.clear()
             continue
@@ -47,12 +48,12 @@ def share_repeats(graph: fx.Graph) -> None:
             node.replace_all_uses_with(stored[names[node]])
         elif _is_read_by_pytorch(node):
             stored[names[node]] = node
-    graph.eliminate_dead_code(lambda node: node.target not in LOWERINGS)
+    graph.eliminate_dead_code(lambda node: not lowering_for(node.target))
 
 
 def _is_read_by_pytorch(node: fx.Node) -> bool:
     return any(
-        _is_read_by_pytorch(user) if is_view(user) else user.target not in LOWERINGS
+        _is_read_by_pytorch(user) if is_view(user) else not lowering_for(user.target)
         for user in node.users
     )
 

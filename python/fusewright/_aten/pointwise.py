@@ -6,21 +6,10 @@ from typing import Any
 
 import torch
 
-import fusewright as fw
-from fusewright import Value
+from fusewright import _ops as fw
+from fusewright._value import Value
 
-from ..lowering import LOWERINGS, Result, Unsupported, lowers
-
-# Ours take the same arguments as these.
-_NAMESAKES = """
-    abs ceil cos erf exp exp2 expm1 floor isinf isnan log log1p log2 neg reciprocal round rsqrt sign
-    sin sqrt tanh trunc gelu hardsigmoid hardswish leaky_relu mish relu sigmoid silu softplus
-    mul.Tensor mul.Scalar div.Tensor div.Scalar floor_divide remainder.Tensor remainder.Scalar
-    pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar minimum maximum clamp clamp.Tensor where.self
-    masked_fill.Scalar masked_fill.Tensor logical_and logical_or logical_xor logical_not
-    bitwise_and.Tensor bitwise_and.Scalar bitwise_or.Tensor bitwise_or.Scalar bitwise_xor.Tensor
-    bitwise_xor.Scalar bitwise_not
-"""
+from .table import HALVES, LOWERINGS, Result, Unsupported, lowers
 
 
 def _same_as(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -35,15 +24,13 @@ def _comparing(function: Callable[..., Value]) -> Callable[..., Value]:
     """Rounds 16-bit operands as storing would, or a maximum might equal none of its elements."""
 
     def rounded(x: Any) -> Any:
-        return x.to(x.dtype) if isinstance(x, Value) and x.dtype in (fw.f16, fw.bf16) else x
+        return x.to(x.dtype) if isinstance(x, Value) and x.dtype in HALVES else x
 
     return lambda _, x, other: function(rounded(x), rounded(other))
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     lowers(f"{_name}.Tensor {_name}.Scalar")(_comparing(getattr(fw, _name)))
-for _name in _NAMESAKES.split():
-    lowers(_name)(_same_as(getattr(fw, _name.partition(".")[0])))
 for _name in ("gelu", "hardsigmoid", "hardswish", "mish", "silu", "softplus"):
     lowers(f"{_name}_backward")(_gradient_of(getattr(fw, _name)))
 
@@ -108,7 +95,7 @@ def _filled(result: Result, value: Value | float, **options: Any) -> Value:
 
 
 # Autograd fills or overwrites the empty ones, and then nothing is left of them.
-lowers("zeros zeros_like new_zeros empty_like new_empty_strided")(
+lowers("zeros zeros_like new_zeros empty.memory_format empty_like new_empty new_empty_strided")(
     lambda result, *_, **options: _filled(result, 0, **options)
 )
 lowers("ones ones_like new_ones")(lambda result, *_, **options: _filled(result, 1, **options))

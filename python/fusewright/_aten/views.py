@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import fusewright as fw
-from fusewright import Value
+from fusewright import _ops as fw
+from fusewright._value import Value
 
-from ..lowering import Result, Unsupported, lowers
+from .table import Result, Unsupported, lowers
 
 # Each element of a concatenation pays for a guarded load from every piece.
 _MAX_PIECES = 8
 
-lowers("view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze alias detach")(
+lowers("view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze alias")(
     lambda result, x, *_: x.reshape(result.shape)
 )
 lowers("expand")(lambda result, x, *_, **__: x.expand(result.shape))

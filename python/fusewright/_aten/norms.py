@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import fusewright as fw
-from fusewright import Value
+from fusewright import _ops as fw
+from fusewright._value import Value
 
-from ..lowering import Result, lowers, widened
+from .table import Result, lowers, widened
 
 Values = tuple[Value | None, ...]
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import fusewright as fw
-from fusewright import Value
+from fusewright import _ops as fw
+from fusewright._value import Value
 
-from ..lowering import Result, Unsupported, lowers
+from .table import Result, Unsupported, lowers
 
 
 def _reducing(function: Callable[..., Value]) -> Callable[..., Value]:
