@@ -8,6 +8,7 @@
 #include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
+#include "ops/statistics.h"
 
 namespace fusewright {
 
@@ -113,7 +114,8 @@ Value softplus(Value x, const SoftplusOptions& options) {
     bool scaled = !is_constant(options.beta, 1);
     Value z = scaled ? v * options.beta : v;
     Value smooth = with_slope("softplus", maximum(z, 0) + softplus_excess(z), z, [=] { return sigmoid(z); });
-    return where(z > options.threshold, v, scaled ? smooth / options.beta : smooth);
+    // PyTorch holds this threshold against the product in f32, so it is not rounded to 16 bits.
+    return where(widened(z) > options.threshold, v, scaled ? smooth / options.beta : smooth);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/checks.h"
@@ -84,8 +85,14 @@ Value full(const Shape& shape, Value value, std::optional<DType> dtype) {
 Value arange(Value start, Value end, Value step, std::optional<DType> dtype) {
   return call("arange", {start, end, step}, [&] {
     bool whole = !is_floating(common_type({start, end, step}));
-    int64_t count =
-        count_steps(known_value("start", start), known_value("end", end), known_value("step", step), whole);
+    Wide first = known_value("start", start), last = known_value("end", end), gap = known_value("step", step);
+    // For an integer result PyTorch truncates the start and the step, and for i64 it does so before it
+    // counts.
+    bool truncates = !whole && dtype && is_integer(*dtype);
+    int64_t count = count_steps(first, last, gap, whole);
+    if (truncates && dtype == i64)
+      count = count_steps(std::trunc(first), std::trunc(last), std::trunc(gap), true);
+    if (truncates) start = ir::convert(double(first), i64), step = ir::convert(double(gap), i64);
     Value values = value_of(graph().add({{}, ir::Iota{}, i64, {count}}));
     if (is_floating(common_type({start, step}))) values = promote(values, f64);
     if (!is_constant(step, 1)) values *= as_parameter(step);

@@ -43,6 +43,16 @@ Value exact(std::string_view name, Fn fn, const std::vector<Value>& operands) {
               [&] { return promote(apply_in(exact_type(operands), fn, operands), common_type(operands)); });
 }
 
+// The same for primitives that compare their operands, or whose result jumps with them.
+Value comparing(std::string_view name, Fn fn, Value a, Value b) {
+  return call(name, {a, b}, [&] {
+    common_shape({a, b});
+    DType dtype = common_type({a, b});
+    return is_half(dtype) ? exact(name, fn, {comparable(a, dtype), comparable(b, dtype)})
+                          : exact(name, fn, {a, b});
+  });
+}
+
 Value bitwise(std::string_view name, Fn fn, const std::vector<Value>& operands) {
   return call(name, operands, [&] { return apply_in(common_type(operands), fn, operands); });
 }
@@ -63,8 +73,7 @@ Value compare(std::string_view name, Fn fn, Value a, Value b, bool swapped = fal
   return call(name, {a, b}, [&] {
     common_shape({a, b});
     DType dtype = exact_type({a, b});
-    auto operand = [&](Value x) { return is_half(dtype) && is_number(x) ? convert(x, dtype) : x; };
-    return apply_in(dtype, fn, {operand(swapped ? b : a), operand(swapped ? a : b)});
+    return apply_in(dtype, fn, {comparable(swapped ? b : a, dtype), comparable(swapped ? a : b, dtype)});
   });
 }
 
@@ -104,9 +113,9 @@ Value operator-(Value x) { return arithmetic("neg", Fn::neg, {x}); }
 Value abs(Value x) { return arithmetic("abs", Fn::abs, {x}); }
 
 Value floor_divide(Value a, Value b) { return exact("floor_divide", Fn::floor_divide, {a, b}); }
-Value remainder(Value a, Value b) { return exact("remainder", Fn::remainder, {a, b}); }
-Value minimum(Value a, Value b) { return exact("minimum", Fn::minimum, {a, b}); }
-Value maximum(Value a, Value b) { return exact("maximum", Fn::maximum, {a, b}); }
+Value remainder(Value a, Value b) { return comparing("remainder", Fn::remainder, a, b); }
+Value minimum(Value a, Value b) { return comparing("minimum", Fn::minimum, a, b); }
+Value maximum(Value a, Value b) { return comparing("maximum", Fn::maximum, a, b); }
 
 Value pow(Value base, Value exponent) {
   return call("pow", {base, exponent}, [&] {
@@ -140,11 +149,13 @@ Value clamp(Value x, std::optional<Value> min, std::optional<Value> max) {
     if (!min && !max) fail("needs at least one of min and max");
     common_shape(operands);
     DType dtype = exact_type(operands);
-    Value y = promote(x, dtype);
-    if (min) y = apply_in(dtype, Fn::maximum, {y, *min});
-    if (max) y = apply_in(dtype, Fn::minimum, {y, *max});
-    return ruled("clamp", promote(y, common_type(operands)), operands,
-                 [=](Value dy, Value) { return clamp_gradients(x, min, max, dy); });
+    Value y = comparable(x, dtype);
+    if (min) y = apply_in(dtype, Fn::maximum, {y, comparable(*min, dtype)});
+    if (max) y = apply_in(dtype, Fn::minimum, {y, comparable(*max, dtype)});
+    return ruled("clamp", promote(y, common_type(operands)), operands, [=](Value dy, Value) {
+      auto bound = [&](std::optional<Value> at) { return at ? std::optional(comparable(*at, dtype)) : at; };
+      return clamp_gradients(comparable(x, dtype), bound(min), bound(max), dy);
+    });
   });
 }
 
@@ -171,7 +182,7 @@ Value where(Value condition, Value a, Value b) {
     common_shape({condition, a, b});
     // Being boolean, the condition widens nothing; it only says whether the result is a tensor.
     DType dtype = common_type({condition, a, b});
-    return ops::apply(Fn::select, {condition, promote(a, dtype), promote(b, dtype)});
+    return ops::apply(Fn::select, {condition, comparable(a, dtype), comparable(b, dtype)});
   });
 }
 

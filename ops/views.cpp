@@ -181,7 +181,7 @@ Value cat(const std::vector<Value>& pieces, int axis) {
           with_extent(piece.shape(), along, 0) != with_extent(first.shape(), along, 0)) {
         fail("cannot join {} with {} along axis {}", describe(first), describe(piece), axis);
       }
-      promoted.push_back(promote(piece, dtype));
+      promoted.push_back(comparable(piece, dtype));
     }
     return join(std::move(promoted), along);
   });

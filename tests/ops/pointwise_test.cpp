@@ -230,6 +230,48 @@ TEST_P(Pointwise, ANumberIsRoundedBeforeItIsComparedWithAHalf) {
   EXPECT_EQ(integers(y[1]), (Integers{1, 0}));
 }
 
+TEST_P(Pointwise, WhateverMeetsAHalfInAComparisonOrAChoiceIsRoundedFirst) {
+  Tensor x = list({0.1, 0.3, 256}, bf16), single = tensor({0.3}, {}, f64, device());
+  Tensors y = run({x, single, list({0, 0, 257}, i32)}, [](Value v, Value t, Value n) {
+    return Values{v == t,
+                  v == n,
+                  clamp(v, {.max = t}) == t,
+                  minimum(v, 0.3) == 0.3,
+                  where(v > 1, 0.3, v) == 0.3,
+                  slice(cat({n, v}), 0, 0, 3) == v,
+                  v % 0.1 == 0,
+                  grad(sum(clamp(v, {.max = t})), v)};
+  });
+  const std::vector<Integers> expected = {{0, 1, 0}, {0, 0, 1}, {0, 1, 1}, {0, 1, 1},
+                                          {0, 1, 1}, {0, 0, 1}, {1, 0, 0}, {1, 1, 0}};
+  for (size_t i = 0; i < y.size(); ++i) EXPECT_EQ(integers(y[i]), expected[i]) << "output " << i;
+}
+
+TEST_P(Pointwise, TheThresholdOfSoftplusIsNotRounded) {
+  Tensors y = run({list({1.1}, bf16)}, [](Value x) { return Values{softplus(x, {.threshold = 1.1})}; });
+  EXPECT_TRUE(Exactly(y[0], {1.1015625}));
+}
+
+TEST_P(Pointwise, NumbersKeepTheirDigitsInF64Results) {
+  Tensors y = run({list({-1, 1}, f64), Number(0.1)}, [](Value x, Value n) {
+    return Values{where(x > 0, n, 0.7 * x), arange(0.1, 0.25, 0.1, f64),   clamp(x, n, 0.7),
+                  leaky_relu(x, {n}),       pad(x, {1, -1}, {.value = n}), full({2}, n, f64)};
+  });
+  const std::vector<Reals> expected = {{-0.7, 0.1}, {0.1, 0.2}, {0.1, 0.7}, {-0.1, 1}, {0.1, -1}, {0.1, 0.1}};
+  for (size_t i = 0; i < y.size(); ++i) EXPECT_TRUE(Exactly(y[i], expected[i])) << "output " << i;
+}
+
+TEST_P(Pointwise, AnIntegerArangeTruncatesItsBoundsAsPyTorchDoes) {
+  Tensors y = run({list({0})}, [](Value) {
+    return Values{arange(-1.5, 2.5, 1, i64), arange(-1.5, 2.5, 1, i32), arange(0.5, 5, 1.5, i64)};
+  });
+  EXPECT_EQ(integers(y[0]), (Integers{-1, 0, 1}));
+  EXPECT_EQ(integers(y[1]), (Integers{-1, 0, 1, 2}));
+  EXPECT_EQ(integers(y[2]), (Integers{0, 1, 2, 3, 4}));
+  EXPECT_THAT([] { run({list({0})}, [](Value) { return Values{arange(0, 3, 0.5, i64)}; }); },
+              FailsWith("arange: cannot go from 0 to 3 in steps of 0"));
+}
+
 TEST_P(Pointwise, FullAndArangeMakeTensorsFromNumbers) {
   Tensors y = run({list({0, 0, 0}), Number(2.5)}, [](Value x, Value n) {
     return Values{x + full({3}, n), arange(size(x, 0)), arange(10, 1, -3, i8), arange(0, 0.6, 0.25),
