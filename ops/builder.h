@@ -29,6 +29,8 @@ Values values_of(std::span<const ir::NodeId> ids);
 
 /// The number, if the value is one that was written in the lambda.
 std::optional<Number> constant_of(Value value);
+/// The value, but that an unsigned constant past the range of i64 becomes the i64 with its bits.
+Value as_bits(Value value);
 bool is_constant(Value value, double expected);
 bool is_number(Value value);
 /// "f32[4,3]".

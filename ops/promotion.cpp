@@ -16,9 +16,9 @@ DType default_type(DType dtype) { return dtype == f64 ? f32 : dtype; }
 
 // The narrowest type that holds both.
 DType join(DType a, DType b) {
-  auto [narrow, wide] = std::minmax(a, b);
-  if (narrow == u8 && wide == i8) return i32;
-  return narrow == f16 && wide == bf16 ? f32 : wide;
+  auto order = [](DType dtype) { return std::pair(kind_of(dtype), size_of(dtype)); };
+  if (a == b || order(a) != order(b)) return order(a) < order(b) ? b : a;
+  return is_floating(a) ? f32 : i32;  // f16 with bf16, or u8 with i8.
 }
 
 bool all_numbers(const std::vector<Value>& values) { return std::ranges::all_of(values, is_number); }

@@ -2,6 +2,7 @@
 #include <fusewright/math.h>
 #include <fusewright/random.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -27,6 +28,7 @@ constexpr double kQuantile[] = {0.0012871133,  0.00082979373, -0.008007508,   0.
                                 -0.162153477,  1.90300592,    4.25064331};
 
 ir::NodeId as_key(std::string_view role, Value key) {
+  key = as_bits(key);
   require_single(role, key);
   if (!is_integer(key.dtype())) fail("{} must be an integer, got {}", role, describe(key));
   return id_of(promote(key, i64));
@@ -81,7 +83,7 @@ Value activate(Value x, Activation activation) {
 }
 
 // As many of a draw's bits as the type holds exactly, so that no value is rounded up to 1.
-int uniform_bits(DType dtype) { return dtype == bf16 ? 8 : dtype == f16 ? 11 : dtype == f32 ? 24 : 32; }
+int uniform_bits(DType dtype) { return std::min(detail::info(dtype).digits, 32); }
 
 }  // namespace
 
@@ -95,7 +97,7 @@ Value dropout(Value x, Value p, Value seed, const RandomOptions& options) {
     as_key("the salt", options.salt);
     return input;
   }
-  return call("dropout", {input, p, seed, options.salt}, [&] {
+  return call("dropout", {input, p, as_bits(seed), as_bits(options.salt)}, [&] {
     std::optional<Number> constant = constant_of(p);
     auto [fine, bound, scale] = constant ? rule_for(constant->as<double>()) : rule_for(promote(p, f64));
     if (!checked) scale = where(p >= 0 && p <= 1, scale, std::numeric_limits<double>::quiet_NaN());
@@ -111,7 +113,7 @@ Value dropout_bias(Value x, Value p, Value seed, const DropoutBiasOptions& optio
 }
 
 Value uniform_like(Value x, Value seed, const RandomOptions& options) {
-  return call("uniform_like", {seed, options.salt}, [&] {
+  return call("uniform_like", {as_bits(seed), as_bits(options.salt)}, [&] {
     DType dtype = as_float_tensor(x).dtype();
     int bits = uniform_bits(dtype);
     Value steps = draw(x.shape(), seed, options.salt, true) >> (32 - bits);
@@ -120,7 +122,7 @@ Value uniform_like(Value x, Value seed, const RandomOptions& options) {
 }
 
 Value normal_like(Value x, Value seed, const RandomOptions& options) {
-  return call("normal_like", {seed, options.salt}, [&] {
+  return call("normal_like", {as_bits(seed), as_bits(options.salt)}, [&] {
     DType dtype = as_float_tensor(x).dtype();
     auto midpoint = [&](Value steps) { return promote(steps, dtype == f64 ? f64 : f32) * 0x1p-31 + 0x1p-32; };
     // The quantile of v, which is uniform in (-1, 1). The tails take an exact 1 - |v| from the integers.

@@ -56,13 +56,15 @@ struct ValueAccess {
   }
 
   static std::optional<Number> constant(Value value) {
-    return value.trace_ == Value::kConstant ? std::optional(value.number_) : std::nullopt;
+    return value.trace_ == Value::kConstant ? std::optional(value.number_.checked()) : std::nullopt;
   }
+
+  static Value bits(Value value) { return value.number_.is_wrapped() ? value.number_.as<int64_t>() : value; }
 
   static ir::NodeId id(Value value) {
     if (value.trace_ == Value::kUnset) ops::fail("got a Value that was never set");
     if (value.trace_ == Value::kConstant) {
-      return ops::graph().constant(value.number_, value.number_.dtype(), /*is_number=*/true);
+      return ops::graph().constant(value.number_.checked(), value.number_.dtype(), /*is_number=*/true);
     }
     if (value.trace_ != context.trace) {
       ops::fail("got a Value from another trace; a Value is valid only inside the lambda that made it");
@@ -116,6 +118,8 @@ Values values_of(std::span<const ir::NodeId> ids) {
 }
 
 std::optional<Number> constant_of(Value value) { return ValueAccess::constant(value); }
+
+Value as_bits(Value value) { return ValueAccess::bits(value); }
 
 bool is_constant(Value value, double expected) {
   std::optional<Number> number = constant_of(value);

@@ -11,7 +11,7 @@ namespace {
 
 using ir::Fn;
 
-bool is_unsigned(DType dtype) { return dtype == boolean || dtype == u8; }
+bool is_unsigned(DType dtype) { return detail::info(dtype).kind <= detail::TypeInfo::natural; }
 
 /// The bits of an f32 whose high half is the nearest bf16. LLVM's own conversion needs a newer runtime.
 Value bf16_rounded(const Value& value) {

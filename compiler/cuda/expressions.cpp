@@ -91,10 +91,7 @@ std::string real_literal(Number value, DType dtype) {
 
 }  // namespace
 
-std::string_view c_type(DType dtype) {
-  constexpr std::string_view kNames[] = {"bool", "u8", "i8", "int", "i64", "f16", "bf16", "float", "double"};
-  return kNames[static_cast<int>(dtype)];
-}
+std::string_view c_type(DType dtype) { return detail::info(dtype).cuda; }
 
 std::string c_literal(Number value, DType dtype) {
   if (is_floating(dtype)) return real_literal(value, dtype);

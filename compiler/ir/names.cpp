@@ -4,10 +4,7 @@
 
 namespace fusewright {
 
-std::string to_string(DType dtype) {
-  constexpr const char* kNames[] = {"boolean", "u8", "i8", "i32", "i64", "f16", "bf16", "f32", "f64"};
-  return kNames[static_cast<int>(dtype)];
-}
+std::string to_string(DType dtype) { return std::string(detail::info(dtype).name); }
 
 std::string to_string(Number number) {
   if (number.dtype() == boolean) return fmt::to_string(number.as<bool>());

@@ -54,6 +54,7 @@ Number read_element(const void* address, DType dtype) {
 }
 
 void write_element(void* address, DType dtype, Number number) {
+  number = number.checked();
   switch (dtype) {
     case boolean: return write(address, number.as<bool>());
     case u8: return write(address, to_integer<uint8_t>(number));

@@ -7,15 +7,10 @@
 
 namespace fusewright::reference {
 
-const Tolerance& tolerance_of(DType dtype) {
+Tolerance tolerance_of(DType dtype) {
+  if (dtype == f64) return {DBL_EPSILON, DBL_TRUE_MIN, DBL_MAX, 0};
   // A cheap form may lose an eighth of the 16-bit type's greatest spacing.
-  static constexpr Tolerance kTable[] = {
-      /* f16  */ {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, 0x1p-10 / 8},
-      /* bf16 */ {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, 0x1p-7 / 8},
-      /* f32  */ {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, 0},
-      /* f64  */ {DBL_EPSILON, DBL_TRUE_MIN, DBL_MAX, 0},
-  };
-  return kTable[static_cast<int>(dtype) - static_cast<int>(f16)];
+  return {FLT_EPSILON, FLT_TRUE_MIN, FLT_MAX, is_half(dtype) ? 0.25 / (1 << detail::info(dtype).digits) : 0};
 }
 
 Integer Integer::unknown(int64_t value, DType dtype) {

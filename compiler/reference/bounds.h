@@ -54,7 +54,7 @@ struct Tolerance {
   double greatest;
   double cheap_form;  ///< The relative error allowed of an approximate instruction, or 0.
 };
-const Tolerance& tolerance_of(DType dtype);
+Tolerance tolerance_of(DType dtype);
 
 /// The error allowed of `exp`, `log`, `tanh` and the like, in units in the last place.
 inline constexpr double kFunctionUlps = 4;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 namespace fusewright {
@@ -14,16 +15,47 @@ namespace fusewright {
 enum class DType : uint8_t { boolean, u8, i8, i32, i64, f16, bf16, f32, f64 };
 using enum DType;
 
-constexpr bool is_floating(DType dtype) { return dtype >= f16; }
-constexpr bool is_integer(DType dtype) { return dtype != boolean && !is_floating(dtype); }
-/// The 16-bit floats, which are computed in f32.
-constexpr bool is_half(DType dtype) { return dtype == f16 || dtype == bf16; }
+namespace detail {
+
+/// All that the library knows of a type.
+struct TypeInfo {
+  enum Kind : uint8_t { truth, natural, whole, real };
+
+  std::string_view name;
+  Kind kind;  ///< A boolean, an unsigned or a signed integer, or a float.
+  int bytes;
+  int digits;             ///< The bits of its significand, or of its magnitude.
+  DType compute;          ///< The type in which its values are computed.
+  std::string_view cuda;  ///< How CUDA C spells it in memory. In LLVM IR it is an integer of its width, or
+                          ///< else `float` or `double`.
+  uint8_t dlpack;  ///< Its `DLDataTypeCode`.
+};
+
+/// The table of types, in the order of `DType`.
+// clang-format off
+inline constexpr TypeInfo kTypes[] = {
+    {"boolean", TypeInfo::truth,   1, 1,  boolean, "bool",   6},
+    {"u8",      TypeInfo::natural, 1, 8,  u8,      "u8",     1},
+    {"i8",      TypeInfo::whole,   1, 7,  i8,      "i8",     0},
+    {"i32",     TypeInfo::whole,   4, 31, i32,     "int",    0},
+    {"i64",     TypeInfo::whole,   8, 63, i64,     "i64",    0},
+    {"f16",     TypeInfo::real,    2, 11, f32,     "f16",    2},
+    {"bf16",    TypeInfo::real,    2, 8,  f32,     "bf16",   4},
+    {"f32",     TypeInfo::real,    4, 24, f32,     "float",  2},
+    {"f64",     TypeInfo::real,    8, 53, f64,     "double", 2},
+};
+// clang-format on
+
+constexpr const TypeInfo& info(DType dtype) { return kTypes[static_cast<int>(dtype)]; }
+
+}  // namespace detail
 
 /// Bytes per element.
-constexpr int size_of(DType dtype) {
-  constexpr int kSizes[] = {1, 1, 1, 4, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
-}
+constexpr int size_of(DType dtype) { return detail::info(dtype).bytes; }
+constexpr bool is_floating(DType dtype) { return detail::info(dtype).kind == detail::TypeInfo::real; }
+constexpr bool is_integer(DType dtype) { return dtype != boolean && !is_floating(dtype); }
+/// The 16-bit floats, which are computed in f32.
+constexpr bool is_half(DType dtype) { return is_floating(dtype) && size_of(dtype) == 2; }
 
 std::string to_string(DType dtype);
 template <>
@@ -36,12 +68,17 @@ class Number {
   constexpr Number(std::floating_point auto value) : dtype_(f64), real_(static_cast<double>(value)) {}
   template <std::integral T>
   constexpr Number(T value) : dtype_(std::same_as<T, bool> ? boolean : i64), integer_(int64_t(+value)) {
-    if constexpr (std::is_unsigned_v<T> && sizeof(T) == sizeof(int64_t)) {
-      if (integer_ < 0) throw Error("the number {} does not fit in i64", value);
-    }
+    is_wrapped_ = std::is_unsigned_v<T> && integer_ < 0;
   }
 
   constexpr DType dtype() const { return dtype_; }
+  /// An unsigned number past the range of i64, whose bits it holds. Only a seed or a salt may be one.
+  constexpr bool is_wrapped() const { return is_wrapped_; }
+  /// The number itself, unless it is wrapped, which is an error.
+  constexpr Number checked() const {
+    if (is_wrapped_) throw Error("the number {} does not fit in i64", static_cast<uint64_t>(integer_));
+    return *this;
+  }
   /// Converts as `static_cast` does.
   template <class T>
   constexpr T as() const {
@@ -50,6 +87,7 @@ class Number {
 
  private:
   DType dtype_ = i64;
+  bool is_wrapped_ = false;
   union {
     int64_t integer_ = 0;
     double real_;

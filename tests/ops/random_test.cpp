@@ -140,5 +140,14 @@ TEST_P(Draws, TwoWithTheSameSeedAndSaltAreRefused) {
 
 ON_EVERY_BACKEND(Draws);
 
+TEST_P(Draws, AnUnsignedSeedPastI64KeepsItsBitsButIsNoOrdinaryNumber) {
+  auto draws = [](auto seed) {
+    return reals(run({sample({9})}, [&](Value x) { return Values{uniform_like(x, seed, {seed})}; })[0]);
+  };
+  EXPECT_EQ(draws(UINT64_MAX), draws(int64_t{-1}));
+  EXPECT_THAT([] { run({sample({9})}, [](Value x) { return Values{x + UINT64_MAX}; }); },
+              FailsWith("does not fit in i64"));
+}
+
 }  // namespace
 }  // namespace fusewright::test
