@@ -89,8 +89,8 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
       if (!is_unsafe(write)) continue;
       const ir::Node& node = graph[write.node];
       Placement detour{next_buffer++, node.dtype, ir::dense_like(node.shape, {&write.to.strides})};
-      detours.push_back({{write.node, "its output is an input that is still being read"},
-                         ir::numel(node.shape) * size_of(node.dtype)});
+      detours.push_back(
+          {{write.node, CutReason::input_still_read}, ir::numel(node.shape) * size_of(node.dtype)});
       copies.push_back(copy_group(node.shape, detour, write.to));
       write.to = std::move(detour);
     }

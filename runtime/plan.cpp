@@ -63,7 +63,7 @@ Plan runtime::make_plan(const Program& program, std::string_view name, const Tar
     stages += describe(program, stage.body);
     for (int buffer : stage.allocate) {
       const auto& [cut, bytes] = program.temporary(buffer);
-      cuts += fmt::format("cut at %{} ({} bytes): {}\n", cut.node, bytes, cut.reason);
+      cuts += fmt::format("cut at %{} ({} bytes): {}\n", cut.node, bytes, text_of(cut.reason));
       held += bytes;
     }
     plan.scratch_bytes = std::max(plan.scratch_bytes, held + stage.launches.scratch_bytes);

@@ -48,15 +48,16 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
     return schedule.pattern_of(body, random->index) == Pattern::contiguous ? kPolynomial : 6 * kPolynomial;
   const auto* apply = step.as<fusion::Apply>();
   if (!apply) return step.as<fusion::Round>() ? kSlowInstruction : 1;
-  using ir::Fn;
-  Fn fn = apply->fn;
-  bool only_single = fn == Fn::pow || fn == Fn::sin || fn == Fn::cos || fn == Fn::erf;
-  if (fn == Fn::remainder || fn == Fn::floor_divide)
-    return is_floating(step.dtype) ? 2 * kPolynomial : kPolynomial * schedule.lanes;
-  if (only_single && step.dtype != f32) return kPolynomial * schedule.lanes;
-  if (fn == Fn::pow) return 2 * kDoublePolynomial;
-  if (fn >= Fn::exp) return step.dtype == f64 ? kDoublePolynomial : kPolynomial;
-  return fn == Fn::div || fn == Fn::sqrt || fn == Fn::rsqrt ? kSlowInstruction : 1;
+  const int each_lane = kPolynomial * schedule.lanes;
+  switch (info(apply->fn).cost) {
+    case ir::Cost::simple: return 1;
+    case ir::Cost::slow_instruction: return kSlowInstruction;
+    case ir::Cost::polynomial: return step.dtype == f64 ? kDoublePolynomial : kPolynomial;
+    case ir::Cost::f32_polynomial: return step.dtype == f32 ? kPolynomial : each_lane;
+    case ir::Cost::power: return step.dtype == f32 ? 2 * kDoublePolynomial : each_lane;
+    case ir::Cost::long_division: return is_floating(step.dtype) ? 2 * kPolynomial : each_lane;
+  }
+  __builtin_unreachable();
 }
 
 bool is_polynomial(const fusion::Step& step, const Body& body, const Schedule& schedule) {

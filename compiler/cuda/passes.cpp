@@ -19,8 +19,8 @@ int own_cost(const Body& body, const Step& step) {
   if (step.as<Random>()) return kWorthHolding;
   const auto* apply = step.as<Apply>();
   if (!apply) return step.as<Round>() || step.as<Convert>() ? 1 : 0;
-  bool is_function = apply->fn == ir::Fn::div || apply->fn == ir::Fn::pow || apply->fn >= ir::Fn::sqrt;
-  return is_function ? kWorthHolding : 1;
+  ir::Cost cost = info(apply->fn).cost;
+  return cost == ir::Cost::simple || cost == ir::Cost::long_division ? 1 : kWorthHolding;
 }
 
 class Planner {

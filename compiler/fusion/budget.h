@@ -8,8 +8,6 @@
 
 namespace fusewright::fusion {
 
-inline constexpr char kTooLarge[] = "the kernel would be too large";
-
 /// Keeps account of a kernel's size while it is lowered, and of where to cut it should it grow too large.
 class Budget {
  public:

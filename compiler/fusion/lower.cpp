@@ -40,7 +40,7 @@ std::variant<Lowered, Cut> lower_refining(const ir::Graph& graph, std::span<cons
   while (true) {
     auto attempt = Lowering(graph, writes, homes, std::move(space), by_halves).run();
     if (auto* lowered = std::get_if<Lowered>(&attempt)) return std::move(*lowered);
-    if (auto* cut = std::get_if<Cut>(&attempt)) return std::move(*cut);
+    if (auto* cut = std::get_if<Cut>(&attempt)) return *cut;
     space = std::get<Space>(std::move(attempt));
   }
 }
@@ -50,7 +50,8 @@ std::variant<Lowered, Cut> lower_refining(const ir::Graph& graph, std::span<cons
 std::variant<Lowered, Cut, Space> Lowering::run() {
   for (const Write& write : writes_) {
     if (!store_side_sum(write)) store(write);
-    if (&write != writes_.data() && budget_.is_exceeded() && !stopped()) cut(write.node, kTooLarge);
+    if (&write != writes_.data() && budget_.is_exceeded() && !stopped())
+      cut(write.node, CutReason::too_large);
     if (cut_) return *cut_;
     if (refined_) return *refined_;
   }
@@ -127,7 +128,7 @@ void Lowering::store(const Write& write) {
   const Shape& shape = graph_[pair ? pair->operands[0] : write.node].shape;
   AxisSet axes = space_.all();
   if (space_.count(axes) != ir::numel(shape)) axes &= ~space_.reduced;
-  if (space_.count(axes) != ir::numel(shape)) return void(cut(write.node, "the sizes differ"));
+  if (space_.count(axes) != ir::numel(shape)) return void(cut(write.node, CutReason::other_size));
   auto map = accept(unflatten(position_within(space_.extents, axes), shape, space_.extents, write.node));
   if (!map) return;
   if (!pair) return store_at(write, *map, value(write.node, *map, {}));

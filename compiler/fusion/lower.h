@@ -9,6 +9,8 @@
 
 namespace fusewright::fusion {
 
+using ir::CutReason;
+
 /// Where a node's elements lie in memory.
 struct Placement {
   int buffer;
@@ -29,7 +31,7 @@ struct Write {
 /// Why some writes cannot be one kernel until `node` is stored.
 struct Cut {
   ir::NodeId node;
-  std::string reason;
+  CutReason reason;
 };
 
 struct Lowered {

@@ -12,28 +12,25 @@ namespace fusewright::fusion {
 using ir::Node;
 using ir::NodeId;
 
-constexpr char kScanMeetsReduction[] = "a scan and a reduction cannot share a kernel";
-constexpr char kLastStateTooEarly[] = "the last state is not known until the scan has ended";
-
 StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
-  if (scan_) return cut_above_reduction(kScanMeetsReduction);
+  if (scan_) return cut_above_reduction(CutReason::scan_beside_reduction);
   reduces_ = true;
   Shape row = ir::permuted(graph_[graph_[id].operands[0]].shape, op.axes);
   AxisSet repeats = space_.all() & ~axes_of(map);
   if (space_.reduced == 0 && repeats == 0) return add_reduced_axes(op.axes, row, map);
   if (space_.reduced != 0 && repeats != space_.reduced) {
-    return cut_above_reduction("it is reduced over other axes than the rest of the kernel");
+    return cut_above_reduction(CutReason::other_axes);
   }
   auto crosses_row = [&](StepId g) { return step(g).varies & repeats; };
   if (space_.count(repeats) != ir::numel(row) || std::ranges::any_of(guard, crosses_row)) {
-    return cut_above_reduction("the reduction is read outside its own row");
+    return cut_above_reduction(CutReason::outside_its_row);
   }
   space_.reduced = repeats;
 
   Affine column = position_within(space_.extents, repeats);
   std::optional<IndexMap> within = accept(unflatten(column, row, space_.extents, id));
   if (!within) return kNoStep;
-  if (within->flattened_by) return cut_above_reduction("its rows have another shape than their reader's");
+  if (within->flattened_by) return cut_above_reduction(CutReason::other_row_shape);
   for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
   Step reduction{Reduce{op.combiner}, ir::compute_type(graph_[id].dtype)};
   reduction.operands = {value(graph_[id].operands[0], std::move(map), guard)};
@@ -62,7 +59,7 @@ StepId Lowering::add_reduced_axes(const std::vector<int>& axes, const Shape& row
 }
 
 // What follows a reduction at its own size (a division, an rsqrt) is best done once, before the store.
-StepId Lowering::cut_above_reduction(std::string reason) {
+StepId Lowering::cut_above_reduction(CutReason reason) {
   const std::vector<Budget::Visit>& path = budget_.path();
   size_t top = path.size() - 1;
   int64_t size = ir::numel(graph_[path.back().node].shape);
@@ -70,21 +67,21 @@ StepId Lowering::cut_above_reduction(std::string reason) {
     const Node& user = graph_[path[top - 1].node];
     if (user.is<ir::Reduce, ir::Scan, ir::Concat>() || ir::numel(user.shape) != size) break;
   }
-  return cut(top == 0 ? path.back().node : path[top].node, std::move(reason));
+  return cut(top == 0 ? path.back().node : path[top].node, reason);
 }
 
 // The space's reduced axes become the scan's time, in their own order or against it.
 StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard) {
   const Node& node = graph_[id];
   int64_t length = graph_[node.operands[0]].shape[op.axis];
-  if (reduces_) return cut(id, kScanMeetsReduction);
+  if (reduces_) return cut(id, CutReason::scan_beside_reduction);
   Affine time = std::exchange(map.positions[op.axis], space_.constant(0));
   AxisSet axes = axes_of(time);
   bool is_flipped = time.offset != 0;
   if (op.yield == ir::Scan::Yield::last) {
     axes = space_.all() & ~axes_of(map);
     if (space_.reduced == 0 && axes == 0) return add_reduced_axes({op.axis}, {length}, map);
-    if (axes != space_.reduced) return cut(id, kLastStateTooEarly);
+    if (axes != space_.reduced) return cut(id, CutReason::last_state_too_early);
     is_flipped = scan_ && scan_->is_flipped;
   }
   Affine steps = space_.constant(is_flipped ? length - 1 : 0);
@@ -92,7 +89,7 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
   bool is_in_order = op.yield == ir::Scan::Yield::last || time == steps;
   if (!is_in_order || space_.count(axes) != length || (axes & axes_of(map)) || !guard.empty() ||
       (space_.reduced != 0 && space_.reduced != axes)) {
-    return cut(id, "the scan is not read whole and in order");
+    return cut(id, CutReason::scan_not_in_order);
   }
   if (scan_) {
     const Node& first = graph_[scan_->node];
@@ -100,7 +97,7 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
     sibling.yield = op.yield;
     if (sibling != op || first.operands != node.operands || scan_->channel != map ||
         scan_->is_flipped != is_flipped)
-      return cut(id, "a kernel holds one scan");
+      return cut(id, CutReason::second_scan);
   } else {
     scan_ = {id, map, is_flipped};
   }
@@ -125,7 +122,7 @@ void Lowering::check_scan() {
   };
   if (std::ranges::any_of(body.stores, is_too_early)) {
     auto is_last = [&](NodeId id) { return graph_[id].as<ir::Scan>()->yield == ir::Scan::Yield::last; };
-    cut(*std::ranges::find_if(result_.reductions, is_last), kLastStateTooEarly);
+    cut(*std::ranges::find_if(result_.reductions, is_last), CutReason::last_state_too_early);
   } else if (body.rank() - body.kept > 1) {
     // Alone, with its operands in memory, a scan has no reshape that could split its time.
     const std::vector<NodeId>& operands = graph_[scan_->node].operands;
@@ -135,7 +132,7 @@ void Lowering::check_scan() {
     };
     auto computed = std::ranges::find_if(operands, is_computed);
     bool is_alone = writes_[0].node == scan_->node && computed != operands.end();
-    cut(is_alone ? *computed : scan_->node, "a reshape splits the scan's axis unevenly in memory");
+    cut(is_alone ? *computed : scan_->node, CutReason::scan_axis_split);
   }
 }
 

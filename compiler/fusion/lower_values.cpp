@@ -21,7 +21,7 @@ StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
   NodeId halfway = id;
   for (int views = 0; graph_[id].is_view() && !is_loaded(id); id = graph_[id].operands[0]) {
     if (++views == kMaxChainedViews / 2) halfway = id;
-    if (views > kMaxChainedViews) return cut(halfway, "it lies in a long chain of views");
+    if (views > kMaxChainedViews) return cut(halfway, CutReason::long_view_chain);
     std::optional<Mapped> mapped = map_through(graph_, id, map, space_.extents);
     if (!mapped) return cut_reshape(map);
     std::optional<IndexMap> next = accept(std::move(*mapped));
@@ -64,7 +64,7 @@ StepId Lowering::all_of(const Guard& guard) {
 StepId Lowering::visit(NodeId id, const IndexMap& map, const Guard& guard) {
   bool can_be_cut = !budget_.path().empty() && !graph_[id].operands.empty();
   if (can_be_cut && ++maps_per_node_[id] > kMaxMapsPerNode) {
-    return cut(id, "it is wanted at many different positions");
+    return cut(id, CutReason::many_positions);
   }
   budget_.enter(id);
   cut_if_too_large();
@@ -76,7 +76,7 @@ StepId Lowering::visit(NodeId id, const IndexMap& map, const Guard& guard) {
 
 void Lowering::cut_if_too_large() {
   if (stopped() || !budget_.is_exceeded()) return;
-  if (std::optional<NodeId> middle = budget_.middle()) cut(*middle, kTooLarge);
+  if (std::optional<NodeId> middle = budget_.middle()) cut(*middle, CutReason::too_large);
 }
 
 StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {

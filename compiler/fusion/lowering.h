@@ -28,14 +28,12 @@ class Lowering {
  private:
   bool stopped() const { return cut_ || refined_; }
 
-  StepId cut(ir::NodeId node, std::string reason) {
-    cut_ = {node, std::move(reason)};
+  StepId cut(ir::NodeId node, CutReason reason) {
+    cut_ = {node, reason};
     return kNoStep;
   }
 
-  StepId cut_reshape(const IndexMap& map) {
-    return cut(*map.flattened_by, "the reshape's axes have no common refinement with its operand's");
-  }
+  StepId cut_reshape(const IndexMap& map) { return cut(*map.flattened_by, CutReason::no_common_refinement); }
 
   StepId add(Step step) {
     if (stopped()) return kNoStep;
@@ -70,7 +68,7 @@ class Lowering {
   // Values that take a whole row.
   StepId reduce(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
   StepId add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map);
-  StepId cut_above_reduction(std::string reason);
+  StepId cut_above_reduction(CutReason reason);
   StepId scan(ir::NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard);
   void check_scan();
 

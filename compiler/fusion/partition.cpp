@@ -113,7 +113,7 @@ class Partitioner {
     // An output may already be the node's home, in a layout that its reshape cannot reach.
     homes_[cut.node].reset();
     add({cut.node, {buffer, dtype, std::move(strides)}}, std::move(owner));
-    temporaries_.push_back({std::move(cut), ir::numel(node.shape) * size_of(dtype)});
+    temporaries_.push_back({cut, ir::numel(node.shape) * size_of(dtype)});
   }
 
   // Lowers each write alone. Returns false if that took cuts, which earlier writes may now read.
@@ -122,7 +122,7 @@ class Partitioner {
     for (size_t i = 0; i < singles_.size();) {
       auto result = lower(graph_, singles_[i].writes, homes_);
       if (auto* cut = std::get_if<Cut>(&result)) {
-        store(std::move(*cut), singles_[i].owner);
+        store(*cut, singles_[i].owner);
       } else {
         singles_[i++].lowered = std::get<Lowered>(std::move(result));
       }
@@ -138,7 +138,7 @@ class Partitioner {
     writes.insert(leads ? writes.begin() : writes.end(), single.writes[0]);
     auto result = lower(graph_, writes, homes_);
     auto* joined = std::get_if<Lowered>(&result);
-    group.is_full = !joined && std::get<Cut>(result).reason == kTooLarge;
+    group.is_full = !joined && std::get<Cut>(result).reason == CutReason::too_large;
     if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body)) return false;
     group.writes = std::move(writes);
     group.lowered = std::move(*joined);
@@ -190,8 +190,8 @@ class Partitioner {
     if (!shared.empty() && singles_.size() <= kFewWrites) shared.resize(1);
     for (NodeId id : shared) {
       if (homes_[id]) continue;
-      const char* kind = graph_[id].is<ir::Scan>() ? "scan" : "reduction";
-      store({id, fmt::format("several kernels read the {}", kind)}, first_user[id]->owner);
+      store({id, graph_[id].is<ir::Scan>() ? CutReason::shared_scan : CutReason::shared_reduction},
+            first_user[id]->owner);
     }
     return !shared.empty();
   }

@@ -105,11 +105,16 @@ struct Contiguous {
   auto operator<=>(const Contiguous&) const = default;
 };
 
+/// A sum of `exp(x - max(x))`, or of `(x - mean(x))^2`, with all of its reductions over the same axes.
+enum class Statistic : uint8_t { none, exp_below_max, squared_deviation };
+
 /// Merges two or more elements along the sorted `axes`, which keep an extent of 1. Positions count
 /// row-major within those axes.
 struct Reduce {
   Combiner combiner;
   std::vector<int> axes;
+  /// Set by `mark_statistics` on a sum that could be taken beside the reduction that it waits for.
+  Statistic statistic = Statistic::none;
   auto operator<=>(const Reduce&) const = default;
 };
 
@@ -138,9 +143,36 @@ struct Call {
   auto operator<=>(const Call&) const = default;
 };
 
-/// Its operand, which must pass through memory. Only passes make these.
+/// Why a value passes through memory on its way from one kernel to another.
+enum class CutReason : uint8_t {
+  requested,
+  eager,
+  other_axes,
+  outside_its_row,
+  other_row_shape,
+  other_size,
+  no_common_refinement,
+  many_positions,
+  long_view_chain,
+  scan_beside_reduction,
+  second_scan,
+  scan_not_in_order,
+  scan_axis_split,
+  last_state_too_early,
+  shared_reduction,
+  shared_scan,
+  two_stages,
+  repeated_along_short_axis,
+  too_large,
+  input_still_read,
+};
+
+/// The reason as a plan gives it.
+std::string_view text_of(CutReason reason);
+
+/// Its operand, which must pass through memory.
 struct Stored {
-  std::string reason;
+  CutReason reason = CutReason::requested;
   std::string kernel = {};  ///< The eager operation that it is the result of, if any.
   NodeId call = 0;          ///< Only the results of one call may share a kernel.
   auto operator<=>(const Stored&) const = default;

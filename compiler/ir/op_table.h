@@ -53,10 +53,21 @@ enum class Fn : uint8_t {
 /// The operand types that a primitive is defined on.
 enum class Domain : uint8_t { any, numeric, bits, integer, floating };
 
+/// What a primitive costs, in classes that each target prices in instructions of its own.
+enum class Cost : uint8_t {
+  simple,            ///< One instruction.
+  slow_instruction,  ///< A division or a root.
+  polynomial,        ///< Inline, in f32 and in f64.
+  f32_polynomial,    ///< Inline in f32; the CPU calls the C library for each f64.
+  power,             ///< A logarithm and an exponential, in more than the result's precision.
+  long_division,     ///< An exact whole quotient or remainder.
+};
+
 struct FnInfo {
   std::string_view name;
   int arity;
   Domain domain;
+  Cost cost = Cost::simple;
   std::string_view symbol = {};  ///< Its operator in C, if it has one.
   bool compares = false;         ///< The result is boolean.
   bool jumps = false;            ///< The least error in an operand can change the result by a whole step.

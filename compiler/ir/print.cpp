@@ -42,6 +42,34 @@ std::string_view name_of(Scan::Yield yield) {
   return kNames[static_cast<int>(yield)];
 }
 
+std::string_view text_of(CutReason reason) {
+  switch (reason) {
+    case CutReason::requested: return "the function materializes it";
+    case CutReason::eager: return "eager mode stores every operation's result";
+    case CutReason::other_axes: return "it is reduced over other axes than the rest of the kernel";
+    case CutReason::outside_its_row: return "the reduction is read outside its own row";
+    case CutReason::other_row_shape: return "its rows have another shape than their reader's";
+    case CutReason::other_size: return "the sizes differ";
+    case CutReason::no_common_refinement:
+      return "the reshape's axes have no common refinement with its operand's";
+    case CutReason::many_positions: return "it is wanted at many different positions";
+    case CutReason::long_view_chain: return "it lies in a long chain of views";
+    case CutReason::scan_beside_reduction: return "a scan and a reduction cannot share a kernel";
+    case CutReason::second_scan: return "a kernel holds one scan";
+    case CutReason::scan_not_in_order: return "the scan is not read whole and in order";
+    case CutReason::scan_axis_split: return "a reshape splits the scan's axis unevenly in memory";
+    case CutReason::last_state_too_early: return "the last state is not known until the scan has ended";
+    case CutReason::shared_reduction: return "several kernels read the reduction";
+    case CutReason::shared_scan: return "several kernels read the scan";
+    case CutReason::two_stages: return "the reduction takes two stages in this layout";
+    case CutReason::repeated_along_short_axis:
+      return "repeated along a short axis, it can be read in whole vectors";
+    case CutReason::too_large: return "the kernel would be too large";
+    case CutReason::input_still_read: return "its output is an input that is still being read";
+  }
+  __builtin_unreachable();
+}
+
 std::string to_string(const Graph& graph) {
   std::string text;
   std::vector<bool> live = live_nodes(graph);

@@ -34,7 +34,7 @@ Graph store_calls(const Graph& graph, const std::vector<Layout>& layouts) {
     // A backward reads what its forward saved in place of the operation that made it.
     bool is_saved = result[node.operands[0]].is<Input>();
     if (call->nested || changes_nothing || is_saved) return node.operands[0];
-    Stored stored{"eager mode stores every operation's result", call->name, id - call->result};
+    Stored stored{CutReason::eager, call->name, id - call->result};
     return result.view(std::move(stored), rounded(result, node.operands[0]), node.shape);
   });
 }

@@ -78,7 +78,7 @@ std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& l
   return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
 }
 
-NodeId stored(Graph& graph, NodeId id, const char* reason) {
+NodeId stored(Graph& graph, NodeId id, CutReason reason) {
   return graph.view(Stored{reason}, id, graph[id].shape);
 }
 
@@ -101,16 +101,14 @@ class Stager {
     auto found = partial_shapes_.find({graph[node.operands[0]].shape, node.shape});
     if (found != partial_shapes_.end()) {
       NodeId repeated = broadcast(graph, node.operands[0], found->second);
-      node.operands[0] =
-          stored(graph, repeated, "repeated along a short axis, it can be read in whole vectors");
+      node.operands[0] = stored(graph, repeated, CutReason::repeated_along_short_axis);
     }
     return graph.add(std::move(node));
   }
 
  private:
   static NodeId first_stage(Graph& graph, Combiner combiner, NodeId operand, const Stages& stages) {
-    return stored(graph, graph.reduce(combiner, operand, stages.first),
-                  "the reduction takes two stages in this layout");
+    return stored(graph, graph.reduce(combiner, operand, stages.first), CutReason::two_stages);
   }
 
   // The squares about the mean are those about each part's own mean, plus that mean's distance from the
