@@ -9,7 +9,7 @@ def swiglu(x):
 """
 
 # isort: skip_file
-from fusewright import _ops
+from fusewright import _methods, _ops  # noqa: F401
 from fusewright._core import Error, Kernel, set_threads, threads
 from fusewright._dtypes import DType, bf16, boolean, f16, f32, f64, i8, i32, i64, u8
 from fusewright._dtypes import bfloat16, float16, float32, float64, int8, int32, int64, uint8
@@ -22,4 +22,4 @@ __all__ = ["Error", "Function", "Kernel", "Plan", "Spec", "Stats", "Value"]
 __all__ += ["eager", "jit", "set_threads", "stats", "threads"]
 __all__ += ["DType", "bf16", "boolean", "f16", "f32", "f64", "i8", "i32", "i64", "u8"]
 __all__ += ["bfloat16", "float16", "float32", "float64", "int8", "int32", "int64", "uint8"]
-__all__ += _ops.__all__
+__all__ += _ops.NAMES

@@ -12,8 +12,7 @@ from fusewright import _core, _tree
 from fusewright._call import Body, Call
 from fusewright._jit import Function
 from fusewright._libraries import ROLES
-from fusewright._trace import to_node
-from fusewright._value import Value
+from fusewright._value import Value, to_node
 
 
 def _backward_of(

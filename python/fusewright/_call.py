@@ -13,10 +13,9 @@ from typing import Any, TypeVar
 from fusewright import _core, _nvrtc, _tree
 from fusewright._dtypes import DType, as_dtype
 from fusewright._libraries import ROLES, Device, Entry, Library, library_of
-from fusewright._ops.random import SeedNeeded, drawing_from
 from fusewright._plan import Plan, Spec
-from fusewright._trace import to_node
-from fusewright._value import Value
+from fusewright._trace import SeedNeeded, drawing_from
+from fusewright._value import Value, to_node
 
 T = TypeVar("T")
 

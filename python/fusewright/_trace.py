@@ -2,54 +2,44 @@
 
 from __future__ import annotations
 
-import numbers
+import contextlib
+import contextvars
+import itertools
 import operator
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
-import fusewright
 from fusewright import _core
+from fusewright._value import Operand, Value, apply, apply_many, to_node
 
-if TYPE_CHECKING:
-    from fusewright._value import Value
+__all__ = ["Binary", "Dims", "Operand", "Unary", "Value", "apply", "apply_many", "attach_rule"]
+__all__ += ["binary", "listed", "next_draw", "resolve_dim", "spread", "unary"]
 
-Operand: TypeAlias = "Value | float"
 Dims: TypeAlias = int | Sequence[int] | None
+Unary: TypeAlias = Callable[[Operand], Value]
+Binary: TypeAlias = Callable[[Operand, Operand], Value]
 
 
-def to_node(name: str, operand: object) -> _core.Node:
-    if isinstance(operand, fusewright.Value):
-        return operand._node
-    if isinstance(operand, int | float):
-        return _core.Node.constant(operand)
-    if isinstance(operand, numbers.Integral):
-        return _core.Node.constant(int(operand))
-    if isinstance(operand, numbers.Real):
-        return _core.Node.constant(float(operand))
-    advice = (
-        "; operations run inside a function decorated with fw.jit, and every array that it uses "
-        "must be one of its arguments"
-    )
-    raise TypeError(
-        f"{name}: needs a traced value or a number, got {type(operand).__name__}"
-        + (advice if hasattr(operand, "__dlpack__") else "")
-    )
+def unary(name: str, doc: str) -> Unary:
+    def operation(input: Operand) -> Value:
+        return apply(name, input)
+
+    _describe(operation, name, doc)
+    return operation
 
 
-def apply_many(
-    name: str, *operands: Operand | None, integers: Iterable[int] = (), option: int = -1
-) -> list[Value]:
-    """Adds one of the library's operations to the trace in progress."""
-    nodes = [None if operand is None else to_node(name, operand) for operand in operands]
-    results = _core.apply(name, nodes, [operator.index(n) for n in integers], option)
-    return [fusewright.Value(node) for node in results]
+def binary(name: str, doc: str) -> Binary:
+    def operation(input: Operand, other: Operand) -> Value:
+        return apply(name, input, other)
+
+    _describe(operation, name, doc)
+    return operation
 
 
-def apply(
-    name: str, *operands: Operand | None, integers: Iterable[int] = (), option: int = -1
-) -> Value:
-    """The same for an operation with one result."""
-    return apply_many(name, *operands, integers=integers, option=option)[0]
+def _describe(operation: Callable[..., Value], name: str, doc: str) -> None:
+    operation.__module__ = "fusewright._ops"
+    operation.__name__ = operation.__qualname__ = name
+    operation.__doc__ = doc
 
 
 def listed(dims: Dims) -> Sequence[int]:
@@ -67,3 +57,47 @@ def resolve_dim(name: str, dim: int, rank: int) -> int:
     if not -rank <= operator.index(dim) < rank:
         raise IndexError(f"{name}: dimension {dim} is out of range for {rank} dimensions")
     return dim % rank
+
+
+def attach_rule(
+    y: Value, inputs: Sequence[Value], rule: Callable[[Value, Value], Sequence[Operand]]
+) -> Value:
+    name = "with_gradient"
+
+    def on_nodes(dy: _core.Node, result: _core.Node) -> list[_core.Node]:
+        gradients = rule(Value(dy), Value(result))
+        if not isinstance(gradients, Sequence):
+            raise TypeError(f"{name}: the rule must return a list, with a gradient for each input")
+        return [to_node(name, gradient) for gradient in gradients]
+
+    return Value(
+        _core.with_gradient(to_node(name, y), [to_node(name, x) for x in inputs], on_nodes)
+    )
+
+
+class SeedNeeded(BaseException):
+    """Ends a trace that has no seed, so that it can start again with one."""
+
+
+_Source = tuple[Value | None, Iterator[int]]
+_source: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("seed", default=None)
+
+
+@contextlib.contextmanager
+def drawing_from(seed: Value | None) -> Iterator[None]:
+    token = _source.set((seed, itertools.count()))
+    try:
+        yield
+    finally:
+        _source.reset(token)
+
+
+def next_draw(name: str) -> tuple[Value, int]:
+    """The seed that each call takes from PyTorch's generator, and a salt that is not yet used."""
+    source = _source.get()
+    if source is None:
+        raise _core.Error(f"{name}: operations run inside a function decorated with fw.jit")
+    drawn, salts = source
+    if drawn is None:
+        raise SeedNeeded(name)
+    return drawn, next(salts)

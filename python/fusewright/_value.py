@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 import builtins
-import math as python_math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from fusewright import _core, _ops
+from fusewright import _core
 from fusewright._dtypes import DType
-from fusewright._ops import views
-from fusewright._trace import Operand, resolve_dim
 
-_SUBSTITUTES = {
-    "max": "amax, argmax or maximum",
-    "min": "amin, argmin or minimum",
-    "std": "var and sqrt",
-}
+Operand: TypeAlias = "Value | float"
+_Operator: TypeAlias = "Callable[[Value, Operand], Value]"
 
 
-def _missing(name: str) -> str:
-    advice = f"use {_SUBSTITUTES[name]}" if name in _SUBSTITUTES else "use it outside the function"
-    return f"{name}: is not among the operations of a jitted function; {advice}"
+def _infix(name: str) -> _Operator:
+    return lambda left, right: apply(name, left, right)
 
 
-def _reflected(operation: Callable[..., Value]) -> Callable[[Value, Operand], Value]:
-    return lambda right, left: operation(left, right)
+def _infix_and_reflected(name: str) -> tuple[_Operator, _Operator]:
+    return _infix(name), lambda right, left: apply(name, left, right)
 
 
 def _cast_to(dtype: DType) -> Callable[[Value], Value]:
-    return lambda value: _ops.cast(value, dtype)
+    return lambda value: value.cast(dtype)
 
 
 class Value:
@@ -68,11 +64,13 @@ class Value:
         return self.ndim
 
     def numel(self) -> builtins.int:
-        return python_math.prod(self.shape)
+        return math.prod(self.shape)
 
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape or one extent, as constants. `fw.size` gives one that is a kernel argument."""
-        return self.shape if dim is None else self.shape[resolve_dim("size", dim, self.ndim)]
+        if dim is not None and not -self.ndim <= dim < self.ndim:
+            raise IndexError(f"size: dimension {dim} is out of range for {self.ndim} dimensions")
+        return self.shape if dim is None else self.shape[dim]
 
     def type_as(self, other: Value) -> Value:
         return self.to(other.dtype)
@@ -81,7 +79,7 @@ class Value:
         return self.expand(other.shape)
 
     def where(self, condition: Operand, other: Operand) -> Value:
-        return _ops.where(condition, self, other)
+        return apply("where", condition, self, other)
 
     def __repr__(self) -> str:
         try:
@@ -89,10 +87,16 @@ class Value:
         except _core.Error:
             return "Value(of a finished trace)"
 
-    if not TYPE_CHECKING:  # A type checker would take this to mean that any name is fine.
+    if TYPE_CHECKING:  # `_ops` and `_methods` add the operations.
+        chunk: Callable[..., tuple[Value, ...]]
+        split: Callable[..., tuple[Value, ...]]
+        unbind: Callable[..., tuple[Value, ...]]
+        max: Callable[..., Any]
+        min: Callable[..., Any]
+        topk: Callable[..., tuple[Value, Value]]
 
-        def __getattr__(self, name: str) -> NoReturn:
-            raise AttributeError(_missing(name))
+        def __getattr__(self, name: str) -> Callable[..., Value]: ...
+        def __getitem__(self, key: Any) -> Value: ...
 
     def __len__(self) -> builtins.int:
         if not self.shape:
@@ -121,56 +125,43 @@ class Value:
     def __matmul__(self, other: object) -> NoReturn:
         raise TypeError("matmul: matrix products are not fused; take them outside the function")
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        """Lets `torch.sigmoid(x)` and `F.gelu(x)` stand for our operations of those names."""
-        name = {"log_sigmoid": "logsigmoid"}.get(function.__name__, function.__name__)
-        if name not in _ops.__all__:
-            raise TypeError(_missing(name))
-        given = {
-            key: value
-            for key, value in (kwargs or {}).items()
-            if key != "_stacklevel" and (key not in ("inplace", "out") or value)
-        }
-        return getattr(_ops, name)(*args, **given)
-
     item = __int__ = __float__ = __index__
-    __getitem__ = views.indexed
-    __neg__ = _ops.neg
-    __abs__ = _ops.abs
-    __invert__ = _ops.bitwise_not
-    __eq__ = _ops.eq  # type: ignore[assignment]
-    __ne__ = _ops.ne  # type: ignore[assignment]
-    __lt__ = _ops.lt
-    __le__ = _ops.le
-    __gt__ = _ops.gt
-    __ge__ = _ops.ge
     __hash__ = object.__hash__
 
     def __pos__(self) -> Value:
         return self
 
-    __add__, __radd__ = _ops.add, _reflected(_ops.add)
-    __sub__, __rsub__ = _ops.sub, _reflected(_ops.sub)
-    __mul__, __rmul__ = _ops.mul, _reflected(_ops.mul)
-    __truediv__, __rtruediv__ = _ops.div, _reflected(_ops.div)
-    __floordiv__, __rfloordiv__ = _ops.floor_divide, _reflected(_ops.floor_divide)
-    __mod__, __rmod__ = _ops.remainder, _reflected(_ops.remainder)
-    __pow__, __rpow__ = _ops.pow, _reflected(_ops.pow)
-    __and__, __rand__ = _ops.bitwise_and, _reflected(_ops.bitwise_and)
-    __or__, __ror__ = _ops.bitwise_or, _reflected(_ops.bitwise_or)
-    __xor__, __rxor__ = _ops.bitwise_xor, _reflected(_ops.bitwise_xor)
-    __lshift__, __rlshift__ = _ops.bitwise_left_shift, _reflected(_ops.bitwise_left_shift)
-    __rshift__, __rrshift__ = _ops.bitwise_right_shift, _reflected(_ops.bitwise_right_shift)
+    def __neg__(self) -> Value:
+        return apply("neg", self)
 
-    to = astype = _ops.cast
-    view = _ops.reshape
+    def __abs__(self) -> Value:
+        return apply("abs", self)
+
+    def __invert__(self) -> Value:
+        return apply("bitwise_not", self)
+
+    __eq__, __ne__ = _infix("eq"), _infix("ne")  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = _infix("lt"), _infix("le"), _infix("gt"), _infix("ge")
+    __add__, __radd__ = _infix_and_reflected("add")
+    __sub__, __rsub__ = _infix_and_reflected("sub")
+    __mul__, __rmul__ = _infix_and_reflected("mul")
+    __truediv__, __rtruediv__ = _infix_and_reflected("div")
+    __floordiv__, __rfloordiv__ = _infix_and_reflected("floor_divide")
+    __mod__, __rmod__ = _infix_and_reflected("remainder")
+    __pow__, __rpow__ = _infix_and_reflected("pow")
+    __and__, __rand__ = _infix_and_reflected("bitwise_and")
+    __or__, __ror__ = _infix_and_reflected("bitwise_or")
+    __xor__, __rxor__ = _infix_and_reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _infix_and_reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _infix_and_reflected("bitwise_right_shift")
+
+    def to(self, dtype: object) -> Value:
+        return self.cast(dtype)
+
+    def view(self, *shape: Any) -> Value:
+        return self.reshape(*shape)
+
+    astype = to
     bool = _cast_to(DType.bool)
     int = _cast_to(DType.int32)
     long = _cast_to(DType.int64)
@@ -179,25 +170,37 @@ class Value:
     float = _cast_to(DType.float32)
     double = _cast_to(DType.float64)
 
-    abs, add, bitwise_and = _ops.abs, _ops.add, _ops.bitwise_and
-    bitwise_left_shift, bitwise_not = _ops.bitwise_left_shift, _ops.bitwise_not
-    bitwise_or, bitwise_right_shift = _ops.bitwise_or, _ops.bitwise_right_shift
-    bitwise_xor, ceil, clamp, cos, div = _ops.bitwise_xor, _ops.ceil, _ops.clamp, _ops.cos, _ops.div
-    eq, erf, exp, exp2, expm1 = _ops.eq, _ops.erf, _ops.exp, _ops.exp2, _ops.expm1
-    floor, floor_divide, ge, gt = _ops.floor, _ops.floor_divide, _ops.ge, _ops.gt
-    isfinite, isinf, isnan, le, log = _ops.isfinite, _ops.isinf, _ops.isnan, _ops.le, _ops.log
-    log1p, log2, logical_and = _ops.log1p, _ops.log2, _ops.logical_and
-    logical_not, logical_or, logical_xor = _ops.logical_not, _ops.logical_or, _ops.logical_xor
-    lt, masked_fill, maximum, minimum = _ops.lt, _ops.masked_fill, _ops.maximum, _ops.minimum
-    mul, ne, neg, pow, reciprocal = _ops.mul, _ops.ne, _ops.neg, _ops.pow, _ops.reciprocal
-    remainder, round, rsqrt, sign, sin = _ops.remainder, _ops.round, _ops.rsqrt, _ops.sign, _ops.sin
-    sqrt, square, sub, tanh, trunc = _ops.sqrt, _ops.square, _ops.sub, _ops.tanh, _ops.trunc
-    all, amax, amin, any, argmax = _ops.all, _ops.amax, _ops.amin, _ops.any, _ops.argmax
-    argmin, log_softmax, logsumexp, mean = _ops.argmin, _ops.log_softmax, _ops.logsumexp, _ops.mean
-    norm, prod, softmax, sum, var = _ops.norm, _ops.prod, _ops.softmax, _ops.sum, _ops.var
-    chunk, contiguous, expand, flatten = _ops.chunk, _ops.contiguous, _ops.expand, _ops.flatten
-    flip, narrow, permute, reshape = _ops.flip, _ops.narrow, _ops.permute, _ops.reshape
-    select, split, squeeze, transpose = _ops.select, _ops.split, _ops.squeeze, _ops.transpose
-    unbind, unsqueeze, relu, sigmoid = _ops.unbind, _ops.unsqueeze, _ops.relu, _ops.sigmoid
-    detach = _ops.detach
-    cumsum, cumprod = _ops.cumsum, _ops.cumprod
+
+def to_node(name: str, operand: object) -> _core.Node:
+    if isinstance(operand, Value):
+        return operand._node
+    if isinstance(operand, int | float):
+        return _core.Node.constant(operand)
+    if isinstance(operand, numbers.Integral):
+        return _core.Node.constant(int(operand))
+    if isinstance(operand, numbers.Real):
+        return _core.Node.constant(float(operand))
+    advice = (
+        "; operations run inside a function decorated with fw.jit, and every array that it uses "
+        "must be one of its arguments"
+    )
+    raise TypeError(
+        f"{name}: needs a traced value or a number, got {type(operand).__name__}"
+        + (advice if hasattr(operand, "__dlpack__") else "")
+    )
+
+
+def apply_many(
+    name: str, *operands: Operand | None, integers: Iterable[int] = (), option: int = -1
+) -> list[Value]:
+    """Adds one of the library's operations to the trace in progress."""
+    nodes = [None if operand is None else to_node(name, operand) for operand in operands]
+    results = _core.apply(name, nodes, [operator.index(n) for n in integers], option)
+    return [Value(node) for node in results]
+
+
+def apply(
+    name: str, *operands: Operand | None, integers: Iterable[int] = (), option: int = -1
+) -> Value:
+    """The same for an operation with one result."""
+    return apply_many(name, *operands, integers=integers, option=option)[0]

@@ -20,10 +20,9 @@ nb::object checked(PyObject* result) {
 }
 
 DType dtype_of(DLDataType type) {
-  constexpr uint8_t kCodes[] = {kDLBool,  kDLUInt,   kDLInt,   kDLInt,  kDLInt,
-                                kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
-  for (size_t i = 0; i < std::size(kCodes); ++i) {
-    if (type.code == kCodes[i] && type.bits == 8 * size_of(DType(i)) && type.lanes == 1) return DType(i);
+  for (size_t i = 0; i < std::size(detail::kTypes); ++i) {
+    const detail::TypeInfo& ours = detail::kTypes[i];
+    if (type.code == ours.dlpack && type.bits == 8 * ours.bytes && type.lanes == 1) return DType(i);
   }
   throw Error("view: DLPack's type {} of {} bits is not supported", type.code, type.bits);
 }

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from fusewright._trace import Operand, Value, apply, unary
 
-from fusewright._ops.math import Unary, unary
-from fusewright._trace import Operand, apply
-
-if TYPE_CHECKING:
-    from fusewright._value import Value
-
-relu: Unary = unary("relu", "max(input, 0).")
-squared_relu: Unary = unary("squared_relu", "relu(input) ** 2.")
-sigmoid: Unary = unary("sigmoid", "1 / (1 + exp(-input)).")
-logsigmoid: Unary = unary("logsigmoid", "log(sigmoid(input)).")
-silu: Unary = unary("silu", "input * sigmoid(input).")
-mish: Unary = unary("mish", "input * tanh(softplus(input)).")
-hardsigmoid: Unary = unary("hardsigmoid", "clamp(input + 3, 0, 6) / 6.")
-hardswish: Unary = unary("hardswish", "input * hardsigmoid(input).")
+relu = unary("relu", "max(input, 0).")
+squared_relu = unary("squared_relu", "relu(input) ** 2.")
+sigmoid = unary("sigmoid", "1 / (1 + exp(-input)).")
+logsigmoid = unary("logsigmoid", "log(sigmoid(input)).")
+silu = unary("silu", "input * sigmoid(input).")
+mish = unary("mish", "input * tanh(softplus(input)).")
+hardsigmoid = unary("hardsigmoid", "clamp(input + 3, 0, 6) / 6.")
+hardswish = unary("hardswish", "input * hardsigmoid(input).")
 
 
 def leaky_relu(input: Operand, negative_slope: Operand = 0.01) -> Value:

@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, overload
+from typing import overload
 
-import fusewright
-from fusewright import _core
-from fusewright._ops.math import Unary, unary
-from fusewright._trace import Operand, apply, apply_many, to_node
+from fusewright._trace import Operand, Value, apply, apply_many, attach_rule, unary
 
-if TYPE_CHECKING:
-    from fusewright._value import Value
-
-detach: Unary = unary("detach", "The same value, through which no gradient flows.")
+detach = unary("detach", "The same value, through which no gradient flows.")
 
 
 @overload
@@ -33,12 +27,4 @@ def with_gradient(
     y: Value, inputs: Sequence[Value], rule: Callable[[Value, Value], Sequence[Operand]]
 ) -> Value:
     """y, whose gradient goes to `inputs` alone: `rule(dy, y)` gives one for each, or 0 for none."""
-    name, wrap = "with_gradient", fusewright.Value
-
-    def on_nodes(dy: _core.Node, result: _core.Node) -> list[_core.Node]:
-        gradients = rule(wrap(dy), wrap(result))
-        if not isinstance(gradients, Sequence):
-            raise TypeError(f"{name}: the rule must return a list, with a gradient for each input")
-        return [to_node(name, gradient) for gradient in gradients]
-
-    return wrap(_core.with_gradient(to_node(name, y), [to_node(name, x) for x in inputs], on_nodes))
+    return attach_rule(y, inputs, rule)

@@ -2,82 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from fusewright._dtypes import as_dtype, option_for
-from fusewright._trace import Operand, apply, spread
+from fusewright._trace import Operand, Value, apply, binary, spread, unary
 
-if TYPE_CHECKING:
-    from fusewright._value import Value
+neg = unary("neg", "-input.")
+abs = unary("abs", "The absolute value.")
+sign = unary("sign", "-1, 0 or 1. NaN gives 0.")
+square = unary("square", "input * input.")
+reciprocal = unary("reciprocal", "1 / input.")
+floor = unary("floor", "Rounds down.")
+ceil = unary("ceil", "Rounds up.")
+round = unary("round", "Rounds to the nearest integer, and ties to even.")
+trunc = unary("trunc", "Rounds towards zero.")
+sqrt = unary("sqrt", "The square root.")
+rsqrt = unary("rsqrt", "1 / sqrt(input).")
+exp = unary("exp", "e to the power of input.")
+exp2 = unary("exp2", "2 to the power of input.")
+expm1 = unary("expm1", "exp(input) - 1, accurate near 0.")
+log = unary("log", "The natural logarithm.")
+log2 = unary("log2", "The logarithm to base 2.")
+log1p = unary("log1p", "log(1 + input), accurate near 0.")
+sin = unary("sin", "The sine.")
+cos = unary("cos", "The cosine.")
+tanh = unary("tanh", "The hyperbolic tangent.")
+erf = unary("erf", "The error function.")
+isnan = unary("isnan", "Whether each element is NaN.")
+isinf = unary("isinf", "Whether each element is an infinity.")
+logical_not = unary("logical_not", "Whether each element is zero.")
+bitwise_not = unary("bitwise_not", "~input, for integers and booleans.")
 
-Unary = Callable[[Operand], "Value"]
-Binary = Callable[[Operand, Operand], "Value"]
-
-
-def unary(name: str, doc: str) -> Unary:
-    def operation(input: Operand) -> Value:
-        return apply(name, input)
-
-    operation.__name__ = operation.__qualname__ = name
-    operation.__doc__ = doc
-    return operation
-
-
-def binary(name: str, doc: str) -> Binary:
-    def operation(input: Operand, other: Operand) -> Value:
-        return apply(name, input, other)
-
-    operation.__name__ = operation.__qualname__ = name
-    operation.__doc__ = doc
-    return operation
-
-
-neg: Unary = unary("neg", "-input.")
-abs: Unary = unary("abs", "The absolute value.")
-sign: Unary = unary("sign", "-1, 0 or 1. NaN gives 0.")
-square: Unary = unary("square", "input * input.")
-reciprocal: Unary = unary("reciprocal", "1 / input.")
-floor: Unary = unary("floor", "Rounds down.")
-ceil: Unary = unary("ceil", "Rounds up.")
-round: Unary = unary("round", "Rounds to the nearest integer, and ties to even.")
-trunc: Unary = unary("trunc", "Rounds towards zero.")
-sqrt: Unary = unary("sqrt", "The square root.")
-rsqrt: Unary = unary("rsqrt", "1 / sqrt(input).")
-exp: Unary = unary("exp", "e to the power of input.")
-exp2: Unary = unary("exp2", "2 to the power of input.")
-expm1: Unary = unary("expm1", "exp(input) - 1, accurate near 0.")
-log: Unary = unary("log", "The natural logarithm.")
-log2: Unary = unary("log2", "The logarithm to base 2.")
-log1p: Unary = unary("log1p", "log(1 + input), accurate near 0.")
-sin: Unary = unary("sin", "The sine.")
-cos: Unary = unary("cos", "The cosine.")
-tanh: Unary = unary("tanh", "The hyperbolic tangent.")
-erf: Unary = unary("erf", "The error function.")
-isnan: Unary = unary("isnan", "Whether each element is NaN.")
-isinf: Unary = unary("isinf", "Whether each element is an infinity.")
-logical_not: Unary = unary("logical_not", "Whether each element is zero.")
-bitwise_not: Unary = unary("bitwise_not", "~input, for integers and booleans.")
-
-mul: Binary = binary("mul", "input * other.")
-floor_divide: Binary = binary("floor_divide", "input // other. An integer divided by zero gives 0.")
-remainder: Binary = binary("remainder", "input % other. An integer modulo zero gives 0.")
-minimum: Binary = binary("minimum", "The smaller operand, or NaN if either is.")
-maximum: Binary = binary("maximum", "The larger operand, or NaN if either is.")
-eq: Binary = binary("eq", "input == other.")
-ne: Binary = binary("ne", "input != other.")
-lt: Binary = binary("lt", "input < other.")
-le: Binary = binary("le", "input <= other.")
-gt: Binary = binary("gt", "input > other.")
-ge: Binary = binary("ge", "input >= other.")
-logical_and: Binary = binary("logical_and", "Whether both are nonzero.")
-logical_or: Binary = binary("logical_or", "Whether either is nonzero.")
-logical_xor: Binary = binary("logical_xor", "Whether exactly one is nonzero.")
-bitwise_and: Binary = binary("bitwise_and", "input & other.")
-bitwise_or: Binary = binary("bitwise_or", "input | other.")
-bitwise_xor: Binary = binary("bitwise_xor", "input ^ other.")
-bitwise_left_shift: Binary = binary("bitwise_left_shift", "input << other.")
-bitwise_right_shift: Binary = binary("bitwise_right_shift", "input >> other.")
+mul = binary("mul", "input * other.")
+floor_divide = binary("floor_divide", "input // other. An integer divided by zero gives 0.")
+remainder = binary("remainder", "input % other. An integer modulo zero gives 0.")
+minimum = binary("minimum", "The smaller operand, or NaN if either is.")
+maximum = binary("maximum", "The larger operand, or NaN if either is.")
+eq = binary("eq", "input == other.")
+ne = binary("ne", "input != other.")
+lt = binary("lt", "input < other.")
+le = binary("le", "input <= other.")
+gt = binary("gt", "input > other.")
+ge = binary("ge", "input >= other.")
+logical_and = binary("logical_and", "Whether both are nonzero.")
+logical_or = binary("logical_or", "Whether either is nonzero.")
+logical_xor = binary("logical_xor", "Whether exactly one is nonzero.")
+bitwise_and = binary("bitwise_and", "input & other.")
+bitwise_or = binary("bitwise_or", "input | other.")
+bitwise_xor = binary("bitwise_xor", "input ^ other.")
+bitwise_left_shift = binary("bitwise_left_shift", "input << other.")
+bitwise_right_shift = binary("bitwise_right_shift", "input >> other.")
 
 
 def _combine(name: str, input: Operand, other: Operand, alpha: Operand | None) -> Value:

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from fusewright._trace import Dims, Operand, apply, apply_many, listed
-
-if TYPE_CHECKING:
-    from fusewright._value import Value
+from fusewright._trace import Dims, Operand, Value, apply, apply_many, listed
 
 _KINDS = ("layer", "rms")
 

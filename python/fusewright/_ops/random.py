@@ -6,36 +6,9 @@ seed, each call of the function draws one from PyTorch's generator, and each dra
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
-import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-from fusewright._core import Error
-from fusewright._trace import Operand, apply
-
-if TYPE_CHECKING:
-    from fusewright._value import Value
+from fusewright._trace import Operand, Value, apply, next_draw
 
 ACTIVATIONS = (None, "relu", "leaky_relu", "gelu", "squared_relu", "smelu")
-
-
-class SeedNeeded(BaseException):
-    """Ends a trace that has no seed, so that it can start again with one."""
-
-
-_Source = tuple["Value | None", Iterator[int]]
-_source: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("seed", default=None)
-
-
-@contextlib.contextmanager
-def drawing_from(seed: Value | None) -> Iterator[None]:
-    token = _source.set((seed, itertools.count()))
-    try:
-        yield
-    finally:
-        _source.reset(token)
 
 
 def _key(name: str, seed: Operand | None, salt: Operand | None) -> tuple[Operand, Operand]:
@@ -43,13 +16,7 @@ def _key(name: str, seed: Operand | None, salt: Operand | None) -> tuple[Operand
         return seed, 0 if salt is None else salt
     if salt is not None:
         raise TypeError(f"{name}: a salt needs a seed; without either, each draw is independent")
-    source = _source.get()
-    if source is None:
-        raise Error(f"{name}: operations run inside a function decorated with fw.jit")
-    drawn, salts = source
-    if drawn is None:
-        raise SeedNeeded(name)
-    return drawn, next(salts)
+    return next_draw(name)
 
 
 def _dropout_key(
@@ -75,7 +42,7 @@ def dropout(
     return apply("dropout", input, p, *_dropout_key("dropout", p, seed, salt))
 
 
-def activation_number(name: str, activation: str | None) -> int:
+def _activation_number(name: str, activation: str | None) -> int:
     if activation == "none":
         return 0
     if activation not in ACTIVATIONS:
@@ -97,7 +64,7 @@ def dropout_bias(
     name = "dropout_bias"
     p = p if training else 0
     key = _dropout_key(name, p, seed, salt)
-    return apply(name, input, p, *key, bias, option=activation_number(name, activation))
+    return apply(name, input, p, *key, bias, option=_activation_number(name, activation))
 
 
 def uniform_like(

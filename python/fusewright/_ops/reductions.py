@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fusewright._dtypes import DType
 from fusewright._ops.math import cast
-from fusewright._trace import Dims, Operand, apply, listed
-
-if TYPE_CHECKING:
-    from fusewright._value import Value
+from fusewright._trace import Dims, Operand, Value, apply, listed
 
 
 def _reduce(name: str, input: Value, dim: Dims, keepdim: bool, dtype: object = None) -> Value:

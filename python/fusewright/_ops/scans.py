@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fusewright._ops.math import cast
-from fusewright._trace import Operand, apply, apply_many
-
-if TYPE_CHECKING:
-    from fusewright._value import Value
+from fusewright._trace import Operand, Value, apply, apply_many
 
 _SCHEDULES = ("automatic", "recurrent", "chunk")
 

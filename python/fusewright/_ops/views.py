@@ -6,12 +6,9 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fusewright._trace import Dims, Operand, apply, apply_many, listed, resolve_dim, spread
-
-if TYPE_CHECKING:
-    from fusewright._value import Value
+from fusewright._trace import Dims, Operand, Value, apply, apply_many, listed, resolve_dim, spread
 
 
 def size(input: Value, dim: int) -> Value:
@@ -136,7 +133,7 @@ def _sliced(input: Value, dim: int, part: slice) -> Value:
     return apply("slice", input, integers=[dim, start, stop, step])
 
 
-def indexed(input: Value, key: Any) -> Value:
+def _indexed(input: Value, key: Any) -> Value:
     """input[key], for integers, slices, None and one Ellipsis."""
     parts = key if isinstance(key, tuple) else (key,)
     unnamed = input.ndim - sum(part is not None and part is not ... for part in parts)
@@ -158,3 +155,6 @@ def indexed(input: Value, key: Any) -> Value:
         else:
             input = select(input, dim, operator.index(part))
     return input
+
+
+Value.__getitem__ = _indexed  # type: ignore[method-assign]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import fusewright as fw
-from fusewright._ops.random import activation_number
+from fusewright._ops.random import _activation_number
 
 
 @fw.jit(name="dropout_bias")
@@ -51,7 +51,7 @@ class FusedDropoutBias(nn.Module):
         super().__init__()
         if not 0 <= p <= 1:
             raise ValueError(f"FusedDropoutBias: p must be between 0 and 1, got {p}")
-        activation_number("FusedDropoutBias", activation)
+        _activation_number("FusedDropoutBias", activation)
         self.p = float(p)
         self.activation = activation
         self.bias = None if bias_shape is None else nn.Parameter(torch.zeros(bias_shape))
