@@ -162,7 +162,7 @@ Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
     case Fn::abs: return floating ? intrinsic("fabs", {a}) : dtype == u8 ? a : intrinsic("smax", {a, -a});
     case Fn::floor_divide:
     case Fn::remainder: return floating ? float_division(fn, a, b) : integer_division(fn, a, b, dtype);
-    case Fn::pow: return floating ? power(a, b) : integer_power(a, b, dtype);
+    case Fn::pow: return floating ? math_function(fn, approximate, operands) : integer_power(a, b, dtype);
     case Fn::minimum: return extreme(false, a, b, dtype);
     case Fn::maximum: return extreme(true, a, b, dtype);
     case Fn::eq: return a == b;
@@ -184,18 +184,8 @@ Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
     case Fn::sqrt: return intrinsic(ir::info(fn).name, {a});
     case Fn::round: return intrinsic("roundeven", {a});
     case Fn::rsqrt: return 1 / intrinsic("sqrt", {a});
-    case Fn::exp:
-    case Fn::exp2:
-    case Fn::expm1:
-    case Fn::log:
-    case Fn::log2:
-    case Fn::log1p:
-    case Fn::sin:
-    case Fn::cos:
-    case Fn::tanh:
-    case Fn::erf: return transcendental(fn, approximate, a);
+    default: return math_function(fn, approximate, operands);
   }
-  __builtin_unreachable();
 }
 
 }  // namespace fusewright::cpugen

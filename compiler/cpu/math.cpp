@@ -265,8 +265,10 @@ Value sine(const Value& x, bool is_cosine) {
   return or_library(reduced, a > kLargestReduced, is_cosine ? "cos" : "sin", {&x, 1});
 }
 
-Value inline_function(Fn fn, bool rough, const Value& x) {
+Value inline_function(Fn fn, bool rough, Operands operands) {
+  const Value& x = operands.front();
   switch (fn) {
+    case Fn::pow: return single_power(operands);
     case Fn::exp: return rough ? rough_exp(x) : exp(x);
     case Fn::exp2: return exp2(x);
     case Fn::expm1: return expm1(x);
@@ -277,27 +279,23 @@ Value inline_function(Fn fn, bool rough, const Value& x) {
     case Fn::cos: return sine(x, true);
     case Fn::tanh: return tanh(x);
     case Fn::erf: return rough ? rough_erf(x) : erf(x);
-    default: throw Error("internal: {} is not transcendental", ir::info(fn).name);
+    default: throw Error("internal error: the CPU has no formula for {}", ir::info(fn).name);
   }
 }
 
 }  // namespace
 
-Value transcendental(Fn fn, bool approximate, const Value& x) {
-  std::string_view name = ir::info(fn).name;
-  if (is_double(x) && (fn == Fn::sin || fn == Fn::cos || fn == Fn::erf))
-    return library_function(name, {&x, 1});
+Value math_function(Fn fn, bool approximate, Operands operands) {
+  const ir::FnInfo about = ir::info(fn);
+  const Value& x = operands.front();
+  if (is_double(x) && about.cost != ir::Cost::polynomial) return library_function(about.name, operands);
   bool rough = approximate && (fn == Fn::exp || fn == Fn::erf);
+  int lanes = std::max(x.type.lanes, operands.back().type.lanes);
+  std::vector<Value> vectors;
+  for (const Value& operand : operands) vectors.push_back(splat(operand, lanes));
   return x.code->call_helper(
-      fmt::format("{}{}.{}x{}", rough ? "rough_" : "", name, is_double(x) ? "f64" : "f32", x.type.lanes),
-      {"x"}, {&x, 1}, [&](Operands inputs) { return inline_function(fn, rough, inputs[0]); });
-}
-
-Value power(const Value& base, const Value& exponent) {
-  if (is_double(base)) return library_function("pow", {{base, exponent}});
-  int lanes = std::max(base.type.lanes, exponent.type.lanes);
-  return base.code->call_helper(fmt::format("pow.f32x{}", lanes), {"x", "y"},
-                                {{splat(base, lanes), splat(exponent, lanes)}}, single_power);
+      fmt::format("{}{}.{}x{}", rough ? "rough_" : "", about.name, is_double(x) ? "f64" : "f32", lanes),
+      {"x", "y"}, vectors, [&](Operands inputs) { return inline_function(fn, rough, inputs); });
 }
 
 Value truncated_remainder(const Value& a, const Value& b) {

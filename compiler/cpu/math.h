@@ -5,10 +5,10 @@
 
 namespace fusewright::cpugen {
 
-/// One of `exp` to `erf` in the op table, within 4 ULP unless it may be `approximate`. Only the f64 `sin`,
-/// `cos` and `erf` call the C library.
-Value transcendental(ir::Fn fn, bool approximate, const Value& x);
-Value power(const Value& base, const Value& exponent);
+/// A primitive on floats that takes more than a few instructions, within 4 ULP unless it may be
+/// `approximate`. It is written inline, except where its cost in the op table says that an f64 calls the C
+/// library.
+Value math_function(ir::Fn fn, bool approximate, Operands operands);
 /// C's `fmod`, which is exact. Only a quotient too large to be held exactly calls the C library.
 Value truncated_remainder(const Value& a, const Value& b);
 

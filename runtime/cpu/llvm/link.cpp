@@ -21,8 +21,10 @@ orc::SymbolMap library_symbols(orc::ExecutionSession& session) {
 #define ADD_MATH(name, ...) \
   add(#name "f", ::name##f), add(#name, static_cast<double (*)(__VA_ARGS__)>(::name))
 #define ADD_UNARY(name) ADD_MATH(name, double)
-  ADD_UNARY(sin), ADD_UNARY(cos), ADD_UNARY(erf);
-  ADD_MATH(pow, double, double), ADD_MATH(fmod, double, double);
+  // The C library's functions that have no short formula in f64, whether or not a primitive calls them.
+  ADD_UNARY(sin), ADD_UNARY(cos), ADD_UNARY(tan), ADD_UNARY(asin), ADD_UNARY(acos), ADD_UNARY(atan);
+  ADD_UNARY(erf), ADD_UNARY(erfc), ADD_UNARY(cbrt), ADD_UNARY(tgamma);
+  ADD_MATH(pow, double, double), ADD_MATH(fmod, double, double), ADD_MATH(atan2, double, double);
   // LLVM calls the rest where the CPU has no instruction for them.
   ADD_UNARY(floor), ADD_UNARY(ceil), ADD_UNARY(trunc), ADD_UNARY(roundeven);
   ADD_MATH(fma, double, double, double);
