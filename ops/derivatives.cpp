@@ -22,7 +22,7 @@ using ir::Fn;
 Value share_of_greater(Value a, Value b, Value dy) { return where(a < b, 0, where(a == b, dy * 0.5, dy)); }
 
 Values pointwise_gradients(Fn fn, const Values& operands, Value y, Value dy) {
-  using std::numbers::inv_sqrtpi, std::numbers::ln2;
+  using std::numbers::inv_sqrtpi, std::numbers::ln2, std::numbers::ln10;
   Value a = operands.front(), b = operands.back();
   switch (fn) {
     case Fn::add: return {dy, dy};
@@ -50,6 +50,23 @@ Values pointwise_gradients(Fn fn, const Values& operands, Value y, Value dy) {
     case Fn::cos: return {dy * -sin(a)};
     case Fn::tanh: return {dy * (4 * sigmoid_slope(2 * a))};  // 1 - y * y would cancel.
     case Fn::erf: return {dy * (2 * inv_sqrtpi * exp(-(a * a)))};
+    case Fn::erfc: return {dy * (-2 * inv_sqrtpi * exp(-(a * a)))};
+    case Fn::log10: return {dy / (a * ln10)};
+    case Fn::tan: return {dy * (1 + y * y)};
+    case Fn::asin: return {dy * rsqrt((1 - a) * (1 + a))};
+    case Fn::acos: return {dy * -rsqrt((1 - a) * (1 + a))};
+    case Fn::atan: return {dy / (1 + a * a)};
+    case Fn::sinh: return {dy * cosh(a)};
+    case Fn::cosh: return {dy * sinh(a)};
+    case Fn::asinh: return {dy * rsqrt(1 + a * a)};
+    case Fn::acosh: return {dy * rsqrt((a - 1) * (a + 1))};
+    case Fn::atanh: return {dy / ((1 - a) * (1 + a))};
+    case Fn::atan2: {
+      Value squared = a * a + b * b, share = dy * where(squared == 0, 0, 1 / squared);
+      return {share * b, share * -a};
+    }
+    case Fn::copysign: return {dy * where(a == 0, 0, y / a), 0};
+    case Fn::fmod: return {dy, -dy * trunc(a / b)};
     case Fn::floor_divide:
     case Fn::floor:
     case Fn::ceil:

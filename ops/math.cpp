@@ -1,9 +1,12 @@
+#include <fusewright/activations.h>
 #include <fusewright/math.h>
 
 #include <algorithm>
 #include <limits>
 
+#include "compiler/ir/scalar.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
 
@@ -215,6 +218,65 @@ Value sin(Value x) { return floating("sin", Fn::sin, {x}); }
 Value cos(Value x) { return floating("cos", Fn::cos, {x}); }
 Value tanh(Value x) { return floating("tanh", Fn::tanh, {x}); }
 Value erf(Value x) { return floating("erf", Fn::erf, {x}); }
+Value log10(Value x) { return floating("log10", Fn::log10, {x}); }
+Value tan(Value x) { return floating("tan", Fn::tan, {x}); }
+Value asin(Value x) { return floating("asin", Fn::asin, {x}); }
+Value acos(Value x) { return floating("acos", Fn::acos, {x}); }
+Value atan(Value x) { return floating("atan", Fn::atan, {x}); }
+Value sinh(Value x) { return floating("sinh", Fn::sinh, {x}); }
+Value cosh(Value x) { return floating("cosh", Fn::cosh, {x}); }
+Value asinh(Value x) { return floating("asinh", Fn::asinh, {x}); }
+Value acosh(Value x) { return floating("acosh", Fn::acosh, {x}); }
+Value atanh(Value x) { return floating("atanh", Fn::atanh, {x}); }
+Value erfc(Value x) { return floating("erfc", Fn::erfc, {x}); }
+Value atan2(Value y, Value x) { return floating("atan2", Fn::atan2, {y, x}); }
+Value copysign(Value x, Value sign) { return floating("copysign", Fn::copysign, {x, sign}); }
+
+Value fmod(Value a, Value b) {
+  return call("fmod", {a, b}, [&] {
+    if (is_floating(common_type({a, b}))) return comparing("fmod", Fn::fmod, a, b);
+    Value floored = apply_in(exact_type({a, b}), Fn::remainder, {a, b});
+    return promote(where(floored != 0 && (a < 0) != (b < 0), floored - b, floored), common_type({a, b}));
+  });
+}
+
+Value logaddexp(Value a, Value b) {
+  return call("logaddexp", {a, b}, [&] {
+    common_shape({a, b});
+    Value u = promote(a, floating_type({a, b})), v = promote(b, u.dtype());
+    // Equal infinities have no difference.
+    Value y = maximum(u, v) + log1p(exp(where(u == v, 0, -abs(u - v))));
+    return ruled("logaddexp", y, {u, v},
+                 [=](Value dy, Value) { return Values{dy * sigmoid(u - v), dy * sigmoid(v - u)}; });
+  });
+}
+
+Value lerp(Value start, Value end, Value weight) {
+  return call("lerp", {start, end, weight}, [&] {
+    common_shape({start, end, weight});
+    DType dtype = floating_type({start, end, weight});
+    Value from = promote(start, dtype), to = promote(end, dtype), w = promote(weight, dtype);
+    // From the nearer end, so that both ends are exact.
+    Value is_near = abs(w) < 0.5;
+    return where(is_near, w, w - 1) * (to - from) + where(is_near, from, to);
+  });
+}
+
+Value nan_to_num(Value x, const NanToNumOptions& options) {
+  return call("nan_to_num", given({x, options.nan, options.posinf, options.neginf}), [&] {
+    if (!is_floating(x.dtype())) return x;
+    auto replacement = [&](std::string_view role, Value value) {
+      require_single(role, value);
+      return is_number(x) ? promote(value, f64) : convert(value, x.dtype());
+    };
+    double most = ir::greatest_finite(x.dtype());
+    // A computed 16-bit value is infinite if storing it would make it so.
+    Value v = is_half(x.dtype()) ? cast(x, x.dtype()) : x;
+    Value above = replacement("posinf", options.posinf.value_or(most));
+    Value below = replacement("neginf", options.neginf.value_or(-most));
+    return where(isnan(v), replacement("nan", options.nan), where(isinf(v), where(v > 0, above, below), v));
+  });
+}
 
 Value cast(Value x, DType dtype) {
   Operation operation("cast");

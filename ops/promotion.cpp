@@ -1,5 +1,7 @@
 #include "ops/promotion.h"
 
+#include <fusewright/views.h>
+
 #include <algorithm>
 
 #include "compiler/ir/scalar.h"
@@ -101,6 +103,14 @@ Value apply(ir::Fn fn, const std::vector<Value>& operands) {
 }
 
 Value extent(int64_t value) { return value_of(graph().add({{}, ir::Extent{value}, i64, {}, true})); }
+
+Value positions_along(const Shape& shape, int axis) {
+  Shape along(shape.size() - axis, 1);
+  along.front() = shape[axis];
+  return reshape(value_of(graph().add({{}, ir::Iota{}, i64, {shape[axis]}})), along);
+}
+
+int axis_of(Value x, int axis) { return ir::resolve_axis(Operation::name(), axis, x.dtype(), x.shape()); }
 
 std::vector<int> resolve(Value x, const Axes& axes) {
   const ir::Node& node = node_of(x);

@@ -44,6 +44,10 @@ Value apply(ir::Fn fn, const std::vector<Value>& operands);
 
 /// An i64 number that is passed to the kernel.
 Value extent(int64_t value);
+/// The i64 positions along `axis` of `shape`, with an extent of 1 along each later axis.
+Value positions_along(const Shape& shape, int axis);
+/// The axis of `x` that `axis` names.
+int axis_of(Value x, int axis);
 /// The axes of `x` that `axes` names, sorted. As in PyTorch, a 0-d value accepts 0 and -1.
 std::vector<int> resolve(Value x, const Axes& axes);
 

@@ -61,6 +61,23 @@ Value truth(std::string_view name, Combiner combiner, Value x, const Axes& axes,
   });
 }
 
+Extremes extreme_with_position(std::string_view name, Combiner of_value, Combiner of_position, Value x,
+                               int axis, bool keepdim) {
+  Values results = call(name, {x}, [&] {
+    Value v = as_tensor(x);
+    return Values{extreme(name, of_value, v, axis, keepdim), extreme(name, of_position, v, axis, keepdim)};
+  });
+  if (x.shape().empty()) return {results[0], results[1]};
+  // The rule stands outside the call, so that a backward reads the positions and does not reduce again.
+  auto rule = [x, position = results[1], along = axis_of(x, axis)](Value dy, Value) {
+    Shape kept = ir::with_extent(x.shape(), along, 1);
+    return Values{call("scatter", {dy, position}, [&] {
+      return where(positions_along(x.shape(), along) == reshape(position, kept), reshape(dy, kept), 0);
+    })};
+  };
+  return {ruled(name, results[0], {x}, rule), results[1]};
+}
+
 struct Exponentials {
   Value peak;     // The greatest element.
   Value shifted;  // x less the peak.
@@ -142,6 +159,24 @@ Value var(Value x, const Axes& axes, const VarOptions& options) {
     require_single("correction", options.correction);
     return promote(moments(widened(v), list, options.correction).variance, v.dtype());
   });
+}
+
+Value std(Value x, const Axes& axes, const VarOptions& options) {
+  return call("std", {x, options.correction}, [&] {
+    Value variance = var(widened(as_tensor(x)), axes, options);
+    Value deviation = ruled("std", sqrt(variance), {variance}, [](Value dy, Value y) {
+      return Values{where(y == 0, 0, dy * 0.5 / y)};  // The kink's gradient is 0.
+    });
+    return promote(deviation, as_tensor(x).dtype());
+  });
+}
+
+Extremes max(Value x, int axis, const ReduceOptions& options) {
+  return extreme_with_position("max", Combiner::max, Combiner::argmax, x, axis, options.keepdim);
+}
+
+Extremes min(Value x, int axis, const ReduceOptions& options) {
+  return extreme_with_position("min", Combiner::min, Combiner::argmin, x, axis, options.keepdim);
 }
 
 Value norm(Value x, const Axes& axes, const ReduceOptions& options) {

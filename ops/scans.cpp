@@ -34,11 +34,7 @@ struct Recurrence {
   Value start() const { return initial ? *initial : filled(0, input.dtype(), state_shape()); }
   Value unless_reset(Value x) const { return reset ? where(*reset, 0, x) : x; }
 
-  Value is_step(int64_t step) const {
-    Shape along(input.shape().size() - axis, 1);
-    along.front() = length();
-    return reshape(value_of(graph().add({{}, ir::Iota{}, i64, {length()}})), along) == extent(step);
-  }
+  Value is_step(int64_t step) const { return positions_along(input.shape(), axis) == extent(step); }
 
   // Moves x by one step, towards the axis's end or its start, and fills in with zeros.
   Value shifted(Value x, bool towards_end) const {

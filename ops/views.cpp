@@ -18,8 +18,6 @@ namespace {
 // Each piece is a node of the graph, so a mistaken count must not run away.
 constexpr int64_t kMaxChunks = 65536;
 
-int axis_of(Value x, int axis) { return ir::resolve_axis(Operation::name(), axis, x.dtype(), x.shape()); }
-
 Value view(ir::Op op, Value x, Shape shape) {
   return value_of(graph().view(std::move(op), id_of(x), std::move(shape)));
 }

@@ -182,6 +182,8 @@ Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
     case Fn::ceil:
     case Fn::trunc:
     case Fn::sqrt: return intrinsic(ir::info(fn).name, {a});
+    case Fn::copysign: return intrinsic("copysign", {a, b});
+    case Fn::fmod: return truncated_remainder(a, b);
     case Fn::round: return intrinsic("roundeven", {a});
     case Fn::rsqrt: return 1 / intrinsic("sqrt", {a});
     default: return math_function(fn, approximate, operands);

@@ -11,7 +11,7 @@ namespace fusewright::cpugen {
 namespace {
 
 using ir::Fn;
-using std::numbers::ln2, std::numbers::log2e;
+using std::numbers::ln2, std::numbers::log2e, std::numbers::pi;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
@@ -27,6 +27,7 @@ double vanishing(const Value& x) { return is_double(x) ? -746 : -104; }
 
 Value fma(const Value& a, const Value& b, const Value& c) { return intrinsic("fma", {a, b, c}); }
 Value magnitude(const Value& x) { return intrinsic("fabs", {x}); }
+Value root(const Value& x) { return intrinsic("sqrt", {x}); }
 Value with_sign_of(const Value& x, const Value& sign) { return intrinsic("copysign", {x, sign}); }
 Value bits(const Value& x) { return bitcast(x, is_double(x) ? Element::i64 : Element::i32); }
 Value real(const Value& x) { return bitcast(x, is_double(x) ? Element::f64 : Element::f32); }
@@ -117,6 +118,29 @@ Value tanh(const Value& x) {
   return with_sign_of(expm1 / (expm1 + 2), x);
 }
 
+/// e^a / 2 for an a that is not negative. It is finite a little beyond where e^a is.
+Value half_exp(const Value& a) {
+  Value bounded = at_most(a, overflowing(a) + 1);
+  Nearest octaves(bounded, log2e, 2 * bias(a) - 1);
+  return scale(exp_near_zero(less_ln2s(bounded, octaves.n)), octaves.tag);
+}
+
+Value cosh(const Value& x) {
+  Value half = half_exp(magnitude(x));
+  return half + 0.25 / half;
+}
+
+/// Below 1 the two exponentials would cancel, so there it is the Taylor series.
+Value sinh(const Value& x) {
+  std::vector<double> c = {1.0 / 6};
+  for (int power = 5; power <= (is_double(x) ? 19 : 11); power += 2)
+    c.push_back(c.back() / (power * (power - 1)));
+  Value a = magnitude(x), square = a * a, half = half_exp(a);
+  Value large = half - 0.25 / half, slope = polynomial(square, c);
+  Value small = fma(a * square, slope, a);
+  return with_sign_of(select(a < 1, small, large), x);
+}
+
 /// 1 - erfc, taken as in expm1 so that small results keep their digits.
 Value erf(const Value& x) {
   Value a = at_most(magnitude(x), 4);
@@ -196,6 +220,13 @@ Value binary_log(const Decomposed& x) {
   return fma(x.f, slope, octaves);
 }
 
+/// log10(2) is in two parts, so that a power of ten gives a whole number.
+Value decimal_log(const Decomposed& x) {
+  constexpr double kHigh = 0x1.344p-2, kLow = 4.605038981195214e-06;
+  Value octaves = x.octaves(), near_one = log_near_one(x.f);
+  return fma(octaves, kHigh, fma(near_one, std::numbers::log10e, octaves * kLow));
+}
+
 /// `result` where x is positive and finite, and elsewhere what every logarithm of x is.
 Value with_log_limits(const Value& x, const Value& result) {
   Value finite = select(x < kInfinity, result, x);
@@ -217,6 +248,55 @@ Value log1p(const Value& x) {
   Value lost = x - (sum - 1);
   parts.f = fma(lost, power_of_two(intrinsic("smax", {bias(x) - parts.exponent, 0})), parts.f);
   return with_log_limits(sum, with_sign_of(natural_log(parts), x));
+}
+
+/// log(1 + excess), or where `a` is so large that computing the excess may have overflowed, log(2a).
+Value log_of_twice(const Value& a, const Value& excess) {
+  Value is_large = a > std::ldexp(8, fraction_bits(a));
+  Value result = log1p(select(is_large, a, excess));
+  return select(is_large, result + ln2, result);
+}
+
+Value asinh(const Value& x) {
+  Value a = magnitude(x), divisor = root(fma(a, a, 1)) + 1;
+  return with_sign_of(log_of_twice(a, fma(a, a / divisor, a)), x);
+}
+
+Value acosh(const Value& x) {
+  Value t = x - 1;
+  Value result = log_of_twice(x, t + root(fma(t, t, t * 2)));
+  return select(x < 1, kNaN, result);
+}
+
+Value atanh(const Value& x) {
+  Value a = magnitude(x), twice = a * 2;
+  Value result = with_sign_of(log1p(twice / (1 - a)) * 0.5, x);
+  return select(a > 1, kNaN, result);
+}
+
+/// For f32: the angle of the point (x, y), folded into the first eighth of the circle.
+Value angle(const Value& y, const Value& x) {
+  Value up = magnitude(y), across = magnitude(x), is_steep = up > across;
+  Value lesser = select(is_steep, across, up), greater = select(is_steep, up, across);
+  // Two zeros and two infinities have an angle too.
+  Value ratio = lesser / greater, of_equals = select(up == 0, up, 1);
+  Value t = select(up == across, of_equals, ratio), square = t * t;
+  Value slope = polynomial(square, {-0.333333, 0.19998533, -0.14264074, 0.109513044, -0.08400857, 0.057912767,
+                                    -0.031132668, 0.010890038, -0.0017880521});
+  Value result = fma(t * square, slope, t);
+  result = select(is_steep, pi / 2 - result, result);
+  Value is_left = bits(x) < 0;
+  return with_sign_of(select(is_left, pi - result, result), y);
+}
+
+/// For f32, as e^(-a²) t p(t) with t = 2 / (2 + a). In f64 the square is exact.
+Value erfc(const Value& x) {
+  Value a = cast("fpext", at_most(magnitude(x), 11), Element::f64), t = 2 / (a + 2);
+  Value scaled = t * polynomial(t, {0.28209869107, 0.28197166572, 0.24855094851, 0.16232222286, 0.15757080492,
+                                    -0.26930257027, 0.59971030257, -1.1636826708, 1.213405427, -0.70277910766,
+                                    0.21924391531, -0.02910962894});
+  Value tail = cast("fptrunc", scaled * exp(-(a * a)), Element::f32), mirrored = 2 - tail;
+  return select(x < 0, mirrored, tail);
 }
 
 /// For f32, since an f64 logarithm has the digits that the product loses.
@@ -248,14 +328,20 @@ Value or_library(const Value& usual, const Value& rare, std::string_view name, O
   return load(usual.type, result);
 }
 
+// Up to here, three parts of pi leave enough bits near every zero.
+constexpr float kLargestReduced = 0x1p15;
+
+/// For f32, a - n pi.
+Value less_pis(const Value& a, const Value& n) {
+  return fma(n, 3.430249e-15F, fma(n, 8.742278e-8F, fma(n, -pi, a)));
+}
+
 Value sine(const Value& x, bool is_cosine) {
-  // Up to here, three parts of pi leave enough bits near every zero.
-  constexpr float kLargestReduced = 0x1p15;
   Value a = magnitude(x);
   Value turns = a * std::numbers::inv_pi;
   Nearest half_turns(is_cosine ? turns + 0.5 : turns, 1, 0);
   Value n = is_cosine ? half_turns.n - 0.5 : half_turns.n;
-  Value r = fma(n, 3.430249e-15F, fma(n, 8.742278e-8F, fma(n, -std::numbers::pi, a)));
+  Value r = less_pis(a, n);
   Value square = r * r;
   Value slope = polynomial(square, {-0.16666667, 0.0083333505, -0.000198431, 2.7627711e-6, -2.5520563e-8});
   Value near_zero = at_least(at_most(fma(r * square, slope, r), 1), -1);
@@ -263,6 +349,18 @@ Value sine(const Value& x, bool is_cosine) {
   Value sign = is_cosine ? odd : odd ^ (bits(x) & std::numeric_limits<int32_t>::min());
   Value reduced = real(bits(near_zero) ^ sign);
   return or_library(reduced, a > kLargestReduced, is_cosine ? "cos" : "sin", {&x, 1});
+}
+
+Value tangent(const Value& x) {
+  Value a = magnitude(x);
+  Nearest quarter_turns(a, 2 / pi, 0);
+  Value r = less_pis(a, quarter_turns.n * 0.5), square = r * r;
+  Value slope = polynomial(
+      square, {0.33333352, 0.13332577, 0.05406992, 0.021229362, 0.0109756505, -9.125351e-05, 0.0044671022});
+  Value near_zero = fma(r * square, slope, r), near_pole = -1 / near_zero;
+  Value of_magnitude = bits(select((bits(quarter_turns.tag) & 1) != 0, near_pole, near_zero));
+  Value reduced = real(of_magnitude ^ (bits(x) & std::numeric_limits<int32_t>::min()));
+  return or_library(reduced, a > kLargestReduced, "tan", {&x, 1});
 }
 
 Value inline_function(Fn fn, bool rough, Operands operands) {
@@ -279,6 +377,18 @@ Value inline_function(Fn fn, bool rough, Operands operands) {
     case Fn::cos: return sine(x, true);
     case Fn::tanh: return tanh(x);
     case Fn::erf: return rough ? rough_erf(x) : erf(x);
+    case Fn::log10: return logarithm(x, decimal_log);
+    case Fn::tan: return tangent(x);
+    case Fn::asin: return angle(x, root(fma(-x, x, 1)));
+    case Fn::acos: return angle(root(fma(-x, x, 1)), x);
+    case Fn::atan: return angle(x, x.code->constant(x.type, 1));
+    case Fn::sinh: return sinh(x);
+    case Fn::cosh: return cosh(x);
+    case Fn::asinh: return asinh(x);
+    case Fn::acosh: return acosh(x);
+    case Fn::atanh: return atanh(x);
+    case Fn::erfc: return erfc(x);
+    case Fn::atan2: return angle(x, operands[1]);
     default: throw Error("internal error: the CPU has no formula for {}", ir::info(fn).name);
   }
 }

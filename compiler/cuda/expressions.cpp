@@ -71,6 +71,20 @@ std::string applied(Apply apply, DType dtype, std::span<const std::string> x) {
     case Fn::rsqrt:
     case Fn::expm1:
     case Fn::log1p:
+    case Fn::log10:
+    case Fn::tan:
+    case Fn::asin:
+    case Fn::acos:
+    case Fn::atan:
+    case Fn::sinh:
+    case Fn::cosh:
+    case Fn::asinh:
+    case Fn::acosh:
+    case Fn::atanh:
+    case Fn::erfc:
+    case Fn::atan2:
+    case Fn::copysign:
+    case Fn::fmod:
     case Fn::sin:
     case Fn::cos: return library(fn.name);
   }

@@ -51,6 +51,21 @@ FnInfo info(Fn fn) {
     case Fn::cos: return {"cos", 1, floating, f32_polynomial};
     case Fn::tanh: return {"tanh", 1, floating, polynomial};
     case Fn::erf: return {"erf", 1, floating, f32_polynomial};
+    case Fn::log10: return {"log10", 1, floating, polynomial};
+    case Fn::tan: return {"tan", 1, floating, f32_polynomial};
+    case Fn::asin: return {"asin", 1, floating, f32_polynomial};
+    case Fn::acos: return {"acos", 1, floating, f32_polynomial};
+    case Fn::atan: return {"atan", 1, floating, f32_polynomial};
+    case Fn::sinh: return {"sinh", 1, floating, polynomial};
+    case Fn::cosh: return {"cosh", 1, floating, polynomial};
+    case Fn::asinh: return {"asinh", 1, floating, polynomial};
+    case Fn::acosh: return {"acosh", 1, floating, polynomial};
+    case Fn::atanh: return {"atanh", 1, floating, polynomial};
+    case Fn::erfc: return {"erfc", 1, floating, f32_polynomial};
+    case Fn::atan2: return {"atan2", 2, floating, f32_polynomial};
+    case Fn::copysign: return {.name = "copysign", .arity = 2, .domain = floating, .jumps = true};
+    case Fn::fmod:
+      return {.name = "fmod", .arity = 2, .domain = floating, .cost = long_division, .jumps = true};
   }
   __builtin_unreachable();
 }

@@ -48,6 +48,20 @@ enum class Fn : uint8_t {
   cos,
   tanh,
   erf,
+  log10,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
+  erfc,
+  atan2,
+  copysign,
+  fmod,
 };
 
 /// The operand types that a primitive is defined on.

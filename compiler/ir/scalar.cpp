@@ -74,6 +74,14 @@ Number convert(Number number, DType dtype) {
   return read_element(&element, dtype);
 }
 
+double greatest_finite(DType dtype) {
+  // Its bits come just before those that an overflow gives.
+  int64_t bits = 0;
+  write_element(&bits, dtype, std::numeric_limits<double>::infinity());
+  --bits;
+  return read_element(&bits, dtype).as<double>();
+}
+
 int64_t bits_of(Number number) {
   return number.dtype() == f64 ? std::bit_cast<int64_t>(number.as<double>()) : number.as<int64_t>();
 }

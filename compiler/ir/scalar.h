@@ -15,6 +15,9 @@ constexpr bool is_narrow(DType dtype) { return compute_type(dtype) != dtype; }
 /// integers wrap, and floats saturate into integers, NaN giving 0.
 Number convert(Number number, DType dtype);
 
+/// The greatest finite value of a float type.
+double greatest_finite(DType dtype);
+
 Number read_element(const void* address, DType dtype);
 /// Converts, then writes.
 void write_element(void* address, DType dtype, Number number);

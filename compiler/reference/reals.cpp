@@ -100,14 +100,36 @@ Real floor_quotient(const Real& a, const Real& b, DType dtype) {
   return {x.value, std::ceil(x.low), std::floor(x.high)};
 }
 
-Real remainder(const Real& a, const Real& b) {
-  Real x = image(remainder_of, a, b);
+// A remainder, which `rest` gives, of the division whose quotient `whole_of` gives.
+template <class Rest, class Whole>
+Real leftover(const Rest& rest, const Whole& whole_of, const Real& a, const Real& b) {
+  Real x = image(rest, a, b);
   if (x.is_nan() || x.is_unknown()) return x;
   if (spans_zero(b)) return Real::unknown(x.value);
   // Quotients that overflow look alike, however far apart they are.
-  Real whole = image(floor_quotient_of, a, b);
-  bool has_no_jump = (a.is_exact() && b.is_exact()) || (whole.is_exact() && std::isfinite(whole.low));
-  return has_no_jump ? x : including_zero({x.value, b.low, b.high});
+  Real whole = image(whole_of, a, b);
+  if ((a.is_exact() && b.is_exact()) || (whole.is_exact() && std::isfinite(whole.low))) return x;
+  // Across a jump it runs from 0 up to the divisor's size, with the signs that such a remainder can take.
+  double size = std::max(std::abs(b.low), std::abs(b.high));
+  return {x.value, rest(-0.5, b.low < 0 ? -1 : 1) < 0 ? -size : 0,
+          rest(0.5, b.low < 0 ? -1 : 1) > 0 ? size : 0};
+}
+
+Real truncated_remainder(const Real& a, const Real& b) {
+  return leftover([](double x, double y) { return std::fmod(x, y); },
+                  [](double x, double y) { return std::round((x - std::fmod(x, y)) / y); }, a, b);
+}
+
+// It jumps by a whole turn across the negative half of the x axis.
+Real angle(const Real& y, const Real& x) {
+  Real result = image([](double up, double across) { return std::atan2(up, across); }, y, x);
+  return spans_zero(y) && x.low <= 0 ? Real::unknown(result.value) : result;
+}
+
+// It rises between its poles.
+Real tangent(const Real& x) {
+  Real y = image([](double v) { return std::tan(v); }, x);
+  return x.high - x.low > 1 || std::tan(x.low) > std::tan(x.high) ? Real::unknown(y.value) : y;
 }
 
 Real power(const Real& a, const Real& b) {
@@ -129,6 +151,15 @@ Real wave(double (*f)(double), const Real& x) {
 Real magnitude(const Real& x) {
   Real y = image([](double real) { return std::abs(real); }, x);
   return spans_zero(x) ? including_zero(y) : y;
+}
+
+// A NaN's sign is not kept.
+Real with_sign_of(const Real& x, const Real& sign) {
+  Real size = magnitude(x), negated = {-size.value, -size.high, -size.low};
+  double value = std::copysign(x.value, sign.value);
+  if (x.is_unknown()) return Real::unknown(value);
+  if (sign.is_nan() || spans_zero(sign)) return either(value, size, negated);
+  return std::signbit(sign.low) ? Real{value, negated.low, negated.high} : Real{value, size.low, size.high};
 }
 
 Integer truth(const Real& x) {
@@ -193,7 +224,11 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
     return each([&](auto& a, auto& b) { return or_either_zero(image(f, a, b), a.low, b.low, dtype); });
   };
   auto function = [&](double (*f)(double), Slack slack) {
-    return each([&](auto& x, auto&) { return loosened(image(f, x), slack, dtype); });
+    return each([&](auto& x, auto&) {
+      Real y = image(f, x);
+      // Both bounds may lie outside a domain that lies between them.
+      return y.is_nan() && x.low < 0 && x.high > 0 ? Real::unknown(y.value) : loosened(y, slack, dtype);
+    });
   };
 
   switch (fn) {
@@ -208,7 +243,10 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
     case Fn::abs: return each([](auto& x, auto&) { return magnitude(x); });
     case Fn::floor_divide:
       return each([&](auto& a, auto& b) { return computed_in(dtype, floor_quotient(a, b, dtype)); });
-    case Fn::remainder: return each([&](auto& a, auto& b) { return computed_in(dtype, remainder(a, b)); });
+    case Fn::remainder:
+      return each([&](auto& a, auto& b) {
+        return computed_in(dtype, leftover(remainder_of, floor_quotient_of, a, b));
+      });
     case Fn::pow: return each([&](auto& a, auto& b) { return loosened(power(a, b), kKeepsSign, dtype); });
     case Fn::minimum: return extreme(lesser);
     case Fn::maximum: return extreme(greater);
@@ -235,6 +273,24 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
       return each([&](auto& x, auto&) { return loosened(wave(std::sin, x), kCrossesZero, dtype); });
     case Fn::cos:
       return each([&](auto& x, auto&) { return loosened(wave(std::cos, x), kCrossesZero, dtype); });
+    case Fn::log10: return function(std::log10, kCrossesZero);
+    case Fn::asin: return function(std::asin, kCrossesZero);
+    case Fn::acos: return function(std::acos, kCrossesZero);
+    case Fn::atan: return function(std::atan, kCrossesZero);
+    case Fn::sinh: return function(std::sinh, kCrossesZero);
+    case Fn::asinh: return function(std::asinh, kCrossesZero);
+    case Fn::acosh: return function(std::acosh, kCrossesZero);
+    case Fn::atanh: return function(std::atanh, kCrossesZero);
+    case Fn::erfc: return function(std::erfc, kKeepsSign);
+    case Fn::tan: return each([&](auto& x, auto&) { return loosened(tangent(x), kCrossesZero, dtype); });
+    case Fn::cosh:
+      return each([&](auto& x, auto&) {
+        return loosened(image([](double v) { return std::cosh(v); }, magnitude(x)), kKeepsSign, dtype);
+      });
+    case Fn::atan2: return each([&](auto& a, auto& b) { return loosened(angle(a, b), kCrossesZero, dtype); });
+    case Fn::copysign: return each(with_sign_of);
+    case Fn::fmod:
+      return each([&](auto& a, auto& b) { return computed_in(dtype, truncated_remainder(a, b)); });
     case Fn::bit_and:
     case Fn::bit_or:
     case Fn::bit_xor:

@@ -21,6 +21,8 @@ Value operator-(Value x);
 Value floor_divide(Value a, Value b);
 /// Takes the divisor's sign. An integer modulo zero gives 0.
 Value remainder(Value a, Value b);
+/// Takes the dividend's sign, as C's does. An integer modulo zero gives 0.
+Value fmod(Value a, Value b);
 Value pow(Value base, Value exponent);
 Value square(Value x);
 Value reciprocal(Value x);
@@ -99,6 +101,33 @@ Value sin(Value x);
 Value cos(Value x);
 Value tanh(Value x);
 Value erf(Value x);
+Value log10(Value x);
+Value tan(Value x);
+Value asin(Value x);
+Value acos(Value x);
+Value atan(Value x);
+Value sinh(Value x);
+Value cosh(Value x);
+Value asinh(Value x);
+Value acosh(Value x);
+Value atanh(Value x);
+Value erfc(Value x);
+/// The angle of the point (x, y).
+Value atan2(Value y, Value x);
+/// The magnitude of `x` with the sign of `sign`.
+Value copysign(Value x, Value sign);
+/// log(exp(a) + exp(b)), without overflow.
+Value logaddexp(Value a, Value b);
+/// start + weight * (end - start), which is exactly `end` at a weight of 1.
+Value lerp(Value start, Value end, Value weight);
+
+struct NanToNumOptions {
+  Value nan = 0.0;
+  std::optional<Value> posinf = {};  ///< By default the type's greatest finite value.
+  std::optional<Value> neginf = {};  ///< By default its least.
+};
+/// Replaces NaN and the infinities. It leaves integers as they are.
+Value nan_to_num(Value x, const NanToNumOptions& options = {});
 
 /// Floats round to nearest even, integers wrap, and floats saturate into integers, NaN giving 0.
 Value cast(Value x, DType dtype);

@@ -35,6 +35,16 @@ struct VarOptions {
   bool keepdim = false;
 };
 Value var(Value x, const Axes& axes = {}, const VarOptions& options = {});
+/// The square root of `var`.
+Value std(Value x, const Axes& axes = {}, const VarOptions& options = {});
+
+struct Extremes {
+  Value values;
+  Value indices;  ///< Positions along the axis, as i64.
+};
+/// `amax` and `argmax` along one axis. The gradient goes to that position alone.
+Extremes max(Value x, int axis, const ReduceOptions& options = {});
+Extremes min(Value x, int axis, const ReduceOptions& options = {});
 
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);

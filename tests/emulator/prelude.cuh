@@ -103,6 +103,7 @@ template <class T> bool signbit(T x) { return __builtin_signbit(x); }
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(nearbyint) UNARY(round) UNARY(sqrt)
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc)
+UNARY(asin) UNARY(acos) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(fmod) BINARY(copysign) BINARY(fmin) BINARY(fmax) BINARY(atan2)
 extern "C" { double fma(double, double, double); float fmaf(float, float, float); }
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }

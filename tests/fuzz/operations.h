@@ -58,6 +58,7 @@ struct Operation {
 };
 
 inline std::vector<Value> listed(Scanned scanned) { return {scanned.h, scanned.last}; }
+inline std::vector<Value> listed(Extremes found) { return {found.values, found.indices}; }
 std::vector<Value> listed(const auto& results) { return detail::flatten(results); }
 
 #define FUZZ_OPERATION(weight, needs, ...)                                 \

@@ -32,6 +32,18 @@ const std::vector<Formula> kPrimitives = {
     {"cos", cos, std::cos},
     {"tanh", tanh, std::tanh},
     {"erf", erf, std::erf},
+    {"log10", log10, std::log10},
+    {"tan", tan, std::tan},
+    {"asin", asin, std::asin},
+    {"acos", acos, std::acos},
+    {"atan", atan, std::atan},
+    {"sinh", sinh, std::sinh},
+    {"cosh", cosh, std::cosh},
+    {"asinh", asinh, std::asinh},
+    {"acosh", acosh, std::acosh},
+    {"atanh", atanh, std::atanh},
+    {"erfc", erfc, std::erfc},
+    {"atan2", [](Value x) { return atan2(x, -0.75); }, [](double x) { return std::atan2(x, -0.75); }},
     {"pow", [](Value x) { return pow(x, 1.75); }, [](double x) { return std::pow(x, 1.75); }},
 };
 
@@ -158,6 +170,17 @@ double allowed_in_16_bits(double, double ulp) { return ulp / 2 + std::max(ulp / 
 
 TEST_P(Accuracy, F32FunctionsAreWithinFourUlp) {
   expect_accurate(kPrimitives, f32, [](double, double ulp) { return 4 * ulp; });
+}
+
+TEST_P(Accuracy, PowersOfTenHaveWholeLogarithms) {
+  if (device().is_cuda()) GTEST_SKIP() << "CUDA's library does not promise it";
+  Reals powers, exponents;
+  for (double power = 1; power <= 1e10; power *= 10)
+    exponents.push_back(powers.size()), powers.push_back(power);
+  for (DType dtype : {f32, f64}) {
+    Tensors y = run({tensor(powers, {11}, dtype)}, [](Value x) { return Values{log10(x)}; });
+    EXPECT_TRUE(Exactly(y[0], exponents));
+  }
 }
 
 TEST_P(Accuracy, F32ActivationsNeitherOverflowNorCancel) {

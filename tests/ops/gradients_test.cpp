@@ -100,6 +100,15 @@ class Gradients : public OpsTest {
 };
 ON_EVERY_BACKEND(Gradients);
 
+TEST_P(Gradients, InverseAndHyperbolicFunctionsAgreeWithFiniteDifferences) {
+  expect_finite_differences(
+      {OF(tan(a) + erfc(b)), OF(asin(a) + acos(b)), OF(atan(a) + log10(abs(b))), OF(sinh(a) + cosh(b)),
+       OF(asinh(a) + acosh(b + 2)), OF(atanh(a) + nan_to_num(b)), OF(atan2(a, b)),
+       OF(copysign(a, b) + fmod(a, b)), OF(logaddexp(a, b)), OF(lerp(a, b, a * b)),
+       OF(fusewright::std(a, 1) + max(b, 1).values), OF(min(a * b, 0, kKeep).values)},
+      1, 0.45);
+}
+
 TEST_P(Gradients, ArithmeticAgreesWithFiniteDifferences) {
   expect_finite_differences({OF(a + b),
                              OF(a - b),

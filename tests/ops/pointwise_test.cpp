@@ -54,7 +54,8 @@ TEST_P(PointwiseTables, BinaryOperationsMatchTheReferenceInEveryType) {
                   logical_xor(a, b),
                   where(a < b, a, b),
                   clamp(a, b, true)};
-      if (dtype != boolean) y.insert(y.end(), {a - b, floor_divide(a, b), a % b, pow(a, b)});
+      if (dtype != boolean) y.insert(y.end(), {a - b, floor_divide(a, b), a % b, pow(a, b), fmod(a, b)});
+      if (is_floating(dtype)) y.insert(y.end(), {atan2(a, b), copysign(a, b), logaddexp(a, b)});
       if (!is_floating(dtype)) y.insert(y.end(), {a & b, a | b, a ^ b});
       if (is_integer(dtype)) y.insert(y.end(), {a << b, a >> b});
       return y;

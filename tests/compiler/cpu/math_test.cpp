@@ -39,8 +39,9 @@ TEST_P(CpuMath, F64FunctionsAreWithinFourUlp) {
     for (double v : {std::nextafter(edge, 0), edge, std::nextafter(edge, kInf)}) x.insert(x.end(), {v, -v});
 
   std::pair<Value (*)(Value), long double (*)(long double)> functions[] = {
-      {exp, expl},   {exp2, exp2l},   {expm1, expm1l}, {log, logl},
-      {log2, log2l}, {log1p, log1pl}, {tanh, tanhl}};
+      {exp, expl},     {exp2, exp2l},   {expm1, expm1l}, {log, logl},   {log2, log2l},
+      {log1p, log1pl}, {tanh, tanhl},   {log10, log10l}, {sinh, sinhl}, {cosh, coshl},
+      {asinh, asinhl}, {acosh, acoshl}, {atanh, atanhl}};
   for (const auto& f : functions) {
     for_results([&](Value v) { return Values{f.first(v)}; }, {tensor(x, {std::ssize(x)}, f64)},
                 [&](const Reals& y) {
