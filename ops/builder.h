@@ -20,6 +20,9 @@ using AxisList = std::vector<int>;
 /// The graph that the calling thread is tracing.
 ir::Graph& graph();
 
+/// Whether it is an eager function's, which stores each operation's result.
+bool is_eager();
+
 /// A constant becomes a node here. Refuses a value that is unset or belongs to another trace.
 ir::NodeId id_of(Value value);
 const ir::Node& node_of(Value value);

@@ -201,6 +201,7 @@ Values primitive_gradients(Value y, Value dy) {
       [&](const ir::Permute& op) { return Values{permute(dy, inverse(op.order))}; },
       [&](const ir::Reshape&) { return Values{reshape(dy, x.shape())}; },
       [&](const ir::Contiguous&) { return Values{dy}; },
+      [&](const ir::Stored&) { return Values{dy}; },
       [&](const ir::Concat& op) {
         int64_t seam = x.shape()[op.axis];
         return Values{slice(dy, op.axis, 0, seam), slice(dy, op.axis, seam, node.shape[op.axis])};
@@ -208,10 +209,9 @@ Values primitive_gradients(Value y, Value dy) {
       [&](const ir::Reduce& op) { return Values{reduction_gradient(op, x, y, dy)}; },
       // Named one by one, so that a new primitive without a gradient does not compile.
       [&]<class Op>(const Op&) -> Values
-        requires std::is_constructible_v<
-                     std::variant<ir::Input, ir::Scalar, ir::Constant, ir::Extent, ir::Iota, ir::Random,
-                                  ir::Slice, ir::Scan, ir::Call, ir::Stored>,
-                     Op>
+        requires std::is_constructible_v<std::variant<ir::Input, ir::Scalar, ir::Constant, ir::Extent,
+                                                      ir::Iota, ir::Random, ir::Slice, ir::Scan, ir::Call>,
+                                         Op>
       { throw Error("internal error: %{} has no gradient of its own", id_of(y)); },
       },
       node.op);

@@ -21,6 +21,7 @@ struct Context {
   int64_t trace = 0;
   std::string_view operation;
   bool in_call = false;
+  bool eager = false;
 };
 
 thread_local Context context;
@@ -95,6 +96,8 @@ std::map<ir::NodeId, GradientRule>& rules() {
   graph();  // Fails outside a trace.
   return *context.rules;
 }
+
+bool is_eager() { return context.eager; }
 
 ir::NodeId id_of(Value value) { return ValueAccess::id(value); }
 
@@ -188,6 +191,7 @@ Values outputs_of(const detail::Definition& definition, const Values& arguments)
 ir::Graph trace(const detail::Definition& definition, const std::vector<ArgumentType>& arguments) {
   ir::Graph traced;
   TraceScope scope(traced);
+  context.eager = definition.eager;
   std::vector<Value> values;
   for (int i = 0; i < std::ssize(arguments); ++i) {
     const auto& [dtype, shape, number] = arguments[i];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
@@ -128,6 +129,15 @@ Value slice(Value x, int axis, int64_t start, int64_t stop, int64_t step) {
   return take(x, axis, range.start, range.count, step);
 }
 
+Value select(Value x, int axis, int64_t index) {
+  Operation operation("select");
+  axis = axis_of(x, axis);
+  int64_t length = x.shape()[axis];
+  if (index < -length || index >= length)
+    fail("index {} is out of range for axis {} of {}", index, axis, describe(x));
+  return squeeze(take(x, axis, index < 0 ? index + length : index, 1), axis);
+}
+
 Value flip(Value x, const Axes& axes) {
   return call("flip", {x}, [&] {
     Value y = x;
@@ -147,6 +157,31 @@ std::vector<Value> chunk(Value x, int64_t chunks, int axis) {
   for (int64_t i = 0; i < std::ssize(pieces); ++i) {
     pieces[i] = take(x, axis, i * width, std::min(width, length - i * width));
   }
+  return pieces;
+}
+
+std::vector<Value> split(Value x, int64_t length, int axis) {
+  Operation operation("split");
+  int64_t whole = x.shape()[axis_of(x, axis)];
+  if (length >= whole) return {x};
+  if (length < 1 || ir::ceil_div(whole, length) > kMaxChunks)
+    fail("a length of {} does not cut {} into 1 to {} pieces", length, describe(x), kMaxChunks);
+  std::vector<int64_t> lengths(whole / length, length);
+  if (whole % length != 0) lengths.push_back(whole % length);
+  return split(x, lengths, axis);
+}
+
+std::vector<Value> split(Value x, const std::vector<int64_t>& lengths, int axis) {
+  Operation operation("split");
+  axis = axis_of(x, axis);
+  int64_t whole = x.shape()[axis], start = 0;
+  std::vector<Value> pieces;
+  for (int64_t length : lengths) {
+    if (length < 0 || length > whole - start) break;
+    pieces.push_back(take(x, axis, std::exchange(start, start + length), length));
+  }
+  if (start != whole || pieces.size() != lengths.size())
+    fail("pieces of [{}] do not make up axis {} of {}", fmt::join(lengths, ","), axis, describe(x));
   return pieces;
 }
 
@@ -183,6 +218,26 @@ Value cat(const std::vector<Value>& pieces, int axis) {
     }
     return join(std::move(promoted), along);
   });
+}
+
+Value stack(const std::vector<Value>& pieces, int axis) {
+  return call("stack", pieces, [&] {
+    std::vector<Value> raised;
+    for (Value piece : pieces) {
+      if (piece.shape() != pieces.front().shape())
+        fail("cannot stack {} with {}", describe(pieces.front()), describe(piece));
+      // A number takes the tensors' type.
+      raised.push_back(unsqueeze(is_number(piece) ? comparable(piece, common_type(pieces)) : piece, axis));
+    }
+    return cat(raised, axis);
+  });
+}
+
+Value materialize(Value x) {
+  Operation operation("materialize");
+  if (is_number(x) || is_eager() || node_of(x).is<ir::Input>() || ir::numel(x.shape()) == 0) return x;
+  // As the result of a kernel of its own, or its users would join the kernel that stores it.
+  return view(ir::Stored{.kernel = "materialize", .call = id_of(x) + 1}, convert(x, x.dtype()), x.shape());
 }
 
 Value contiguous(Value x) {

@@ -28,16 +28,36 @@ Value unsqueeze(Value x, int axis);
 Value slice(Value x, int axis, int64_t start, int64_t stop, int64_t step = 1);
 Value flip(Value x, const Axes& axes);
 
+/// One position along an axis, without that axis.
+Value select(Value x, int axis, int64_t index);
+
+namespace detail {
+template <size_t N>
+std::array<Value, N> exactly(const char* operation, const std::vector<Value>& pieces, int axis) {
+  if (pieces.size() != N)
+    throw Error("{}: axis {} yields {} pieces, not {}", operation, axis, pieces.size(), N);
+  std::array<Value, N> result;
+  std::copy(pieces.begin(), pieces.end(), result.begin());
+  return result;
+}
+}  // namespace detail
+
 /// Pieces of ceil(extent / chunks) each, the last perhaps shorter; so there may be fewer than `chunks`.
 std::vector<Value> chunk(Value x, int64_t chunks, int axis = 0);
 /// Exactly N pieces, for `auto [a, b] = chunk<2>(x, -1)`.
 template <size_t N>
 std::array<Value, N> chunk(Value x, int axis = 0) {
-  std::vector<Value> pieces = chunk(x, N, axis);
-  if (pieces.size() != N) throw Error("chunk: axis {} yields {} pieces, not {}", axis, pieces.size(), N);
-  std::array<Value, N> result;
-  std::copy(pieces.begin(), pieces.end(), result.begin());
-  return result;
+  return detail::exactly<N>("chunk", chunk(x, N, axis), axis);
+}
+
+/// Pieces of one length, the last perhaps shorter.
+std::vector<Value> split(Value x, int64_t length, int axis = 0);
+/// Pieces of these lengths, which add up to the extent.
+std::vector<Value> split(Value x, const std::vector<int64_t>& lengths, int axis = 0);
+/// Exactly N pieces, for `auto [q, k, v] = split<3>(x, {64, 16, 16}, -1)`.
+template <size_t N>
+std::array<Value, N> split(Value x, const std::vector<int64_t>& lengths, int axis = 0) {
+  return detail::exactly<N>("split", split(x, lengths, axis), axis);
 }
 
 struct PadOptions {
@@ -47,7 +67,11 @@ struct PadOptions {
 /// A negative width crops.
 Value pad(Value x, const std::vector<int64_t>& widths, const PadOptions& options = {});
 Value cat(const std::vector<Value>& pieces, int axis = 0);
+/// Joins pieces of one shape along a new axis.
+Value stack(const std::vector<Value>& pieces, int axis = 0);
 /// The same elements; returned from the function, they are laid out row-major.
 Value contiguous(Value x);
+/// x, stored once in its own type, so that its users read it and do not compute it again.
+Value materialize(Value x);
 
 }  // namespace fusewright

@@ -126,6 +126,11 @@ std::span<const Operation> operations() {
       OP(3, kAxis, cat({slice(x, axis, start, INT32_MAX), slice(x, axis, 0, start)}, axis)),
       OP(2, kNumeric | kAxis, slice(x, axis, 1, INT32_MAX) - slice(x, axis, 0, -1)),
       OP(4, kAnything, contiguous(x)),
+      OP(2, kAnything, materialize(x)),
+      OP(1, kAxis | kElements, select(x, axis, -1)),
+      OP(1, kAxis, split(x, extent * 4, axis).back()),
+      OP(3, kAxis, stack({x, like}, axis)),
+      OP(2, kAxis, stack({like, x, other_like}, -1)),
       // An operand that is returned too, and one that is ignored.
       OP(3, kAnything, std::pair(x + z, z)),
       OP(1, kAnything, std::pair(x, z).first),

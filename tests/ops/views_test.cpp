@@ -55,6 +55,34 @@ TEST_P(Views, CatPromotesAndSkipsEmptyPieces) {
   expect(y[0], {2, 5}, {7, 0, 1, 2, 7, 8, 3, 4, 5, 8});
 }
 
+TEST_P(Views, SelectSplitAndStackTakeApartAndPutTogether) {
+  Tensors y = run({counting()}, [](Value x) {
+    auto [one, none, two] = split<3>(x, {1, 0, 2}, -1);
+    return Values{select(x, 1, -1), two, split(x, 2, 1).back(),
+                  stack({select(x, 0, 1), select(x, 0, 0)}, -1)};
+  });
+  expect(y[0], {2}, {2, 5});
+  expect(y[1], {2, 2}, {1, 2, 4, 5});
+  expect(y[2], {2, 1}, {2, 5});
+  expect(y[3], {3, 2}, {3, 0, 4, 1, 5, 2});
+  EXPECT_THAT([] { run({counting()}, [](Value x) { return split(x, {1, 1}, 1); }); },
+              FailsWith("split: pieces of [1,1] do not make up axis 1 of i32[2,3]"));
+  EXPECT_THAT([] { run({counting()}, [](Value x) { return Values{select(x, 0, 2)}; }); },
+              FailsWith("select: index 2 is out of range"));
+}
+
+TEST_P(Views, MaterializeStoresAValueInItsTypeAndPassesItsGradient) {
+  Function f = define([](Value x) {
+    Value y = materialize(x + 1) - x;
+    return Values{y, grad(y * x, x, x)};
+  });
+  Tensor x = list({256, 2}, bf16);
+  Tensors y = check(f, {x});
+  EXPECT_TRUE(Exactly(y[0], {0, 1}));
+  EXPECT_TRUE(Exactly(y[1], {0, 2}));
+  EXPECT_TRUE(is_eager() || f.plan(x).kernels().size() == 2);
+}
+
 TEST_P(Views, ContiguousAndAnUnevenReshapeCopyInRowMajorOrder) {
   Tensors y =
       run({counting().transpose(0, 1)}, [](Value x) { return Values{contiguous(x), reshape(x, {2, 3})}; });
