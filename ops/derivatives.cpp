@@ -59,7 +59,7 @@ Values pointwise_gradients(Fn fn, const Values& operands, Value y, Value dy) {
     case Fn::sinh: return {dy * cosh(a)};
     case Fn::cosh: return {dy * sinh(a)};
     case Fn::asinh: return {dy * rsqrt(1 + a * a)};
-    case Fn::acosh: return {dy * rsqrt((a - 1) * (a + 1))};
+    case Fn::acosh: return {dy * rsqrt(a * a - 1)};
     case Fn::atanh: return {dy / ((1 - a) * (1 + a))};
     case Fn::atan2: {
       Value squared = a * a + b * b, share = dy * where(squared == 0, 0, 1 / squared);

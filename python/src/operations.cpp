@@ -54,6 +54,7 @@ Values listed(const std::tuple<Each...>& results) {
   return std::apply([](auto... each) { return Values{each...}; }, results);
 }
 Values listed(Scanned result) { return {result.h, result.last}; }
+Values listed(Extremes result) { return {result.values, result.indices}; }
 Values listed(Value result) { return {result}; }
 Values listed(Values results) { return results; }
 
@@ -76,6 +77,11 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     UNARY(floor), UNARY(ceil), UNARY(round), UNARY(trunc), UNARY(sqrt), UNARY(rsqrt),
     UNARY(exp), UNARY(exp2), UNARY(expm1), UNARY(log), UNARY(log2), UNARY(log1p),
     UNARY(sin), UNARY(cos), UNARY(tanh), UNARY(erf),
+    UNARY(log10), UNARY(erfc), UNARY(tan), UNARY(asin), UNARY(acos), UNARY(atan), BINARY(atan2),
+    UNARY(sinh), UNARY(cosh), UNARY(asinh), UNARY(acosh), UNARY(atanh),
+    BINARY(copysign), BINARY(fmod), BINARY(logaddexp),
+    OPERATION(lerp, lerp(in[0], in[1], in[2])),
+    OPERATION(nan_to_num, nan_to_num(in[0], {in[1], in.optional(2), in.optional(3)})),
     OPERATION(clamp, clamp(in[0], in.optional(1), in.optional(2))),
     OPERATION(where, where(in[0], in[1], in[2])),
     OPERATION(cast, cast(in[0], DType(in.option))),
@@ -90,7 +96,7 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(softplus, softplus(in[0], {in[1], in[2]})),
     OPERATION(smelu, smelu(in[0], {in[1]})),
 
-    UNARY(contiguous),
+    UNARY(contiguous), UNARY(materialize),
     OPERATION(size, size(in[0], in.axis())),
     OPERATION(expand, expand(in[0], in.integers)),
     OPERATION(reshape, reshape(in[0], in.integers)),
@@ -107,6 +113,9 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     REDUCTION(sum), REDUCTION(prod), REDUCTION(amax), REDUCTION(amin), REDUCTION(argmax), REDUCTION(argmin),
     REDUCTION(any), REDUCTION(all), REDUCTION(mean), REDUCTION(norm), REDUCTION(logsumexp),
     OPERATION(var, var(in[0], in.axes(), {in[1], in.flag()})),
+    OPERATION(std, std(in[0], in.axes(), {in[1], in.flag()})),
+    OPERATION(max, max(in[0], in.axis(), {in.flag()})),
+    OPERATION(min, min(in[0], in.axis(), {in.flag()})),
     OPERATION(softmax, softmax(in[0], in.axes())),
     OPERATION(log_softmax, log_softmax(in[0], in.axes())),
 

@@ -26,7 +26,7 @@ def write(x):
         (lambda x: x + x.T, fw.Error, r"add: cannot broadcast f32\[2,3\] with f32\[3,2\]"),
         (lambda x: x @ x.T, TypeError, "matmul: .* outside the function"),
         (torch.sort, TypeError, "sort: is not among the operations"),
-        (lambda x: x.max(), AttributeError, "max: .* use amax"),
+        (lambda x: x.median(), AttributeError, "median: is not among the operations"),
         (lambda x: x[x > 0], TypeError, r"index: .* use fw\.where"),
         (lambda x: x[2], IndexError, "index 2 is out of range"),
         (lambda x: x[0, 0, 0], IndexError, "too many indices"),

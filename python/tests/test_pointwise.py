@@ -32,6 +32,8 @@ def smelu(x, beta=2.0):
 UNARY = {
     **named("neg abs sign square reciprocal floor ceil round trunc sqrt rsqrt exp exp2 expm1"),
     **named("log log2 log1p sin cos tanh erf isnan isinf isfinite logical_not sigmoid relu"),
+    **named("log10 erfc tan asin acos atan sinh cosh asinh acosh atanh"),
+    "nan_to_num": lambda x: x.nan_to_num(2.0, 3.0, -4.0),
     **{f"** {n}": lambda x, n=n: x**n for n in (0, 1, 2, 3, 0.5, -0.5, 1.5)},
     "2 ** x": lambda x: 2.0**x,
     "clamp": lambda x: x.clamp(1, 3),
@@ -69,7 +71,13 @@ ARITHMETIC = {
     "masked_fill": lambda a, b: a.masked_fill(b > 0, 1),
     "clamp by tensors": lambda a, b: torch.clamp(a, b, None),
 }
+ON_FLOATS = {
+    **named("atan2 fmod logaddexp"),
+    "copysign": lambda a, b: torch.copysign(a, b.nan_to_num(1.0, 1.0, -1.0)),
+    "lerp": lambda a, b: torch.lerp(a.clamp(-9, 9), b.clamp(-9, 9), 0.75),
+}
 DIVISION = {
+    "fmod": torch.fmod,
     "//": operator.floordiv,
     "%": operator.mod,
     "div, rounding down": lambda a, b: torch.div(a, b, rounding_mode="floor"),
@@ -101,7 +109,7 @@ def test_activations_match_pytorch(dtype, device):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 def test_binary_operations_match_pytorch(dtype, device):
-    table = ARITHMETIC | ({"**": operator.pow} if dtype.is_floating_point else BITWISE)
+    table = ARITHMETIC | (ON_FLOATS | {"**": operator.pow} if dtype.is_floating_point else BITWISE)
     check_values(table, *every_pair(dtype, device))
 
 
@@ -129,6 +137,12 @@ def test_unary_gradients_match_pytorch(table, dtype, device):
 def test_binary_gradients_match_pytorch(dtype, device):
     a, b = every_pair(dtype, device)
     check_gradients(ARITHMETIC | {"%": operator.mod, "**": operator.pow}, a, b)
+
+
+def test_gradients_of_binary_functions_on_floats_match_pytorch(device):
+    values = torch.tensor([0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 100.0], device=device)
+    a, b = torch.cartesian_prod(values, values).T.contiguous()
+    check_gradients(ON_FLOATS, a, b)
 
 
 def test_gradients_are_summed_over_broadcast_dimensions(device):

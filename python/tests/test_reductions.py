@@ -9,7 +9,7 @@ import fusewright as fw
 
 
 def reductions(dim, keepdim=False):
-    names = ["sum", "amax", "amin", "any", "all", "mean", "logsumexp", "var", "norm"]
+    names = ["sum", "amax", "amin", "any", "all", "mean", "logsumexp", "var", "std", "norm"]
     if isinstance(dim, int):
         names += ["prod", "argmax", "argmin"]
     return {name: lambda x, name=name: getattr(x, name)(dim=dim, keepdim=keepdim) for name in names}
@@ -21,6 +21,8 @@ def rows(dim):
         "softmax": lambda x: F.softmax(x, dim),
         "log_softmax": lambda x: x.log_softmax(dim),
         "biased var": lambda x: torch.var(x, dim, correction=0),
+        "max": lambda x: x.max(dim).values,
+        "position of min": lambda x: torch.min(x, dim, keepdim=True).indices,
     }
 
 

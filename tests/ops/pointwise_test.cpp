@@ -165,6 +165,11 @@ TEST_P(Pointwise, NanPassesThroughMaximumClampAndRelu) {
   EXPECT_TRUE(Exactly(y[2], {kNan, 1, 0}));
 }
 
+TEST_P(Pointwise, NanToNumGivesTheTypesOwnExtremes) {
+  Tensors y = run({list({kNan, 300, -kInf, 2}, f16)}, [](Value x) { return Values{nan_to_num(x * 300)}; });
+  EXPECT_TRUE(Exactly(y[0], {0, 65504, -65504, 600}));
+}
+
 TEST_P(Pointwise, NoRewriteChangesAValue) {
   Tensors y = run({list({kNan, kInf, -3, 2})},
                   [](Value x) { return Values{x * 0, x - x}; });  // NOLINT(misc-redundant-expression)

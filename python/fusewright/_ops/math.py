@@ -28,6 +28,17 @@ sin = unary("sin", "The sine.")
 cos = unary("cos", "The cosine.")
 tanh = unary("tanh", "The hyperbolic tangent.")
 erf = unary("erf", "The error function.")
+log10 = unary("log10", "The logarithm to base 10.")
+tan = unary("tan", "The tangent.")
+asin = unary("asin", "The inverse sine.")
+acos = unary("acos", "The inverse cosine.")
+atan = unary("atan", "The inverse tangent.")
+sinh = unary("sinh", "The hyperbolic sine.")
+cosh = unary("cosh", "The hyperbolic cosine.")
+asinh = unary("asinh", "The inverse hyperbolic sine.")
+acosh = unary("acosh", "The inverse hyperbolic cosine.")
+atanh = unary("atanh", "The inverse hyperbolic tangent.")
+erfc = unary("erfc", "1 - erf(input), accurate where that is small.")
 isnan = unary("isnan", "Whether each element is NaN.")
 isinf = unary("isinf", "Whether each element is an infinity.")
 logical_not = unary("logical_not", "Whether each element is zero.")
@@ -36,6 +47,10 @@ bitwise_not = unary("bitwise_not", "~input, for integers and booleans.")
 mul = binary("mul", "input * other.")
 floor_divide = binary("floor_divide", "input // other. An integer divided by zero gives 0.")
 remainder = binary("remainder", "input % other. An integer modulo zero gives 0.")
+fmod = binary("fmod", "The remainder that takes input's sign. An integer modulo zero gives 0.")
+atan2 = binary("atan2", "The angle of the point (other, input).")
+copysign = binary("copysign", "The magnitude of input with the sign of other.")
+logaddexp = binary("logaddexp", "log(exp(input) + exp(other)), without overflow.")
 minimum = binary("minimum", "The smaller operand, or NaN if either is.")
 maximum = binary("maximum", "The larger operand, or NaN if either is.")
 eq = binary("eq", "input == other.")
@@ -89,6 +104,21 @@ def pow(input: Operand, exponent: Operand) -> Value:
 def isfinite(input: Operand) -> Value:
     """Whether each element is neither NaN nor an infinity."""
     return logical_not(logical_or(isnan(input), isinf(input)))
+
+
+def lerp(input: Operand, end: Operand, weight: Operand) -> Value:
+    """input + weight * (end - input), which is exact at both ends."""
+    return apply("lerp", input, end, weight)
+
+
+def nan_to_num(
+    input: Operand,
+    nan: Operand | None = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> Value:
+    """Replaces NaN, and the infinities by default with the type's extreme finite values."""
+    return apply("nan_to_num", input, 0.0 if nan is None else nan, posinf, neginf)
 
 
 def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Value:

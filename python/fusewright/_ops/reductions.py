@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 from fusewright._dtypes import DType
 from fusewright._ops.math import cast
-from fusewright._trace import Dims, Operand, Value, apply, listed
+from fusewright._trace import Dims, Operand, Value, apply, apply_many, listed
 
 
 def _reduce(name: str, input: Value, dim: Dims, keepdim: bool, dtype: object = None) -> Value:
@@ -82,6 +84,15 @@ def norm(
     return _reduce("norm", input, dim, keepdim, dtype)
 
 
+def _spread(
+    name: str, input: Value, dim: Dims, unbiased: bool, keepdim: bool, correction: Operand | None
+) -> Value:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    less = int(unbiased) if correction is None else correction
+    return apply(name, input, less, integers=listed(dim), option=bool(keepdim))
+
+
 def var(
     input: Value,
     dim: Dims = None,
@@ -91,10 +102,56 @@ def var(
     correction: Operand | None = None,
 ) -> Value:
     """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
-    if isinstance(dim, bool):
-        return var(input, None, dim, keepdim, correction=correction)
-    less = int(unbiased) if correction is None else correction
-    return apply("var", input, less, integers=listed(dim), option=bool(keepdim))
+    return _spread("var", input, dim, unbiased, keepdim, correction)
+
+
+def std(
+    input: Value,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: Operand | None = None,
+) -> Value:
+    """The square root of `var`."""
+    return _spread("std", input, dim, unbiased, keepdim, correction)
+
+
+class Extremes(NamedTuple):
+    values: Value
+    indices: Value
+
+
+def _extreme(
+    name: str, input: Value, dim: int | Value | None, keepdim: bool, other: Value | None
+) -> Any:
+    if isinstance(dim, Value) or other is not None:
+        return apply(f"{name}imum", input, dim if other is None else other)
+    if dim is None:
+        return _reduce(f"a{name}", input, None, keepdim)
+    return Extremes(*apply_many(name, input, integers=[dim], option=bool(keepdim)))
+
+
+def max(
+    input: Value,
+    dim: int | Value | None = None,
+    keepdim: bool = False,
+    *,
+    other: Value | None = None,
+) -> Any:
+    """(values, indices) along `dim`. Without one it is `amax`, and with a tensor `maximum`."""
+    return _extreme("max", input, dim, keepdim, other)
+
+
+def min(
+    input: Value,
+    dim: int | Value | None = None,
+    keepdim: bool = False,
+    *,
+    other: Value | None = None,
+) -> Any:
+    """(values, indices) along `dim`. Without one it is `amin`, and with a tensor `minimum`."""
+    return _extreme("min", input, dim, keepdim, other)
 
 
 def softmax(input: Value, dim: Dims, dtype: object = None) -> Value:

@@ -125,6 +125,11 @@ def contiguous(input: Value) -> Value:
     return apply("contiguous", input)
 
 
+def materialize(input: Value) -> Value:
+    """input, stored once in its own type, so that its users do not compute it again."""
+    return apply("materialize", input)
+
+
 def _sliced(input: Value, dim: int, part: slice) -> Value:
     start, stop, step = part.indices(input.shape[dim])
     if step < 0:
