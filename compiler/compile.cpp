@@ -10,6 +10,7 @@
 #include "compiler/passes/calls.h"
 #include "compiler/passes/numerics.h"
 #include "compiler/passes/staging.h"
+#include "compiler/passes/statistics.h"
 
 namespace fusewright {
 namespace {
@@ -90,22 +91,38 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
       const ir::Node& node = graph[write.node];
       Placement detour{next_buffer++, node.dtype, ir::dense_like(node.shape, {&write.to.strides})};
       detours.push_back(
-          {{write.node, CutReason::input_still_read}, ir::numel(node.shape) * size_of(node.dtype)});
+          {ir::numel(node.shape) * size_of(node.dtype), Cut{write.node, CutReason::input_still_read}});
       copies.push_back(copy_group(node.shape, detour, write.to));
       write.to = std::move(detour);
     }
   }
 }
 
+void add_launches(Program& program, int group, const Request& request) {
+  const auto& [body, operation] = program.groups[group];
+  std::string name = identifier_for(operation.empty() ? request.name : operation) + "_kernel";
+  Launches launches = (request.target.is_cuda() ? cudagen::emit : cpugen::emit)(body, request.target, name);
+  int scratch = program.first_temporary() + static_cast<int>(program.temporaries.size());
+  if (launches.scratch_bytes > 0) program.temporaries.push_back({launches.scratch_bytes});
+  for (Launch& launch : launches.list) {
+    if (launch.parameters.size() > kMaxParameters) throw Error("internal error: too many kernel parameters");
+    for (Parameter& parameter : launch.parameters) {
+      if (parameter.index == kScratchBuffer) parameter.index = scratch;
+    }
+    launch.groups = {group};
+    program.launches.push_back(std::move(launch));
+  }
+}
+
 void assign_lifetimes(Program& program) {
-  std::map<int, Stage*> last_user;
-  for (Stage& stage : program.stages) {
-    for (const Access& access : stage.body.accesses) {
-      if (access.buffer < program.first_temporary()) continue;
-      if (last_user.insert_or_assign(access.buffer, &stage).second) stage.allocate.push_back(access.buffer);
+  std::map<int, Launch*> last_user;
+  for (Launch& launch : program.launches) {
+    for (auto [kind, buffer, offset] : launch.parameters) {
+      if (kind != Parameter::Kind::buffer || buffer < program.first_temporary()) continue;
+      if (last_user.insert_or_assign(buffer, &launch).second) launch.allocate.push_back(buffer);
     }
   }
-  for (auto [buffer, stage] : last_user) stage->release.push_back(buffer);
+  for (auto [buffer, launch] : last_user) launch->release.push_back(buffer);
 }
 
 }  // namespace
@@ -130,17 +147,13 @@ Program compile(const ir::Graph& traced, const Request& request) {
                                                      : passes::erase_calls(traced));
   program.graph.anchors.clear();
   // The CPU can lay a tile across two reduced axes.
-  program.graph = passes::stage_reductions(std::move(program.graph), strides,
+  program.graph = passes::stage_reductions(passes::mark_statistics(program.graph), strides,
                                            /*stages_transposes=*/request.target.is_cuda());
 
   Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
   program.temporaries = std::move(parts.temporaries);
-  for (Group& group : parts.groups) {
-    std::string name = identifier_for(group.name.empty() ? request.name : group.name) + "_kernel";
-    Launches launches = request.target.is_cuda() ? cudagen::emit(group.body, request.target, name)
-                                                 : cpugen::emit(group.body, request.target, name);
-    program.stages.push_back({std::move(group.body), std::move(launches)});
-  }
+  program.groups = std::move(parts.groups);
+  for (int group = 0; group < std::ssize(program.groups); ++group) add_launches(program, group, request);
   assign_lifetimes(program);
   return program;
 }

@@ -25,20 +25,14 @@ struct Request {
   std::optional<std::vector<Memory>> outputs;  ///< The caller's, or none if the call makes its own.
 };
 
-struct Stage {
-  fusion::Body body;
-  Launches launches;
-  std::vector<int> allocate = {};  ///< The temporary buffers that begin here.
-  std::vector<int> release = {};   ///< Those that no later stage reads.
-};
-
 /// Buffers are numbered through the arguments, then the outputs, then the temporaries.
 struct Program {
   ir::Graph graph;  ///< After the passes.
   int argument_count = 0;
   std::vector<passes::Layout> outputs;
   std::vector<fusion::Temporary> temporaries;
-  std::vector<Stage> stages;
+  std::vector<fusion::Group> groups;  ///< What the launches compute, for people to read.
+  std::vector<Launch> launches;
 
   int first_temporary() const { return argument_count + static_cast<int>(outputs.size()); }
   const fusion::Temporary& temporary(int buffer) const { return temporaries[buffer - first_temporary()]; }

@@ -16,13 +16,16 @@ inline constexpr int kMaxAlignment = 16;
 /// Well above what the limit on a kernel's size allows.
 inline constexpr size_t kMaxParameters = 1024;
 
+/// What a target calls the scratch memory of the body that it is writing.
+inline constexpr int kScratchBuffer = -1;
+
 /// One kernel parameter. The runtime fills in a 64-bit slot for each; a narrower one uses the low bytes.
 struct Parameter {
   enum class Kind : uint8_t {
-    fixed,    ///< `value` itself.
-    buffer,   ///< The address of buffer `index`, plus `value` bytes.
-    scratch,  ///< The address of the group's scratch memory, plus `value` bytes.
-    number,   ///< The call's argument `index`, as the bits of an f64 or an i64; a boolean is 0 or 1.
+    fixed,   ///< `value` itself.
+    buffer,  ///< The address of buffer `index`, plus `value` bytes.
+
+    number,  ///< The call's argument `index`, as the bits of an f64 or an i64; a boolean is 0 or 1.
   };
 
   Kind kind;
@@ -41,6 +44,9 @@ struct Launch {
   int64_t blocks = 1;
   int threads = 1;  ///< CUDA: per block. CPU: the most that the work is large enough to pay for.
   int64_t bytes = 0;
+  std::vector<int> groups = {};    ///< Those of the program whose work it does.
+  std::vector<int> allocate = {};  ///< The temporary buffers that it is the first to use.
+  std::vector<int> release = {};   ///< Those that no later launch uses.
 };
 
 /// Where partial results begin in scratch memory: a split reduction's by step, a side sum's by store.

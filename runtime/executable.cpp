@@ -32,29 +32,15 @@ Executable::Executable(Program program, const Target& target, Device device)
   }
 
   const KernelLoader loader(target, device);
-  // Scratch memory is one more temporary.
-  int scratch = first_temporary_ + static_cast<int>(program.temporaries.size());
-  for (Stage& stage : program.stages) {
-    size_t first = steps_.size();
-    for (Launch& launch : stage.launches.list) {
-      if (launch.parameters.size() > kMaxParameters)
-        throw Error("internal error: too many kernel parameters");
-      for (Parameter& parameter : launch.parameters) {
-        if (parameter.kind == Parameter::Kind::scratch) parameter.index = scratch;
-      }
-      std::shared_ptr<const Kernel> kernel = loader.kernel_for(launch);
-      std::string().swap(launch.source);  // Unlike `clear`, this frees it.
-      steps_.push_back({{}, std::move(launch), std::move(kernel), {}});
-    }
-    for (int buffer : stage.allocate)
-      steps_[first].allocate.push_back({buffer, program.temporary(buffer).bytes});
-    steps_.back().release = std::move(stage.release);
-    if (stage.launches.scratch_bytes > 0) {
-      steps_[first].allocate.push_back({scratch, stage.launches.scratch_bytes});
-      steps_.back().release.push_back(scratch);
-    }
-    if (!steps_[first].allocate.empty()) temporary_count_ = scratch + 1 - first_temporary_;
+  bool has_temporaries = false;  // A call without them allocates no list either.
+  for (Launch& launch : program.launches) {
+    std::shared_ptr<const Kernel> kernel = loader.kernel_for(launch);
+    std::string().swap(launch.source);  // Unlike `clear`, this frees it.
+    if (!launch.allocate.empty()) has_temporaries = true;
+    steps_.push_back({std::move(launch), std::move(kernel)});
   }
+  for (size_t i = 0; has_temporaries && i < program.temporaries.size(); ++i)
+    temporary_bytes_.push_back(program.temporaries[i].bytes);
 }
 
 std::vector<Tensor> Executable::make_outputs(detail::Arguments arguments) const {
@@ -78,27 +64,27 @@ std::vector<Tensor> Executable::make_outputs(detail::Arguments arguments) const 
 template <class NumberOf, class AddressOf, class Allocate>
 void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate) const {
   for (const auto& [argument, range] : ranges_) range.check(number_of(argument));
-  std::vector<std::shared_ptr<void>> temporaries(temporary_count_);
+  std::vector<std::shared_ptr<void>> temporaries(temporary_bytes_.size());
   auto address_of = [&](int buffer) -> const void* {
     return buffer < first_temporary_ ? given_address(buffer) : temporaries[buffer - first_temporary_].get();
   };
   std::array<int64_t, kMaxParameters> slots;
   for (const Step& step : steps_) {
-    for (auto [buffer, bytes] : step.allocate)
-      temporaries[buffer - first_temporary_] = allocate(bytes, device_);
+    for (int buffer : step.launch.allocate)
+      temporaries[buffer - first_temporary_] = allocate(temporary_bytes_[buffer - first_temporary_], device_);
     int64_t* slot = slots.data();
     for (const Parameter& parameter : step.launch.parameters) {
       switch (parameter.kind) {
         case Parameter::Kind::fixed: *slot++ = parameter.value; break;
         case Parameter::Kind::number: *slot++ = ir::bits_of(number_of(parameter.index)); break;
         case Parameter::Kind::buffer:
-        case Parameter::Kind::scratch:
+
           *slot++ = reinterpret_cast<int64_t>(address_of(parameter.index)) + parameter.value;
           break;
       }
     }
     step.kernel->run(step.launch, slots.data());
-    for (int buffer : step.release) temporaries[buffer - first_temporary_].reset();
+    for (int buffer : step.launch.release) temporaries[buffer - first_temporary_].reset();
   }
   count(Counter::launches, std::ssize(steps_));
 }

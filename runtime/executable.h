@@ -22,15 +22,9 @@ class Executable {
   const std::vector<Output>& outputs() const { return outputs_; }
 
  private:
-  struct Allocation {
-    int buffer;
-    int64_t bytes;
-  };
   struct Step {
-    std::vector<Allocation> allocate;
     Launch launch;
     std::shared_ptr<const Kernel> kernel;
-    std::vector<int> release;
   };
 
   template <class NumberOf, class AddressOf, class Allocate>
@@ -38,7 +32,7 @@ class Executable {
 
   Device device_;
   int first_temporary_;
-  int temporary_count_ = 0;
+  std::vector<int64_t> temporary_bytes_;
   std::vector<std::pair<int, ir::NumberRange>> ranges_;
   std::vector<Output> outputs_;
   std::vector<Step> steps_;

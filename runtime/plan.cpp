@@ -1,6 +1,7 @@
 #include <fmt/os.h>
 
 #include <filesystem>
+#include <map>
 
 #include "runtime/backend.h"
 #include "runtime/plan_impl.h"
@@ -24,7 +25,7 @@ std::string name_of(const Target& target) {
 std::string buffer_name(const Program& program, int buffer) {
   if (buffer < program.argument_count) return fmt::format("argument {}", buffer);
   if (buffer < program.first_temporary()) return fmt::format("output {}", buffer - program.argument_count);
-  return fmt::format("temporary %{}", program.temporary(buffer).cut.node);
+  return fmt::format("temporary %{}", program.temporary(buffer).cut->node);
 }
 
 std::string describe(const Program& program, const fusion::Body& body) {
@@ -52,31 +53,35 @@ void write_file(const std::filesystem::path& path, std::string_view text) {
 
 Plan runtime::make_plan(const Program& program, std::string_view name, const Target& target) {
   Plan::Impl plan{target, {}, {}};
-  std::string stages, cuts;
-  int64_t held = 0;
-  for (const Stage& stage : program.stages) {
-    for (const Launch& launch : stage.launches.list) {
-      stages += fmt::format("kernel {}: {}, {} bytes\n  {}\n", plan.kernels.size(), launch.name, launch.bytes,
-                            launch.schedule);
-      plan.kernels.emplace_back(launch.name, launch.source, launch.schedule, launch.bytes);
+  std::string kernels, cuts;
+  std::map<int, const Launch*> last_launch;  // Of each group.
+  for (const Launch& launch : program.launches) {
+    for (int group : launch.groups) last_launch[group] = &launch;
+  }
+  int64_t live = 0;
+  for (const Launch& launch : program.launches) {
+    kernels += fmt::format("kernel {}: {}, {} bytes\n  {}\n", plan.kernels.size(), launch.name, launch.bytes,
+                           launch.schedule);
+    plan.kernels.emplace_back(launch.name, launch.source, launch.schedule, launch.bytes);
+    for (int group : launch.groups) {
+      if (last_launch[group] == &launch) kernels += describe(program, program.groups[group].body);
     }
-    stages += describe(program, stage.body);
-    for (int buffer : stage.allocate) {
-      const auto& [cut, bytes] = program.temporary(buffer);
-      cuts += fmt::format("cut at %{} ({} bytes): {}\n", cut.node, bytes, text_of(cut.reason));
-      held += bytes;
+    for (int buffer : launch.allocate) {
+      const auto& [bytes, cut] = program.temporary(buffer);
+      if (cut) cuts += fmt::format("cut at %{} ({} bytes): {}\n", cut->node, bytes, text_of(cut->reason));
+      live += bytes;
     }
-    plan.scratch_bytes = std::max(plan.scratch_bytes, held + stage.launches.scratch_bytes);
-    for (int buffer : stage.release) held -= program.temporary(buffer).bytes;
+    plan.scratch_bytes = std::max(plan.scratch_bytes, live);
+    for (int buffer : launch.release) live -= program.temporary(buffer).bytes;
   }
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     if (auto base = program.outputs[i].view_of)
-      stages += fmt::format("output {} is a view of argument {}\n", i, *base);
+      kernels += fmt::format("output {} is a view of argument {}\n", i, *base);
   }
   size_t count = plan.kernels.size();
   plan.text =
       fmt::format("{} for {}: {} kernel{}, {} bytes of scratch\ngraph:\n{}{}{}", name, name_of(target), count,
-                  count == 1 ? "" : "s", plan.scratch_bytes, to_string(program.graph), stages, cuts);
+                  count == 1 ? "" : "s", plan.scratch_bytes, to_string(program.graph), kernels, cuts);
   return Plan(std::make_shared<Plan::Impl>(std::move(plan)));
 }
 

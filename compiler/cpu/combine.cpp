@@ -10,7 +10,7 @@ namespace {
 using Kind = ir::Combiner;
 using ir::Fn;
 
-DType held_type(Kind kind, DType dtype, bool is_long) {
+DType state_type(Kind kind, DType dtype, bool is_long) {
   if (dtype == boolean) return u8;
   return dtype == f32 && is_long && (kind == Kind::sum || kind == Kind::prod) ? f64 : dtype;
 }
@@ -60,11 +60,11 @@ void States::set(const Value& index, const State& state) const {
 Combiner::Combiner(Kind kind, DType dtype, bool is_long)
     : kind_(kind),
       dtype_(dtype),
-      held_(held_type(kind, dtype, is_long)),
+      state_type_(state_type(kind, dtype, is_long)),
       compensated_(is_long && dtype == f64 && kind == Kind::sum) {}
 
 State Combiner::identity(Code& code, int lanes) const {
-  State state = {code.constant({register_element(held_), lanes}, ir::identity_of(kind_, dtype_))};
+  State state = {code.constant({register_element(state_type_), lanes}, ir::identity_of(kind_, dtype_))};
   if (compensated_) state.push_back(state[0]);
   if (ir::yields_position(kind_))
     state.push_back(code.constant({Element::i64, lanes}, std::numeric_limits<int64_t>::max()));
@@ -75,20 +75,20 @@ State Combiner::lift(Operands operands, int lanes) const {
   State state(operands.begin(), operands.end());
   // A few terms add well enough in their own precision, which leaves fewer to widen.
   if (kind_ == Kind::sum && is_floating(dtype_)) state = Combiner(kind_, dtype_, false).fold(state, lanes);
-  if (held_ != dtype_) state[0] = convert(state[0], dtype_, held_);
+  if (state_type_ != dtype_) state[0] = convert(state[0], dtype_, state_type_);
   if (compensated_) state.push_back(state[0].code->constant(state[0].type, 0));
   return fold(state, lanes);
 }
 
 State Combiner::merge(const State& a, const State& b) const {
-  auto by = [&](Fn fn) { return State{apply_fn(fn, held_, {{a[0], b[0]}})}; };
+  auto by = [&](Fn fn) { return State{apply_fn(fn, state_type_, {{a[0], b[0]}})}; };
   switch (kind_) {
     case Kind::sum: return compensated_ ? compensated_sum(a, b) : by(Fn::add);
     case Kind::prod: return by(Fn::mul);
     case Kind::max: return by(Fn::maximum);
     case Kind::min: return by(Fn::minimum);
-    case Kind::argmax: return first_extreme(true, a, b, held_);
-    case Kind::argmin: return first_extreme(false, a, b, held_);
+    case Kind::argmax: return first_extreme(true, a, b, state_type_);
+    case Kind::argmin: return first_extreme(false, a, b, state_type_);
   }
   __builtin_unreachable();
 }
@@ -107,7 +107,7 @@ State Combiner::fold(State state, int lanes) const {
 
 Value Combiner::result(const State& state) const {
   if (ir::yields_position(kind_)) return state[1];
-  if (!compensated_) return held_ == dtype_ ? state[0] : convert(state[0], held_, dtype_);
+  if (!compensated_) return state_type_ == dtype_ ? state[0] : convert(state[0], state_type_, dtype_);
   // Once the sum is infinite, the compensation is NaN.
   Value total = state[0] + state[1];
   return select(is_nan(state[1]), state[0], total);

@@ -38,7 +38,7 @@ class Combiner {
 
  private:
   ir::Combiner kind_;
-  DType dtype_, held_;
+  DType dtype_, state_type_;
   bool compensated_;  ///< The second field of an f64 sum holds what the first has lost to rounding.
 };
 

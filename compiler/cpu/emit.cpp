@@ -4,8 +4,8 @@
 
 #include "compiler/cpu/reduce.h"
 #include "compiler/cpu/scan.h"
-#include "compiler/fusion/scan.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
+#include "compiler/fusion/body.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -14,18 +14,16 @@ namespace {
 using fusion::Body;
 
 // The kernel of a split schedule has these parameters first, and only they differ between its launches.
-enum StageSlot { kStage, kBlockStep };
+enum PassSlot { kPass, kBlockStep };
 
 void write_map(Context& context, Printer& printer, Loops& loops) {
-  Work work{.stores = context.body.stores};
-  loops.for_each(context.body.all_axes(), work,
-                 [&] { loops.along_run(work, [&] { printer.write(work.stores); }); });
+  Pass work{.stores = context.body.stores};
+  loops.for_each(context.body.all_axes(), work, [&] { loops.along_run(work, [&] { printer.write(work); }); });
 }
 
 /// Gives the block its own row of each side sum, and clears it.
 void start_side_sums(Context& context, Printer& printer, Loops& loops, const Value& block) {
-  Work sums{.stores = context.body.stores};
-  std::erase_if(sums.stores, [](const fusion::Store& store) { return !store.sums_rows; });
+  Pass sums{.stores = plan_passes(context.body)[store_phase(context.body)].across};
   if (sums.stores.empty()) return;
   context.code.line("; clear the side sums");
   Value length = context.parameters.fixed("row_length", context.body.row_length());
@@ -39,11 +37,11 @@ void start_side_sums(Context& context, Printer& printer, Loops& loops, const Val
 void write_kernel(Context& context) {
   const Schedule& schedule = context.schedule;
   Code& code = context.code;
-  Value stage = schedule.split ? context.parameters.fixed("stage", 0) : 0;
+  Value pass = schedule.split ? context.parameters.fixed("pass", 0) : 0;
   Value block_step = schedule.split ? context.parameters.fixed("block_step", 1) : 1;
   Printer printer(context);
   printer.hoist_constants();
-  if (context.body.rank() == 0) return printer.write(context.body.stores);
+  if (context.body.rank() == 0) return printer.write({.stores = context.body.stores});
 
   Loops loops(context, printer);
   Value first(&code, {}, "%first_block"), last(&code, {}, "%last_block");
@@ -51,43 +49,26 @@ void write_kernel(Context& context) {
     Value block = number * block_step;
     loops.locate_block(block);
     if (schedule.skeleton == Skeleton::map) return write_map(context, printer, loops);
-    if (recurrence_of(context.body)) return write_scan(context, printer, loops, block, {first, last}, stage);
+    if (context.body.scan) return write_scan(context, printer, loops, block, {first, last}, pass);
     start_side_sums(context, printer, loops, block);
-    write_reduction(context, printer, loops, block, stage);
+    write_reduction(context, printer, loops, block, pass);
   });
   if (std::ranges::count(schedule.uncached, true) > 0) fence_uncached_stores(code);
 }
 
-struct Stage {
-  std::string name;
-  Work work;
-};
-
-/// The last one makes the stores for each row.
-std::vector<Stage> stages_of(const Body& body) {
-  if (recurrence_of(body)) {
-    return {{"spans", work_of_stage(body, ScanStage::spans)},
-            {"steps", work_of_stage(body, ScanStage::steps)},
-            {"stores", work_of_stage(body, ScanStage::channel_stores)}};
-  }
-  std::vector<Stage> stages;
-  for (int stage = 0; stage <= row_store_stage(body); ++stage)
-    stages.push_back(
-        {stage < body.phases() ? fmt::format("pass {}", stage) : "stores", work_of_stage(body, stage)});
-  return stages;
-}
-
-void add_each_stage(Launches& launches, const Body& body, const Schedule& schedule, const Launch& whole) {
-  std::vector<Stage> stages = stages_of(body);
-  for (int stage = 0; stage < std::ssize(stages); ++stage) {
-    const auto& [name, work] = stages[stage];
-    if (work.roots().empty()) continue;
+void add_each_pass(Launches& launches, const Body& body, const Schedule& schedule, const Launch& whole) {
+  constexpr const char* kScanPasses[] = {"spans", "steps", "stores"};
+  std::vector<Pass> passes = plan_passes(body);
+  for (int pass = 0; pass < std::ssize(passes); ++pass) {
+    if (!passes[pass].has_work()) continue;
     Launch& launch = launches.list.emplace_back(whole);
-    launch.parameters[kStage].value = stage;
-    launch.schedule += "; " + name;
+    launch.parameters[kPass].value = pass;
+    launch.schedule += "; " + (body.scan              ? kScanPasses[pass]
+                               : pass < body.phases() ? fmt::format("pass {}", pass)
+                                                      : "stores");
     launch.bytes = 0;
-    for (int access : work.accesses(body)) launch.bytes += bytes_moved(body, body.accesses[access]);
-    if (stage == std::ssize(stages) - 1) {
+    for (int access : passes[pass].accesses(body)) launch.bytes += bytes_moved(body, body.accesses[access]);
+    if (pass == std::ssize(passes) - 1) {
       // The first part of each row does it.
       launch.parameters[kBlockStep].value = schedule.blocks_along(body, body.reduced_axes());
       launch.blocks /= launch.parameters[kBlockStep].value;
@@ -101,9 +82,9 @@ Body with_sums_in_scratch(Body body) {
   Strides dense = ir::row_major(body.extents);
   std::fill_n(dense.begin(), body.kept, 0);
   for (const fusion::Store& store : body.stores) {
-    if (!store.sums_rows) continue;
+    if (!body.is_across(store)) continue;
     DType dtype = body.steps[store.value].dtype;
-    body.accesses[store.access] = {.buffer = fusion::kScratchBuffer,
+    body.accesses[store.access] = {.buffer = kScratchBuffer,
                                    .dtype = dtype,
                                    .index = {dense},
                                    .capacity = body.row_length() * size_of(dtype)};
@@ -111,14 +92,14 @@ Body with_sums_in_scratch(Body body) {
   return body;
 }
 
-/// A value that is both stored and used as rounded is then rounded, and kept between passes, only once.
+/// A value that is both stored and used as rounded is then rounded, and held between passes, only once.
 Body storing_rounded_values(Body body) {
   for (fusion::Store& store : body.stores) {
     auto rounded = std::ranges::find_if(body.steps, [&](const fusion::Step& step) {
       const auto* round = step.as<fusion::Round>();
       return round && round->to == body.access_of(store).dtype && step.operands[0] == store.value;
     });
-    if (rounded != body.steps.end() && !store.sums_rows) store.value = rounded - body.steps.begin();
+    if (rounded != body.steps.end()) store.value = rounded - body.steps.begin();
   }
   return body;
 }
@@ -145,15 +126,15 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
                 .threads = schedule.threads,
                 .bytes = bytes_moved(body)};
   launches.scratch_bytes = context.parameters.scratch_bytes;
-  if (schedule.split) return add_each_stage(launches, body, schedule, launch);
+  if (schedule.split) return add_each_pass(launches, body, schedule, launch);
   launches.list.push_back(std::move(launch));
 }
 
 }  // namespace
 
 Launches emit(const Body& lowered, const Target& target, const std::string& name) {
-  std::optional<fusion::Recurrence> scan = recurrence_of(lowered);
-  const Body body = storing_rounded_values(scan && scan->reverse ? with_time_forward(lowered) : lowered);
+  const Body body =
+      storing_rounded_values(lowered.scan && lowered.scan->reverse ? with_time_forward(lowered) : lowered);
   Launches launches;
   if (!has_side_sums(body)) {
     add_kernel(launches, body, choose_schedule(body, target), name);

@@ -1,7 +1,7 @@
 #include "compiler/cpu/indexing.h"
 
 #include "compiler/cpu/arithmetic.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -40,9 +40,10 @@ Index::Index(Context& context, int access)
       is_uncached_(context.schedule.uncached[access]) {
   const fusion::Access& where = context.body.accesses[access];
   element_ = memory_element(where.dtype);
-  auto kind = where.buffer == fusion::kScratchBuffer ? Parameter::Kind::scratch : Parameter::Kind::buffer;
-  origin_ = context.parameters.add(name_, Element::ptr,
-                                   {kind, where.buffer, where.index.offset * size_of(where.dtype)});
+
+  origin_ = context.parameters.add(
+      name_, Element::ptr,
+      {Parameter::Kind::buffer, where.buffer, where.index.offset * size_of(where.dtype)});
   add_strides(where.index);
 }
 

@@ -54,7 +54,7 @@ void Loops::along_axis(int axis, const Range& range, const Action& body) {
   });
 }
 
-void Loops::for_each(AxisSet axes, const Work& work, const Action& body) {
+void Loops::for_each(AxisSet axes, const Pass& work, const Action& body) {
   const Schedule& schedule = context_.schedule;
   AxisSet tiled = schedule.tile_axis < 0 ? 0 : axes & AxisSet{1} << schedule.tile_axis;
   AxisSet plain = axes & ~tiled & ~schedule.lane_axes();
@@ -74,7 +74,7 @@ void Loops::for_each_piece(int axis, const Value& size, const std::function<void
   ranges_[axis] = whole;
 }
 
-void Loops::for_each_tile(const Work& work, const Action& body) {
+void Loops::for_each_tile(const Pass& work, const Action& body) {
   const Schedule& schedule = context_.schedule;
   Parameters& parameters = context_.parameters;
   int down = schedule.tile_axis, across = schedule.lane_axis;
@@ -134,7 +134,7 @@ void Loops::repeat_short_run(int access) {
   printer_.redirect(access, copy);
 }
 
-Value Loops::start_run(const Work& work) {
+Value Loops::start_run(const Pass& work) {
   const Schedule& schedule = context_.schedule;
   int axis = schedule.lane_axis - schedule.folded;
   printer_.position[axis] = ranges_[axis].begin;
@@ -164,11 +164,11 @@ void Loops::along_tail(const Range& tail, const Action& body) {
                                : void(code.loop("tail", tail.begin, tail.end, lanes, step));
 }
 
-void Loops::along_run_masked(const Work& work, const Action& body) {
+void Loops::along_run_masked(const Pass& work, const Action& body) {
   printer_.in_scope([&] { along_tail({0, start_run(work)}, body); });
 }
 
-void Loops::along_run(const Work& work, const Action& body, const std::vector<int>* for_next_row) {
+void Loops::along_run(const Pass& work, const Action& body, const std::vector<int>* for_next_row) {
   const Schedule& schedule = context_.schedule;
   printer_.in_scope([&] {
     Value count = start_run(work);

@@ -18,21 +18,21 @@ class Loops {
   void locate_block(const Value& block);
   /// Loops over the block's part of `axes`, other than the lane axes. If the tile axis is among them, its
   /// loop is innermost, and the transposed operands of `work` are copied a tile at a time.
-  void for_each(fusion::AxisSet axes, const Work& work, const Action& body);
+  void for_each(fusion::AxisSet axes, const Pass& work, const Action& body);
   /// Loops over the run, with whole vectors first and masked ones in the tail. It prefetches what the work
   /// will soon touch or, if given, `for_next_row`.
-  void along_run(const Work& work, const Action& body, const std::vector<int>* for_next_row = nullptr);
+  void along_run(const Pass& work, const Action& body, const std::vector<int>* for_next_row = nullptr);
   /// The same in half the code, for loops that are not hot: every vector is masked.
-  void along_run_masked(const Work& work, const Action& body);
+  void along_run_masked(const Pass& work, const Action& body);
 
  private:
   /// Returns its length.
-  Value start_run(const Work& work);
+  Value start_run(const Pass& work);
   void at_vector(Vector vector, const Action& body);
   void along_tail(const Range& tail, const Action& body);
   void along_axis(int axis, const Range& range, const Action& body);
   void for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body);
-  void for_each_tile(const Work& work, const Action& body);
+  void for_each_tile(const Pass& work, const Action& body);
   void repeat_short_run(int access);
 
   Context& context_;

@@ -26,7 +26,7 @@ class Parameters {
   /// The address of `bytes` more of scratch memory.
   Value scratch(std::string_view name, int64_t bytes) {
     scratch_bytes += bytes;
-    return add(name, Element::ptr, {Parameter::Kind::scratch, 0, scratch_bytes - bytes});
+    return add(name, Element::ptr, {Parameter::Kind::buffer, kScratchBuffer, scratch_bytes - bytes});
   }
 
   std::vector<Parameter> list;

@@ -1,5 +1,7 @@
 #include "compiler/cpu/printer.h"
 
+#include <algorithm>
+
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/scalar.h"
@@ -7,21 +9,6 @@
 namespace fusewright::cpugen {
 
 using namespace fusion;
-
-std::vector<StepId> Work::roots() const {
-  std::vector<StepId> all = values;
-  for (const Store& store : stores) all.push_back(store.value);
-  return all;
-}
-
-std::vector<int> Work::accesses(const Body& body) const {
-  std::vector<int> all;
-  std::vector<bool> needed = needed_for(body, roots());
-  for (size_t id = 0; id < needed.size(); ++id)
-    if (const auto* load = body.steps[id].as<Load>(); load && needed[id]) all.push_back(load->access);
-  for (const Store& store : stores) all.push_back(store.access);
-  return all;
-}
 
 Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(context) {
   const Body& body = context.body;
@@ -36,8 +23,8 @@ Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(
     index_of_.push_back(index);
     // Skeletons give every row its own result, whether or not they differ.
     AxisSet kept = body.kept_axes();
-    AxisSet varies = step.varies | (step.as<Reduce>() || step.as<fusion::Scan>() ? kept : 0);
-    for (StepId operand : step.operands) varies |= varies_[operand] & kept;
+    AxisSet varies = step.varies | (step.is(Reduce::Kind::row) || step.as<fusion::Scan>() ? kept : 0);
+    for (StepId input : body.inputs_of(step)) varies |= varies_[input] & kept;
     varies_.push_back(varies);
   }
   sources_.resize(body.steps.size());
@@ -69,8 +56,7 @@ Value Printer::evaluate(StepId id) {
   const Step& step = body.steps[id];
   Code& code = context_.code;
   std::vector<Value> operands;
-  operands.reserve(step.operands.size());
-  for (StepId operand : step.operands) operands.push_back(value(operand));
+  for (StepId input : body.inputs_of(step)) operands.push_back(value(input));
   auto operand_type = [&] { return body.steps[step.operands.back()].dtype; };
   Vector lanes = varies_[id] & context_.schedule.lane_axes() ? vector : Vector{};
   const Index* index = index_of_[id] < 0 ? nullptr : &indices_[index_of_[id]];
@@ -115,17 +101,24 @@ Value Printer::evaluate(StepId id) {
       step.op);
 }
 
-void Printer::write(const std::vector<Store>& stores) {
+void Printer::write(const Pass& pass) {
   const Body& body = context_.body;
-  for (const Store& store : stores) value(store.value);
-  for (const Store& store : stores) {
+  for (const Store& store : pass.stores) value(store.value);
+  for (const Store& store : pass.across) value(body.steps[store.value].operands[0]);
+  for (const Store& store : pass.stores) {
     DType dtype = body.accesses[store.access].dtype;
     const Round* round = body.steps[store.value].as<Round>();
     Value start = start_of(store.access);
     const Index& index = indices_[store.access];
     context_.code.named(index.name());
-    Value stored = to_memory(value(store.value), dtype, round && round->to == dtype);
-    index.store(store.sums_rows ? index.load(start, vector, std::nullopt) + stored : stored, start, vector);
+    index.store(to_memory(value(store.value), dtype, round && round->to == dtype), start, vector);
+  }
+  for (const Store& store : pass.across) {
+    Value start = start_of(store.access);
+    const Index& index = indices_[store.access];
+    context_.code.named(index.name());
+    index.store(index.load(start, vector, std::nullopt) + value(body.steps[store.value].operands[0]), start,
+                vector);
   }
 }
 
@@ -138,31 +131,29 @@ void Printer::write_zeros(const std::vector<Store>& stores) {
 
 void Printer::hoist_constants() {
   for (StepId id = 0; id < std::ssize(varies_); ++id)
-    if (!varies_[id] && context_.body.steps[id].phase == 0) value(id);
+    if (!varies_[id] && context_.body.steps[id].phase == 0 && !context_.body.steps[id].as<Reduce>())
+      value(id);
 }
 
-std::vector<bool> Printer::unknown_in(const Work& work) const {
-  std::vector<bool> needed(varies_.size());
-  for (StepId root : work.roots()) needed[root] = true;
-  for (auto id = static_cast<StepId>(needed.size()); id-- > 0;) {
-    if (!needed[id] || known_[id] || sources_[id]) continue;
-    for (StepId operand : context_.body.steps[id].operands) needed[operand] = true;
-  }
-  return needed;
+Needs Printer::unknown_in(const Pass& work) const {
+  return needs_of(context_.body, work.roots(context_.body),
+                  [&](StepId id) { return known_[id] || sources_[id]; });
 }
 
-void Printer::hoist(const Work& work, AxisSet open) {
-  std::vector<bool> needed = unknown_in(work);
-  for (StepId id = 0; id < std::ssize(needed); ++id)
-    if (needed[id] && !(varies_[id] & open)) value(id);
+void Printer::hoist(const Pass& work, AxisSet open) {
+  Needs needs = unknown_in(work);
+  std::vector<StepId> all;
+  std::ranges::merge(needs.computed, needs.held, std::back_inserter(all));
+  for (StepId id : all)
+    if (!(varies_[id] & open)) value(id);
 }
 
-void Printer::start_run(const Work& work) {
+void Printer::start_run(const Pass& work) {
   hoist(work, context_.schedule.lane_axes());
-  std::vector<bool> needed = unknown_in(work);
-  for (StepId id = 0; id < std::ssize(needed); ++id)
-    if (needed[id] && index_of_[id] >= 0 && !sources_[id]) start_of(index_of_[id]);
-  for (const Store& store : work.stores) start_of(store.access);
+  for (StepId id : unknown_in(work).computed)
+    if (index_of_[id] >= 0) start_of(index_of_[id]);
+  for (const auto* stores : {&work.stores, &work.across})
+    for (const Store& store : *stores) start_of(store.access);
 }
 
 }  // namespace fusewright::cpugen

@@ -8,19 +8,11 @@
 
 #include "compiler/cpu/draws.h"
 #include "compiler/cpu/indexing.h"
+#include "compiler/fusion/passes.h"
 
 namespace fusewright::cpugen {
 
-/// What some loops exist to evaluate.
-struct Work {
-  std::vector<fusion::StepId> values = {};
-  std::vector<fusion::Store> stores = {};
-
-  /// The values, and those of the stores.
-  std::vector<fusion::StepId> roots() const;
-  /// Those of its loads, and then of its stores.
-  std::vector<int> accesses(const fusion::Body& body) const;
-};
+using fusion::Pass;
 
 class Printer {
  public:
@@ -30,8 +22,8 @@ class Printer {
   Vector vector;
 
   Value value(fusion::StepId id);
-  /// Evaluates them all before it stores any. A side sum is added to what its access holds.
-  void write(const std::vector<fusion::Store>& stores);
+  /// Evaluates all that the pass stores before it stores any. A side sum is added to what its access holds.
+  void write(const Pass& pass);
   void write_zeros(const std::vector<fusion::Store>& stores);
 
   /// Forgets afterwards what `body` has evaluated.
@@ -39,9 +31,9 @@ class Printer {
   /// Evaluates all that depends on neither the position nor a reduction.
   void hoist_constants();
   /// Evaluates as much of the work as does not vary along `open`, the axes whose loops are yet to start.
-  void hoist(const Work& work, fusion::AxisSet open);
+  void hoist(const Pass& work, fusion::AxisSet open);
   /// The same once only the lane axes are open; it also finds where each operand's run starts.
-  void start_run(const Work& work);
+  void start_run(const Pass& work);
   fusion::AxisSet varies(fusion::StepId id) const { return varies_[id]; }
 
   /// From now on the step comes from `source`. Every reduction and scan needs one.
@@ -57,7 +49,7 @@ class Printer {
  private:
   Value evaluate(fusion::StepId id);
   /// The steps that the work needs, down to those that are known or supplied.
-  std::vector<bool> unknown_in(const Work& work) const;
+  fusion::Needs unknown_in(const Pass& work) const;
   int start_key(int index) const { return static_cast<int>(varies_.size()) + index; }
   const Value& remember(int key, Value value);
 

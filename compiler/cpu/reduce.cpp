@@ -1,12 +1,14 @@
 #include "compiler/cpu/reduce.h"
 
+#include <algorithm>
+
 #include "compiler/cpu/row_writer.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 
 namespace fusewright::cpugen {
 namespace {
 
-using fusion::Body, fusion::Reduce, fusion::StepId;
+using fusion::Reduce, fusion::Store, fusion::StepId;
 
 struct Reduction {
   StepId id;
@@ -21,11 +23,11 @@ class Reducer : public RowWriter {
   using RowWriter::RowWriter;
 
   void write() {
-    Work all{.stores = body_.stores};
-    for (int stage = 0; stage <= row_store_stage(body_); ++stage) {
-      work_.push_back(work_of_stage(body_, stage));
-      for (StepId id : work_.back().values) all.values.push_back(id);
-    }
+    Pass all;
+    for (const Store& store : body_.stores)
+      (body_.is_across(store) ? all.across : all.stores).push_back(store);
+    for (const Pass& work : passes_)
+      all.values.insert(all.values.end(), work.values.begin(), work.values.end());
     loops_.for_each(body_.kept_axes(), all, [&] {
       for (int pass = 0; pass < body_.phases(); ++pass) write_pass(pass);
       write_stores();
@@ -33,16 +35,15 @@ class Reducer : public RowWriter {
   }
 
  private:
-  void in_stage(int stage, const Action& body) {
-    code_.named("stage");
-    schedule_.split ? when("stage", stage_ == stage, body) : body();
+  void in_pass(int pass, const Action& body) {
+    code_.named("pass");
+    schedule_.split ? when("pass", pass_ == pass, body) : body();
   }
 
   std::vector<Reduction> reductions_of(int pass) {
     std::vector<Reduction> reductions;
-    for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
+    for (StepId id : passes_[pass].reductions) {
       const fusion::Step& step = body_.steps[id];
-      if (!step.as<Reduce>() || step.phase != pass + 1) continue;
       ir::Combiner kind = step.as<Reduce>()->combiner;
       Reduction r{
           id, std::string(name_of(kind)), {kind, body_.steps[step.operands[0]].dtype, schedule_.long_sums}};
@@ -59,8 +60,8 @@ class Reducer : public RowWriter {
     on_rows({}, [&] {
       for (const Reduction& r : reductions) set(r.totals, r.combiner.identity(code_, here().lanes));
     });
-    if (in_columns_) keeper_.keep_for_strip(loops_, work_[pass]);
-    in_stage(pass, [&] {
+    if (in_columns_) holder_.hold_for_strip(loops_, passes_[pass]);
+    in_pass(pass, [&] {
       in_columns_ ? accumulate_strip(pass, reductions) : accumulate_row(pass, reductions);
       if (schedule_.split)
         for (const Reduction& r : reductions) post(r.partials, r.totals);
@@ -75,29 +76,29 @@ class Reducer : public RowWriter {
   }
 
   void write_stores() {
-    const Work &at_points = work_[body_.phases()], &for_rows = work_[row_store_stage(body_)];
+    const Pass &at_points = passes_[body_.phases()], &for_rows = passes_.back();
     code_.line("; stores");
-    if (!at_points.stores.empty()) {
-      if (in_columns_) keeper_.keep_for_strip(loops_, at_points);
-      in_stage(body_.phases(), [&] { walk(body_.phases(), [] {}); });
+    if (at_points.has_work()) {
+      if (in_columns_) holder_.hold_for_strip(loops_, at_points);
+      in_pass(body_.phases(), [&] { walk(body_.phases(), [] {}); });
     }
     if (!for_rows.stores.empty())
-      in_stage(row_store_stage(body_), [&] { on_rows(for_rows, [&] { printer_.write(for_rows.stores); }); });
+      in_pass(body_.phases() + 1, [&] { on_rows(for_rows, [&] { printer_.write(for_rows); }); });
   }
 
   /// Memory would idle while the passes work on a row that is in cache, so they take turns to fetch the
   /// operands' next rows. A pass with a polynomial lasts long enough to fetch them all.
-  void walk(int stage, const Action& body) {
-    if (!schedule_.keeps_values) return at_each_point(work_[stage], body);
+  void walk(int pass, const Action& body) {
+    if (!schedule_.holds_values) return at_each_point(passes_[pass], body);
     int last = store_phase(body_), slow = -1, turn = 0;
     for (const fusion::Step& step : body_.steps)
       if (is_polynomial(step, body_, schedule_) && step.phase <= last) slow = step.phase;
     std::vector<int> share;
     for (int access = 0; access < std::ssize(body_.accesses); ++access) {
-      if (schedule_.prefetched[access] && stage == (slow >= 0 ? slow : last - turn++ % (last + 1)))
+      if (schedule_.prefetched[access] && pass == (slow >= 0 ? slow : last - turn++ % (last + 1)))
         share.push_back(access);
     }
-    at_each_point(work_[stage], body, &share);
+    at_each_point(passes_[pass], body, &share);
   }
 
   /// `before`, with the elements of the current vector merged in.
@@ -127,22 +128,22 @@ class Reducer : public RowWriter {
       in_lanes[r.id] = {identity, [&](Element element) { return code_.variable(r.name, {element, lanes}); }};
       in_lanes[r.id].set(0, identity);
     }
-    std::vector<Kept> kept = keep_for_later_passes(pass);
+    std::vector<Held> held = hold_for_later_passes(pass);
     walk(pass, [&] {
       for (const Reduction& r : reductions) in_lanes[r.id].set(0, merged(r, in_lanes[r.id].get(0, lanes)));
-      keeper_.save(kept);
+      holder_.save(held);
     });
-    keeper_.recall(kept);
+    holder_.recall(held);
     for (const Reduction& r : reductions) {
       code_.named(r.name);
       set(r.totals, r.combiner.fold(in_lanes[r.id].get(0, lanes), 1));
     }
   }
 
-  /// In later stages, every block merges its row's parts, in their order.
+  /// In later passes, every block merges its row's parts, in their order.
   void merge_parts(int pass, const std::vector<Reduction>& reductions) {
     Range all = parts();
-    code_.loop("part", all.begin, select(stage_ > pass, all.end, all.begin), 1, [&](const Value& part) {
+    code_.loop("part", all.begin, select(pass_ > pass, all.end, all.begin), 1, [&](const Value& part) {
       on_rows({}, [&] {
         for (const Reduction& r : reductions) {
           State so_far = get(r.totals);
@@ -152,35 +153,23 @@ class Reducer : public RowWriter {
     });
   }
 
-  std::vector<Kept> keep_for_later_passes(int pass) {
-    if (!schedule_.keeps_values) return {};
-    std::vector<bool> computed = needed_for(body_, work_[pass].values);
+  std::vector<Held> hold_for_later_passes(int pass) {
+    if (!schedule_.holds_values) return {};
+    std::vector<StepId> computed = needs_of(body_, passes_[pass].values).computed;
     std::vector<StepId> later;
-    for (int stage = pass + 1; stage <= body_.phases(); ++stage)
-      for (StepId root : work_[stage].roots()) later.push_back(root);
-    return keeper_.choose(later, [&](StepId id) { return computed[id]; }, kMaxKeptValues - keeper_.count());
+    for (int next = pass + 1; next <= body_.phases(); ++next)
+      for (StepId root : passes_[next].roots(body_)) later.push_back(root);
+    return holder_.choose(
+        later, [&](StepId id) { return std::ranges::binary_search(computed, id); },
+        kMaxHeldValues - holder_.count());
   }
-
-  std::vector<Work> work_;  ///< Of each stage.
 };
 
 }  // namespace
 
-Work work_of_stage(const Body& body, int stage) {
-  Work work;
-  for (const fusion::Step& step : body.steps) {
-    if (step.as<Reduce>() && step.phase == stage + 1)
-      work.values.insert(work.values.end(), step.operands.begin(), step.operands.end());
-  }
-  for (const fusion::Store& store : body.stores)
-    if (stage == (body.once_per_row(store) ? row_store_stage(body) : store_phase(body)))
-      work.stores.push_back(store);
-  return work;
-}
-
 void write_reduction(Context& context, Printer& printer, Loops& loops, const Value& block,
-                     const Value& stage) {
-  Reducer(context, printer, loops, block, stage).write();
+                     const Value& pass) {
+  Reducer(context, printer, loops, block, pass).write();
 }
 
 }  // namespace fusewright::cpugen

@@ -4,14 +4,14 @@
 // columns, for each row of a strip.
 
 #include "compiler/cpu/combine.h"
-#include "compiler/cpu/keeper.h"
+#include "compiler/cpu/holder.h"
 
 namespace fusewright::cpugen {
 
 class RowWriter {
  public:
-  /// `stage` is read only if the schedule is split.
-  RowWriter(Context& context, Printer& printer, Loops& loops, const Value& block, const Value& stage)
+  /// `pass` is read only if the schedule is split.
+  RowWriter(Context& context, Printer& printer, Loops& loops, const Value& block, const Value& pass)
       : body_(context.body),
         schedule_(context.schedule),
         code_(context.code),
@@ -19,14 +19,14 @@ class RowWriter {
         printer_(printer),
         loops_(loops),
         block_(block),
-        stage_(stage),
+        pass_(pass),
         in_columns_(schedule_.skeleton == Skeleton::columns),
-        keeper_(context, printer),
+        holder_(context, printer),
         width_(in_columns_ ? schedule_.padded_run() : 1) {}
 
  protected:
   /// Runs `body` on the one row, or on each vector of the strip.
-  void on_rows(const Work& work, const Action& body) {
+  void on_rows(const Pass& work, const Action& body) {
     in_columns_ ? loops_.along_run_masked(work, body) : body();
   }
   const Vector& here() const { return printer_.vector; }
@@ -67,9 +67,9 @@ class RowWriter {
   }
 
   /// Runs `body` on each vector of the block's part of the rows, and then makes the work's stores.
-  void at_each_point(const Work& work, const Action& body, const std::vector<int>* for_next_row = nullptr) {
+  void at_each_point(const Pass& work, const Action& body, const std::vector<int>* for_next_row = nullptr) {
     printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
-    auto at_vector = [&] { body(), printer_.write(work.stores); };
+    auto at_vector = [&] { body(), printer_.write(work); };
     loops_.for_each(body_.reduced_axes(), work, [&] { loops_.along_run(work, at_vector, for_next_row); });
   }
 
@@ -79,9 +79,10 @@ class RowWriter {
   Parameters& parameters_;
   Printer& printer_;
   Loops& loops_;
-  Value block_, stage_;
+  const std::vector<Pass> passes_ = plan_passes(body_);
+  Value block_, pass_;
   bool in_columns_;
-  Keeper keeper_;
+  Holder holder_;
 
  private:
   Value place_in(const Value& block) {

@@ -5,8 +5,9 @@
 
 #include "compiler/cpu/memory.h"
 #include "compiler/cpu/schedule.h"
-#include "compiler/fusion/scan.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
+#include "compiler/fusion/body.h"
+#include "compiler/fusion/passes.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -37,7 +38,7 @@ constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = 128;
 
 // Copies and partial results live on the stack, and should stay in the second-level cache.
 constexpr int64_t kMaxStackBytes = 512 * 1024;
-constexpr int64_t kMaxKeptRow = kMaxStackBytes / kMaxKeptValues / sizeof(double);
+constexpr int64_t kMaxHeldRow = kMaxStackBytes / kMaxHeldValues / sizeof(double);
 // Both sides of a tile span several cache lines.
 constexpr int64_t kTileRows = 64, kTileColumns = 256;
 // A page of f32s, within which the hardware prefetches.
@@ -62,10 +63,7 @@ constexpr int64_t kMinPartLength = 16 * kMaxParts;
 std::vector<bool> plain_loads(const Body& body) {
   std::vector<bool> plain(body.accesses.size());
   for (const fusion::Step& step : body.steps)
-    if (const auto* load = step.as<fusion::Load>()) plain[load->access] = true;
-  for (const fusion::Step& step : body.steps)
-    if (const auto* load = step.as<fusion::Load>(); load && !step.operands.empty())
-      plain[load->access] = false;
+    if (const auto* load = step.as<fusion::Load>()) plain[load->access] = !body.access_of(step).guard;
   return plain;
 }
 
@@ -148,14 +146,13 @@ int64_t strip_width(const Body& body) {
 int64_t paying_part_length(const Body& body, const Schedule& schedule) {
   bool columns = schedule.skeleton == Skeleton::columns;
   int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
-  int64_t few = columns && !recurrence_of(body) ? kFewStrips : kFewOutputs;
+  int64_t few = columns && !body.scan ? kFewStrips : kFewOutputs;
   if (body.rows() / across * ceil_div(across, width) >= few || has_side_sums(body)) return body.row_length();
   return std::max({kMinPartPoints / width, kMinPartLength, ceil_div(body.row_length(), kMaxParts)});
 }
 
 ir::Scan::Schedule forced_scan_schedule(const Body& body) {
-  std::optional<fusion::Recurrence> scan = recurrence_of(body);
-  return scan ? scan->schedule : ir::Scan::Schedule::automatic;
+  return body.scan ? body.scan->schedule : ir::Scan::Schedule::automatic;
 }
 
 int64_t part_length(const Body& body, const Schedule& schedule) {
@@ -264,7 +261,7 @@ void choose_uncached(const Body& body, const Target& target, Schedule& schedule)
   for (const fusion::Store& store : body.stores) {
     const fusion::Access& access = body.access_of(store);
     // What is updated in place has just been read into the cache.
-    if (access.aliased || store.sums_rows || body.once_per_row(store) || schedule.one_vector) continue;
+    if (access.aliased || body.is_across(store) || body.once_per_row(store) || schedule.one_vector) continue;
     schedule.uncached[store.access] = schedule.patterns[store.access] == Pattern::contiguous &&
                                       bytes_moved(body, access) >= target.uncached_bytes &&
                                       fills_lines(body, access, schedule);
@@ -277,8 +274,8 @@ bool is_worth_prefetching(const Body& body, const std::vector<bool>& plain, int 
   for (size_t other = 0; other < plain.size(); ++other)
     if (plain[other] && body.accesses[other].buffer == access.buffer) return false;
   ir::Span span = ir::span_of(body.extents, access.index.strides);
-  int64_t held = access.capacity / size_of(access.dtype);
-  return span.high - span.low <= held + held / kMinLeadsInAxis;
+  int64_t elements = access.capacity / size_of(access.dtype);
+  return span.high - span.low <= elements + elements / kMinLeadsInAxis;
 }
 
 void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
@@ -296,7 +293,7 @@ void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedul
   schedule.next_axis = next;
   int64_t run = run_length(schedule), runs = ceil_div(kPrefetchedPoints, run);
   bool is_short = run < kMinLeadsInAxis * kPrefetchedPoints && body.extents[next] >= kMinLeadsInAxis * runs;
-  if (is_short || schedule.keeps_values) schedule.runs_ahead = runs, schedule.points_ahead = 0;
+  if (is_short || schedule.holds_values) schedule.runs_ahead = runs, schedule.points_ahead = 0;
 }
 
 }  // namespace
@@ -316,11 +313,11 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   for (const fusion::Step& step : body.steps) cost += cost_of(step, body, schedule);
   schedule.unroll = choose_unroll(body, schedule, cost);
   int64_t terms = body.row_length();
-  if (std::optional<fusion::Recurrence> scan = recurrence_of(body)) {
-    if (scan->has_gate) terms = 0;
+  if (body.scan) {
+    if (body.scan->has_gate) terms = 0;
   } else if (schedule.skeleton == Skeleton::rows) {
     int64_t run = body.extents.back(), step = int64_t{schedule.lanes} * schedule.unroll;
-    schedule.keeps_values = body.rank() == body.kept + 1 && run <= kMaxKeptRow && store_phase(body) > 0;
+    schedule.holds_values = body.rank() == body.kept + 1 && run <= kMaxHeldRow && store_phase(body) > 0;
     terms = terms / run * (run / step + ceil_div(run % step, schedule.lanes));
   }
   choose_uncached(body, target, schedule);

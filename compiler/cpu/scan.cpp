@@ -24,12 +24,12 @@ class ScanWriter : public RowWriter {
     if (scan_.before) supply(*scan_.before, [this] { return before_; });
     if (scan_.after) supply(*scan_.after, [this] { return after_; });
     if (scan_.last) supply(*scan_.last, [this] { return get(state_)[0]; });
-    Work steps = work_of_stage(body_, ScanStage::steps);
+    const Pass& steps = passes_[kSteps];
     loops_.for_each(body_.kept_axes(), steps, [&] {
-      if (in_columns_) keeper_.keep_for_strip(loops_, steps);
+      if (in_columns_) holder_.hold_for_strip(loops_, steps);
       if (schedule_.split) return write_part(share);
       start_from_initial();
-      walk(ScanStage::steps);
+      walk(kSteps);
       store_channels();
     });
   }
@@ -39,19 +39,18 @@ class ScanWriter : public RowWriter {
     span_ = on_stack("span", spans_.none(code_, 1));
     States all_spans = in_scratch("spans", span_), last_states = in_scratch("last", state_);
     Value done = parameters_.scratch("done", schedule_.blocks_along(body_, body_.all_axes()) * 8);
-    auto is_stage = [&](ScanStage wanted) { return stage_ == stage_number(wanted); };
+    auto is_pass = [&](ScanPass wanted) { return pass_ == pass_number(wanted); };
 
     const Range all = parts();
     Value has_later_part = block_ + 1 < all.end;
-    needs_span_ = is_stage(ScanStage::spans) & has_later_part;
+    needs_span_ = is_pass(kSpans) & has_later_part;
     Value is_done = advance(done, Element::i64, block_);
-    when("claim", is_stage(ScanStage::spans), [&] {
+    when("claim", is_pass(kSpans), [&] {
       Value holds_first = share.begin <= all.begin, holds_last = all.end <= share.end;
       store(resize(holds_first & holds_last, Element::i64, false), is_done);
     });
     Value walks_early = load({Element::i64}, is_done) != 0;
-    Value walks =
-        stage_ == select(walks_early, stage_number(ScanStage::spans), stage_number(ScanStage::steps));
+    Value walks = pass_ == select(walks_early, pass_number(kSpans), pass_number(kSteps));
 
     on_rows({}, [&] { set(span_, spans_.none(code_, here().lanes)); });
     when("steps", walks, [&] {
@@ -62,15 +61,15 @@ class ScanWriter : public RowWriter {
           set(state_, {spans_.apply(get(all_spans, part), state)});
         });
       });
-      walk(ScanStage::steps);
+      walk(kSteps);
       if (scan_.last) post(last_states, state_);
     });
     when("spans", needs_span_, [&] {
-      when("shared", ~walks_early, [&] { walk(ScanStage::spans); });
+      when("shared", ~walks_early, [&] { walk(kSpans); });
       post(all_spans, span_);
     });
     // These may overwrite what the other parts read, such as the initial state.
-    when("channels", is_stage(ScanStage::channel_stores), [&] {
+    when("channels", is_pass(kChannelStores), [&] {
       if (scan_.last) on_rows({}, [&] { set(state_, get(last_states, all.end - 1)); });
       store_channels();
     });
@@ -83,14 +82,14 @@ class ScanWriter : public RowWriter {
   }
 
   void store_channels() {
-    Work work = work_of_stage(body_, ScanStage::channel_stores);
-    if (!work.stores.empty()) on_rows(work, [&] { printer_.write(work.stores); });
+    const Pass& work = passes_[kChannelStores];
+    if (!work.stores.empty()) on_rows(work, [&] { printer_.write(work); });
   }
 
   /// Goes through the block's stretch of time. In a split schedule, it can find the span too.
-  void walk(ScanStage stage) {
-    bool takes_steps = stage == ScanStage::steps;
-    at_each_point(work_of_stage(body_, stage), [&] {
+  void walk(ScanPass pass) {
+    bool takes_steps = pass == kSteps;
+    at_each_point(passes_[pass], [&] {
       auto operand = [&](StepId id) { return splat(printer_.value(id), here().lanes); };
       Steps steps{operand(scan_.gate), operand(scan_.input), operand(scan_.reset)};
       code_.named("scan");
@@ -148,9 +147,9 @@ class ScanWriter : public RowWriter {
         id, [this, id, state] { return in_precision(state(), register_element(body_.steps[id].dtype)); });
   }
 
-  Value stage_number(ScanStage stage) { return code_.constant({Element::i64}, static_cast<int>(stage)); }
+  Value pass_number(ScanPass pass) { return code_.constant({Element::i64}, int{pass}); }
 
-  fusion::Recurrence scan_ = recurrence_of(body_).value();
+  fusion::Recurrence scan_ = *body_.scan;
   Spans spans_{scan_, body_.steps[scan_.input].dtype, schedule_.long_sums};
   States state_ = on_stack("state", {code_.constant({spans_.carried()}, 0)}), span_;
   Value needs_span_;
@@ -159,36 +158,21 @@ class ScanWriter : public RowWriter {
 
 }  // namespace
 
-Work work_of_stage(const Body& body, ScanStage stage) {
-  fusion::Recurrence scan = recurrence_of(body).value();
-  Work work;
-  if (stage != ScanStage::channel_stores) work.values = {scan.gate, scan.input, scan.reset};
-  for (const fusion::Store& store : body.stores)
-    if (stage == (body.once_per_row(store) ? ScanStage::channel_stores : ScanStage::steps))
-      work.stores.push_back(store);
-  return work;
-}
-
 Body with_time_forward(Body body) {
   auto turn = [&](fusion::Affine& index) {
     index.offset += index.strides.back() * (body.extents.back() - 1);
     index.strides.back() = -index.strides.back();
   };
   for (fusion::Access& access : body.accesses) turn(access.index);
-  for (fusion::Step& step : body.steps) {
-    std::visit(
-        [&](auto& op) {
-          if constexpr (requires { op.index; }) turn(op.index);
-          if constexpr (requires { op.reverse; }) op.reverse = false;
-        },
-        step.op);
-  }
+  for (fusion::Step& step : body.steps)
+    if (fusion::Affine* index = own_index(step)) turn(*index);
+  body.scan->reverse = false;
   return body;
 }
 
 void write_scan(Context& context, Printer& printer, Loops& loops, const Value& block, const Range& share,
-                const Value& stage) {
-  ScanWriter(context, printer, loops, block, stage).write(share);
+                const Value& pass) {
+  ScanWriter(context, printer, loops, block, pass).write(share);
 }
 
 }  // namespace fusewright::cpugen

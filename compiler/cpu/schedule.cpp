@@ -1,7 +1,7 @@
 #include "compiler/cpu/schedule.h"
 
-#include "compiler/fusion/scan.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
+#include "compiler/fusion/body.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -39,7 +39,7 @@ int64_t Schedule::blocks_along(const Body& body, AxisSet axes) const {
 }
 
 int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule) {
-  if (!step.varies) return 0;
+  if (!step.varies || step.is(fusion::Reduce::Kind::across)) return 0;
   if (const auto* load = step.as<fusion::Load>()) {
     if (is_gathered(schedule.patterns[load->access])) return 2 * schedule.lanes;
     return 1 + is_half(body.accesses[load->access].dtype);
@@ -71,7 +71,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
   constexpr std::string_view kPatterns[] = {"uniform", "contiguous", "reversed", "spaced",
                                             "strided", "transposed", "periodic", "irregular"};
   std::string_view kind = kSkeletons[static_cast<int>(schedule.skeleton)];
-  if (recurrence_of(body)) kind = schedule.split ? "chunk scan" : "recurrent scan";
+  if (body.scan) kind = schedule.split ? "chunk scan" : "recurrent scan";
   std::string text =
       fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
   if (schedule.one_vector) text += ", one vector wide";

@@ -37,8 +37,8 @@ inline bool is_gathered(Pattern pattern) {
 
 /// Only shorter runs are folded.
 inline constexpr int kMaxFoldedRun = 64;
-/// The most values that the rows skeleton keeps from one pass for the next.
-inline constexpr int kMaxKeptValues = 4;
+/// The most values that the rows skeleton holds from one pass for the next.
+inline constexpr int kMaxHeldValues = 4;
 /// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.
 /// Asking this far ahead covers memory's latency.
 inline constexpr int64_t kPrefetchedPoints = 512;
@@ -57,7 +57,7 @@ struct Schedule {
   std::vector<bool> prefetched;   ///< Of each access: whether it streams from or to memory.
   std::vector<bool> uncached;     ///< Of each access: whether it is stored straight to memory.
   bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.
-  bool keeps_values = false;      ///< Rows stay in cache between passes, and so can costly values.
+  bool holds_values = false;      ///< Rows stay in cache between passes, and so can costly values.
   bool split = false;             ///< Blocks share a row, and pass partial results through scratch memory.
 
   // The source does not depend on the rest.

@@ -5,7 +5,7 @@
 // was met.
 
 #include "compiler/cpu/combine.h"
-#include "compiler/fusion/scan.h"
+#include "compiler/fusion/body.h"
 
 namespace fusewright::cpugen {
 

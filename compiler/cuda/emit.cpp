@@ -4,10 +4,10 @@
 #include "compiler/cuda/emit.h"
 
 #include "compiler/cuda/expressions.h"
-#include "compiler/cuda/one_pass.h"
-#include "compiler/cuda/scan_skeleton.h"
+
 #include "compiler/cuda/skeleton.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
+#include "compiler/fusion/tidy.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -16,18 +16,34 @@ using namespace fusion;
 
 constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
 
-int64_t bytes_of(const Body& body, const Pass& pass) {
+// Takes each statistic in the pass of the maximum or the mean that it depends on, unless that was stored.
+Body with_online_statistics(Body body) {
+  for (Step& step : body.steps) {
+    auto* reduce = std::get_if<Reduce>(&step.op);
+    if (!reduce || reduce->statistic == ir::Statistic::none) continue;
+    const Step& term = body.steps[step.operands[0]];
+    if (!term.as<Apply>() || !body.steps[term.operands[0]].is(ir::Fn::sub)) continue;
+    const std::vector<StepId>& gap = body.steps[term.operands[0]].operands;
+    if (body.steps[gap[1]].phase == 0) continue;
+    reduce->form = term.as<Apply>()->approximate ? Reduce::Form::rough_online : Reduce::Form::online;
+    step.operands = {gap[0]};
+  }
+  tidy(body);
+  return body;
+}
+
+int64_t bytes_of(const Body& body, const PassPlan& pass) {
   int64_t bytes = 0;
   for (StepId id : pass.loads) bytes += bytes_moved(body, body.access_of(body.steps[id]));
-  for (const Store* store : pass.stores) bytes += bytes_moved(body, body.access_of(*store));
+  for (const Store& store : pass.stores) bytes += bytes_moved(body, body.access_of(store));
   return bytes;
 }
 
 void add_split(Launches& launches, const Body& body, const Schedule& schedule, const std::string& name) {
-  Passes passes = plan_passes(body, schedule);
+  RegisterPlan passes = plan_registers(body, schedule);
   PartialOffsets partials;
   int64_t before = launches.scratch_bytes;
-  for (const Pass& pass : passes.list) {
+  for (const PassPlan& pass : passes.list) {
     for (StepId id : pass.reductions) {
       partials[id] = launches.reserve(schedule.rows * schedule.parts *
                                       state_of(body, body.steps[id], schedule.wide).bytes);
@@ -44,14 +60,14 @@ void add_split(Launches& launches, const Body& body, const Schedule& schedule, c
 void add(Launches& launches, const Body& given, const Target& target, const std::string& name) {
   Schedule schedule = choose_schedule(given, target);
   std::optional<Body> shortened;
-  if (schedule.loops) shortened = with_one_pass_statistics(given);
+  if (schedule.loops()) shortened = with_online_statistics(given);
   const Body& body = shortened ? *shortened : given;
-  if (schedule.is_split()) return add_split(launches, body, schedule, name);
+  if (schedule.mode == Mode::split) return add_split(launches, body, schedule, name);
 
   int64_t partial_rows = schedule.looping_blocks;
   PartialOffsets partials = reserve_side_sums(launches, body, partial_rows);
   launches.list.push_back(
-      write_kernel(body, schedule, plan_passes(body, schedule), partials, name, 0, body.phases()));
+      write_kernel(body, schedule, plan_registers(body, schedule), partials, name, 0, body.phases()));
   launches.list.back().bytes = bytes_moved(body);
   if (!partials.empty())
     add(launches, finish_side_sums(body, partial_rows, partials), target, name + "_finish");
@@ -79,8 +95,8 @@ void add_scan(Launches& launches, const Body& body, const Recurrence& scan, cons
 
 Launches emit(const Body& body, const Target& target, const std::string& name) {
   Launches launches;
-  if (std::optional<Recurrence> scan = recurrence_of(body)) {
-    add_scan(launches, body, *scan, target, name);
+  if (body.scan) {
+    add_scan(launches, body, *body.scan, target, name);
   } else {
     add(launches, body, target, name);
   }

@@ -132,12 +132,11 @@ State state_of(const Body& body, const Step& step, bool wide_indices) {
   int size = size_of(held);
   std::string_view type = c_type(held);
   std::string identity = c_literal(ir::convert(identity_of(reduce.combiner, element), held), held);
-  switch (reduce.term) {
-    case Reduce::Term::exp_below_max: return {fmt::format("SumExp<{}, false>", type), identity, 2 * size};
-    case Reduce::Term::rough_exp_below_max:
-      return {fmt::format("SumExp<{}, true>", type), identity, 2 * size};
-    case Reduce::Term::squared_deviation: return {fmt::format("Spread<{}>", type), identity, 3 * size};
-    case Reduce::Term::element: break;
+  if (reduce.form != Reduce::Form::written) {
+    if (reduce.statistic == ir::Statistic::squared_deviation)
+      return {fmt::format("Spread<{}>", type), identity, 3 * size};
+    return {fmt::format("SumExp<{}, {}>", type, reduce.form == Reduce::Form::rough_online), identity,
+            2 * size};
   }
   std::string_view wrapping = is_floating(held) ? type : "u64";
   switch (reduce.combiner) {

@@ -1,11 +1,11 @@
-#include "compiler/cuda/orientation.h"
+// The first half of choosing a schedule: how the matrix lies, given the layouts of the operands.
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "compiler/cuda/passes.h"
+#include "compiler/cuda/registers.h"
 #include "compiler/cuda/terms.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 
 namespace fusewright::cudagen {
 namespace {

@@ -4,10 +4,9 @@
 #include <numeric>
 
 #include "compiler/cuda/expressions.h"
-#include "compiler/cuda/orientation.h"
-#include "compiler/cuda/passes.h"
+#include "compiler/cuda/registers.h"
 #include "compiler/cuda/schedule.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
@@ -59,14 +58,14 @@ constexpr int kMaxStepsPerPart = 256;
 
 // Chunks that come to about `registers`.
 int chunks_for(const Body& body, const Schedule& s, int registers) {
-  Passes passes = plan_passes(body, s);
+  RegisterPlan passes = plan_registers(body, s);
   bool is_scalar = s.row_width * s.col_width == 1;
   return floor_pow2(std::min(registers / passes.load_registers, kMaxResidentRegisters / passes.registers),
                     is_scalar ? kMaxChunks : kMaxVectorChunks);
 }
 
 bool takes_one_pass(const Body& body, const Schedule& s) {
-  return body.phases() == 1 && !plan_passes(body, s).list.back().has_work();
+  return body.phases() == 1 && !plan_registers(body, s).list.back().has_work();
 }
 
 int lanes_beside(const Schedule& s, int row_lanes) {
@@ -108,7 +107,7 @@ bool spread(Schedule& s, int max_warps, int narrowing = 1) {
     s.row_warps = kSmallBlockWarps;
     s.variable = Schedule::Variable::lanes;
   } else {
-    int row_lanes = s.kind == Schedule::Kind::tiles && s.loops ? kLanesPerLine : 1;
+    int row_lanes = s.kind == Schedule::Kind::tiles && s.loops() ? kLanesPerLine : 1;
     if (s.rows_are_fastest()) row_lanes = (s.row_width > 1 ? kLanesPerLine : kWarpSize) / narrowing;
     s.lanes = lanes_beside(s, row_lanes);
     s.warps = static_cast<int>(std::min<int64_t>(ceil_div(threads, s.lanes), max_warps));
@@ -120,7 +119,7 @@ bool spread(Schedule& s, int max_warps, int narrowing = 1) {
 }
 
 bool fit_resident(Schedule& s, const Body& body) {
-  Passes passes = plan_passes(body, s);
+  RegisterPlan passes = plan_registers(body, s);
   int registers = passes.registers;
   int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
 
@@ -136,13 +135,13 @@ bool fit_resident(Schedule& s, const Body& body) {
 
 // Spreads the columns over the registers of a cluster's blocks. Returns whether they all fit.
 bool fit_cluster(Schedule& given, const Body& body) {
-  // Statistics alone take one pass in a loop, and have nothing to keep.
+  // Statistics alone take one pass in a loop, and have nothing to hold.
   bool only_reduces =
       std::ranges::all_of(body.stores, [&](const Store& store) { return body.once_per_row(store); });
   if (only_reduces || given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
   Schedule s = given;
-  s.clustered = true;
-  s.chunks = floor_pow2(kClusterRegisters / plan_passes(body, s).registers, kMaxChunks);
+  s.mode = Mode::cluster;
+  s.chunks = floor_pow2(kClusterRegisters / plan_registers(body, s).registers, kMaxChunks);
   // Strips of half a cache line hold columns twice as long, and narrower ones are slow.
   s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : (s.row_width > 1 ? kLanesPerLine : kWarpSize) / 2);
   int64_t warps = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width * s.lanes);
@@ -163,7 +162,7 @@ bool fit_cluster(Schedule& given, const Body& body) {
 
 int loop_chunks(const Body& body, const Schedule& s) {
   // A pass that stores as well as reduces has few registers to spare for loads.
-  if (!plan_passes(body, s).list[0].stores.empty()) return chunks_for(body, s, kMapRegisters);
+  if (!plan_registers(body, s).list[0].stores.empty()) return chunks_for(body, s, kMapRegisters);
   // Draws are bound by instructions, which short steps overlap best with loads.
   if (draws(body) && s.row_width * s.col_width >= kCoarseDraws) return 1;
   if (!s.rows_are_fastest() || s.cols < kLongColumn) return chunks_for(body, s, kLoopRegisters);
@@ -175,7 +174,7 @@ int loop_chunks(const Body& body, const Schedule& s) {
 }
 
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
-  s.loops = true;
+  s.mode = Mode::loop;
   s.chunks = loop_chunks(body, s);
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
@@ -199,7 +198,9 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   // Tiles taken in a map's order keep both operands' reads together in memory.
   if (s.kind == Schedule::Kind::tiles && !rereads && s.steps() >= kMinStepsToSplit) s.parts = s.steps();
   s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
-  if (s.parts > 1) s.min_blocks = kResidentThreads / s.max_threads;
+  if (s.parts == 1) return;
+  s.mode = Mode::split;
+  s.min_blocks = kResidentThreads / s.max_threads;
 }
 
 // Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
@@ -208,6 +209,7 @@ void loop_over_rows(Schedule& s, int threads, const Target& target) {
                             ceil_div(s.row_blocks(), kMaxStepsPerPart));
   // A thread must meet the same columns in each of its rows, so they all need the same shift.
   if (s.aligned_to) blocks = std::max<int64_t>(blocks / s.col_width, 1) * s.col_width;
+  s.mode = Mode::row_loop;
   s.looping_blocks = std::min(s.row_blocks(), blocks);
 }
 
@@ -219,7 +221,7 @@ void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
   // over.
   Schedule longer = s;
   longer.chunks = 3;
-  bool has_one_sum = std::ranges::count(body.stores, true, &Store::sums_rows) == 1;
+  bool has_one_sum = plan_passes(body)[store_phase(body)].across.size() == 1;
   if (s.aligned_to && has_one_sum && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
       spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
     s = longer;
@@ -236,7 +238,7 @@ bool fit_shared_operands(Schedule& given, const Body& body, const Target& target
   s.chunks = 2;
   const auto shared =
       std::ranges::count_if(body.steps, [&](const Step& step) { return is_shared_by_rows(body, step); });
-  const Passes passes = plan_passes(body, s);
+  const RegisterPlan passes = plan_registers(body, s);
   const int64_t registers = s.chunks * (passes.registers + passes.load_registers + shared * s.col_width);
   // One such operand costs no more than the loop does.
   if (shared < 2 || registers > kMaxSharingRegisters || !spread(s, kMaxWarps / 2)) return false;
@@ -263,7 +265,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
     shape_loop(s, body, target);
   }
   // Left alone, the assembler would save registers by issuing so many loads a few at a time.
-  if (s.chunks * plan_passes(body, s).load_registers >= kMaxResidentRegisters)
+  if (s.chunks * plan_registers(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);
   return s;
@@ -275,7 +277,7 @@ Schedule finishing_schedule(const Schedule& split) {
              .rows = split.rows,
              .cols = split.parts,
              .chunks = kPartsPerThread,
-             .loops = true,
+             .mode = Mode::split,
              .parts = split.parts,
              .wide = split.wide};
   spread(s, kMaxWarps);

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/cuda/orientation.h"
-#include "compiler/cuda/passes.h"
+#include "compiler/cuda/registers.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
@@ -107,7 +106,7 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
   } else {
     shape_chunks(s, body, target);
   }
-  s.loops = s.parts < s.steps();
+  if (s.parts < s.steps()) s.mode = Mode::loop;
   s.max_threads = s.threads();
   s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);

@@ -4,7 +4,7 @@
 // and walks along it a step of tiles at a time or, if time is split, takes only one such step.
 
 #include "compiler/cuda/schedule.h"
-#include "compiler/fusion/scan.h"
+#include "compiler/fusion/body.h"
 
 namespace fusewright::cudagen {
 

@@ -2,7 +2,7 @@
 // state that reaches them, to take the steps and store. A recurrent thread knows that state, and needs one
 // pass.
 
-#include "compiler/cuda/scan_skeleton.h"
+#include "compiler/cuda/skeleton.h"
 
 #include <algorithm>
 
@@ -38,8 +38,7 @@ class ScanSkeleton {
         s_(schedule),
         source_(schedule.wide),
         tile_(source_, body, schedule),
-        index_(source_.index_type()),
-        held_(body.steps.size()) {
+        index_(source_.index_type()) {
     plan();
   }
 
@@ -47,7 +46,7 @@ class ScanSkeleton {
     place_thread();
     prepare_channels();
     source_.blank_line();
-    if (s_.loops) {
+    if (s_.loops()) {
       write_loop();
     } else {
       for (StepId id : loads_) tile_.declare(id, true);
@@ -66,33 +65,27 @@ class ScanSkeleton {
  private:
   bool varies_in_time(StepId id) const { return body_.steps[id].varies & body_.reduced_axes(); }
 
-  // The steps that `roots` need at a point, but for loads, states and held values.
-  StepIds computed_for(const StepIds& roots) const {
-    std::vector<bool> needed(body_.steps.size());
-    for (StepId root : roots) needed[root] = true;
-    StepIds ids;
-    for (auto id = static_cast<StepId>(needed.size()); id-- > 0;) {
+  // Those of the steps that are worked out at each point.
+  StepIds at_each_point(StepIds ids) const {
+    std::erase_if(ids, [&](StepId id) {
       const Step& step = body_.steps[id];
-      if (!needed[id] || !varies_in_time(id) || held_[id] || step.as<Load>() || step.as<Scan>()) continue;
-      ids.insert(ids.begin(), id);
-      for (StepId operand : step.operands) needed[operand] = true;
-    }
+      return !varies_in_time(id) || step.as<Load>() || step.as<Scan>() || is_conjunction(body_, step);
+    });
     return ids;
   }
 
   void plan() {
-    StepIds roots = {scan_.gate, scan_.input, scan_.reset};
-    summing_ = computed_for(roots);
-    for (const Store& store : body_.stores) {
-      (body_.once_per_row(store) ? final_stores_ : stores_).push_back(&store);
-      if (!body_.once_per_row(store)) roots.push_back(store.value);
-    }
-    for (auto id = summing_.rbegin(); id != summing_.rend() && s_.holds(); ++id) {
-      bool is_worth_it = *id == scan_.gate || is_costly(body_, body_.steps[*id]);
-      held_[*id] = is_worth_it && !tile_.is_written_in_place(*id) &&
-                   std::ranges::binary_search(computed_for(roots), *id);
-    }
-    stepping_ = computed_for(roots);
+    std::vector<fusion::Pass> passes = plan_passes(body_);
+    stores_ = passes[1].stores;
+    final_stores_ = passes[2].stores;
+    summing_ = at_each_point(needs_of(body_, passes[0].values).computed);
+    Needs needs = needs_of(body_, passes[1].roots(body_), [&](StepId id) {
+      bool is_worth_it = id == scan_.gate || is_costly(body_, body_.steps[id]);
+      return s_.holds() && is_worth_it && !tile_.is_written_in_place(id) &&
+             std::ranges::binary_search(summing_, id);
+    });
+    held_ = needs.held;
+    stepping_ = at_each_point(needs.computed);
     for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
       if (body_.steps[id].as<Load>() && varies_in_time(id)) loads_.push_back(id);
     }
@@ -111,7 +104,7 @@ class ScanSkeleton {
     std::string part;
     if (s_.parts > 1) {
       source_.line("const {} block = take_ticket({});", index_,
-                   source_.parameter("u32*", "tickets", {Parameter::Kind::scratch, 0, 0}));
+                   source_.parameter("u32*", "tickets", {Parameter::Kind::buffer, kScratchBuffer, 0}));
       std::string quotient = source_.quotient("block", s_.row_blocks(), "row_blocks");
       source_.line("const {} part = {}, row_block = block - part * {};", index_, quotient,
                    source_.index_parameter("row_blocks", s_.row_blocks()));
@@ -215,9 +208,7 @@ class ScanSkeleton {
   }
 
   void sum_tiles(std::string_view done) {
-    for (StepId id : summing_) {
-      if (held_[id]) tile_.declare(id, true);
-    }
+    for (StepId id : held_) tile_.declare(id, true);
     source_.line("Span spans[{}][{}];", s_.has_adjacent_chunks() ? 1 : s_.chunks, s_.row_width);
     source_.line("UNROLL for (auto& segment : spans) UNROLL for (Span& one : segment) one = Span::none();");
     for_chunks(done, [&] {
@@ -228,7 +219,8 @@ class ScanSkeleton {
     });
     source_.line("scan.share(spans);");
     if (s_.parts > 1) {
-      std::string board = source_.parameter("u64*", "board", {Parameter::Kind::scratch, 0, kTicketBytes});
+      std::string board =
+          source_.parameter("u64*", "board", {Parameter::Kind::buffer, kScratchBuffer, kTicketBytes});
       source_.line("look_back<{}, {}>(scan, &{}[i64(row_block) * {} * {}], part);", s_.window, s_.groups,
                    board, source_.index_parameter("parts", s_.parts),
                    s_.rows_per_block() * posted_words(body_, scan_));
@@ -252,16 +244,16 @@ class ScanSkeleton {
     auto after_scan = std::ranges::lower_bound(stepping_, first_state);
     for_chunks(done, [&] {
       if (!s_.has_adjacent_chunks()) seed();
-      for (const Store* store : stores_) tile_.declare(*store);
+      for (const Store& store : stores_) tile_.declare(store);
       for_points(stepping_, [&] {
         std::for_each(stepping_.begin(), after_scan, [&](StepId id) { tile_.compute(id); });
         name_state(scan_.before);
         write_step(fmt::format("state[{0}] = Span::step(state[{0}], ", row()));
         name_state(scan_.after);
         std::for_each(after_scan, stepping_.end(), [&](StepId id) { tile_.compute(id); });
-        for (const Store* store : stores_) tile_.collect(*store);
+        for (const Store& store : stores_) tile_.collect(store);
       });
-      for (const Store* store : stores_) tile_.write(*store, false);
+      for (const Store& store : stores_) tile_.write(store, false);
       store_channels();
     });
   }
@@ -271,15 +263,15 @@ class ScanSkeleton {
     if (final_stores_.empty()) return;
     std::string is_final = scan_.reverse ? "col <= 0" : fmt::format("col + {} >= end", s_.col_width);
     source_.block(fmt::format("if (has_row && {})", is_final), [&] {
-      for (const Store* store : final_stores_) tile_.declare(*store);
+      for (const Store& store : final_stores_) tile_.declare(store);
       tile_.for_rows([&] {
         name_state(scan_.last);
         for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
           if (body_.steps[id].phase > 0 && id != scan_.last) tile_.compute(id);
         }
-        for (const Store* store : final_stores_) tile_.collect(*store);
+        for (const Store& store : final_stores_) tile_.collect(store);
       });
-      for (const Store* store : final_stores_) tile_.write(*store, false);
+      for (const Store& store : final_stores_) tile_.write(store, false);
     });
   }
 
@@ -289,9 +281,8 @@ class ScanSkeleton {
   Source source_;
   TilePrinter tile_;
   std::string_view index_;
-  std::vector<bool> held_;
-  StepIds loads_, summing_, stepping_;
-  std::vector<const Store*> stores_, final_stores_;
+  StepIds loads_, held_, summing_, stepping_;
+  std::vector<Store> stores_, final_stores_;
 };
 
 }  // namespace

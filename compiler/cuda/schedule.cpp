@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
@@ -33,12 +33,12 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
 std::string describe_bucket(const Body& body, const Schedule& s) {
   constexpr const char* kKinds[] = {"flat", "rows", "columns", "tiles"};
   std::string text = kKinds[static_cast<int>(s.kind)];
-  if (s.loops) text += s.parts > 1 ? ", split between blocks" : ", in a loop";
-  if (!s.loops && s.variable != Schedule::Variable::none)
-    text += s.clustered ? ", resident across a cluster" : ", resident in registers";
+  constexpr const char* kModes[] = {", resident in registers", ", resident in registers",
+                                    ", resident across a cluster", ", in a loop", ", split between blocks"};
+  if (s.loops() || s.variable != Schedule::Variable::none) text += kModes[static_cast<int>(s.mode)];
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
-  if (s.looping_blocks > 0) text += "; blocks loop over rows";
+  if (s.mode == Mode::row_loop) text += "; blocks loop over rows";
   if (has_side_sums(body)) text += " with side sums";
   return s.wide ? text + "; 64-bit indices" : text;
 }

@@ -47,18 +47,23 @@ struct Schedule {
   /// Which of the counts is left to the launch, so that many row lengths share a kernel.
   enum class Variable { none, lanes, warps } variable = Variable::none;
 
-  bool loops = false;  ///< Otherwise a block's columns are resident in its registers for all passes.
-  int64_t parts = 1;   ///< Blocks along the columns. A reduction over several takes a launch for each pass.
-  bool clustered = false;  ///< The parts are a cluster, which keeps the columns resident in one launch.
-  bool wide = false;       ///< Needs 64-bit indices.
+  /// How a row's columns are covered.
+  enum class Mode {
+    resident,  ///< At once: they stay in a block's registers through all passes. Maps are like this too.
+    row_loop,  ///< The same, but a few blocks take all the rows in turn, and hold what those share.
+    cluster,   ///< They are resident in the blocks of a cluster.
+    loop,      ///< A block walks along them in each pass.
+    split,     ///< Several blocks walk along them, in a launch for each pass.
+  } mode = Mode::resident;
+  int64_t parts = 1;  ///< Blocks along the columns.
+  bool wide = false;  ///< Needs 64-bit indices.
 
-  /// With side sums, or operands worth keeping from row to row, this many blocks loop over all the rows.
-  int64_t looping_blocks = 0;
+  int64_t looping_blocks = 0;  ///< Of a row loop.
 
   /// Whether neighbouring threads take neighbouring rows.
   bool rows_are_fastest() const { return kind == Kind::columns; }
-  /// Whether a reduction takes a launch for each pass.
-  bool is_split() const { return loops && parts > 1; }
+  /// Whether each pass starts from memory.
+  bool loops() const { return mode == Mode::loop || mode == Mode::split; }
   int threads() const { return kWarpSize * warps * row_warps; }
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
@@ -70,6 +75,15 @@ struct Schedule {
   int64_t padded_cols() const { return cols + (aligned_to ? col_width - 1 : 0); }
   int64_t steps() const { return (padded_cols() - 1) / cols_per_step() + 1; }
 };
+
+using Mode = Schedule::Mode;
+
+/// The first half of a schedule, which follows from the operands' layouts: which axes are the rows, and along
+/// which side the vectors lie.
+Schedule choose_orientation(const fusion::Body& body);
+
+/// Whether rows are shifted, and those that lie `col_width` apart are shifted alike.
+bool has_regular_shifts(const fusion::Body& body, const Schedule& schedule);
 
 Schedule choose_schedule(const fusion::Body& body, const Target& target);
 

@@ -1,12 +1,19 @@
 #pragma once
 
-#include "compiler/cuda/passes.h"
+#include "compiler/cuda/registers.h"
+#include "compiler/cuda/scan_schedule.h"
 
 namespace fusewright::cudagen {
 
-/// The one CUDA skeleton: a thread finds its place, and then takes passes `first` to `last` along its
-/// columns. `partials` places the states of a split reduction, or else the blocks' side sums.
-Launch write_kernel(const fusion::Body& body, const Schedule& schedule, const Passes& passes,
+/// The skeleton of maps and reductions: a thread finds its place, and then takes passes `first` to `last`
+/// along its columns. `partials` places the states of a split reduction, or else the blocks' side sums.
+Launch write_kernel(const fusion::Body& body, const Schedule& schedule, const RegisterPlan& passes,
                     const PartialOffsets& partials, const std::string& name, int first, int last);
+
+/// The scratch memory through which the parts of a split scan talk. It must be zero when the kernel starts.
+int64_t board_bytes(const fusion::Body& body, const fusion::Recurrence& scan, const ScanSchedule& schedule);
+
+Launch write_scan_kernel(const fusion::Body& body, const fusion::Recurrence& scan,
+                         const ScanSchedule& schedule, const std::string& name);
 
 }  // namespace fusewright::cudagen

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "compiler/cuda/prelude.h"
+#include "compiler/cuda/helpers.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -92,9 +92,9 @@ Launch Source::finish(const std::string& name, const std::vector<std::string>& c
                       const Schedule& schedule) && {
   std::string kernel = fmt::format(
       "\nextern \"C\" __global__ void {}__launch_bounds__({}{}) {}({}) {{\n{}{}}}\n",
-      schedule.clustered ? fmt::format("__cluster_dims__({}) ", schedule.parts) : "", schedule.max_threads,
-      schedule.min_blocks > 0 ? fmt::format(", {}", schedule.min_blocks) : "", name, wrapped(declarations_),
-      definitions_, statements_);
+      schedule.mode == Mode::cluster ? fmt::format("__cluster_dims__({}) ", schedule.parts) : "",
+      schedule.max_threads, schedule.min_blocks > 0 ? fmt::format(", {}", schedule.min_blocks) : "", name,
+      wrapped(declarations_), definitions_, statements_);
   std::string source = fmt::format("// {}\n\n{}{}", fmt::join(comment, "\n// "), prelude_for(kernel), kernel);
   return {.name = name, .source = std::move(source), .schedule = {}, .parameters = std::move(parameters_)};
 }

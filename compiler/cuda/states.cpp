@@ -28,7 +28,7 @@ void StatePrinter::prepare() {
   source_.line("const int mask = {};",
                schedule_.rows_are_fastest() ? "31 & ~(31 >> lane_bits)" : "lanes - 1");
   if (!spans_warps()) return;
-  for (const Pass& pass : passes_.list) {
+  for (const PassPlan& pass : passes_.list) {
     int words = 0;
     for (StepId id : pass.reductions) {
       words += shared_words(id);
@@ -38,8 +38,8 @@ void StatePrinter::prepare() {
   source_.line("const Team team = {{x, y, lanes, mask}};");
   source_.line("__shared__ u64 exchange[2][{}];  // Used in turn, so that one barrier is enough.",
                exchange_words_);
-  if (!schedule_.clustered) return;
-  for (const Pass& pass : passes_.list) {
+  if (schedule_.mode != Mode::cluster) return;
+  for (const PassPlan& pass : passes_.list) {
     for (StepId id : pass.reductions) {
       source_.line("__shared__ Inbox<{}, {}, {}, {}> inbox{};",
                    state_of(body_, body_.steps[id], schedule_.wide).type, schedule_.parts,
@@ -99,7 +99,8 @@ void StatePrinter::end_iteration() {
 std::string StatePrinter::partials(StepId id, int64_t scratch_offset) {
   source_.index_parameter("rows", schedule_.rows);
   return source_.parameter(state_of(body_, body_.steps[id], schedule_.wide).type + "*",
-                           fmt::format("partials{}", id), {Parameter::Kind::scratch, 0, scratch_offset});
+                           fmt::format("partials{}", id),
+                           {Parameter::Kind::buffer, kScratchBuffer, scratch_offset});
 }
 
 void StatePrinter::write_partial(StepId id, int64_t scratch_offset) {

@@ -10,7 +10,7 @@ namespace fusewright::cudagen {
 
 class StatePrinter {
  public:
-  StatePrinter(Source& source, const fusion::Body& body, const Schedule& schedule, const Passes& passes)
+  StatePrinter(Source& source, const fusion::Body& body, const Schedule& schedule, const RegisterPlan& passes)
       : source_(source), body_(body), schedule_(schedule), passes_(passes) {}
 
   /// Declares what merging needs, once the thread's place is known.
@@ -38,7 +38,7 @@ class StatePrinter {
   Source& source_;
   const fusion::Body& body_;
   const Schedule& schedule_;
-  const Passes& passes_;
+  const RegisterPlan& passes_;
   int exchange_words_ = 1;
   int barriers_ = 0;
   bool has_met_cluster_ = false;

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "compiler/cuda/expressions.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
@@ -52,8 +52,9 @@ bool TilePrinter::is_uniform(StepId guard, Side side) const {
                              (negative->index.offset + (along.step < 0)) % n == 0);
 }
 
-TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies, std::optional<StepId> guard) const {
+TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies) const {
   const Access& access = body_.accesses[id];
+  const std::optional<StepId>& guard = access.guard;
   Form form{varies & ~cols_ ? schedule_.row_width : 1, varies & cols_ ? schedule_.col_width : 1};
   if (schedule_.aligned_to) {
     bool is_in_step = access.alignment == kVectorBytes &&
@@ -74,12 +75,11 @@ TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies, std::optional<Ste
 
 TilePrinter::Form TilePrinter::form_of(StepId load) const {
   const Step& step = body_.steps[load];
-  return form_of(step.as<Load>()->access, step.varies,
-                 step.operands.empty() ? std::nullopt : std::optional(step.operands[0]));
+  return form_of(step.as<Load>()->access, step.varies);
 }
 
 TilePrinter::Form TilePrinter::form_of(const Store& store) const {
-  return form_of(store.access, axes_of(body_.accesses[store.access].index), std::nullopt);
+  return form_of(store.access, axes_of(body_.accesses[store.access].index));
 }
 
 std::string TilePrinter::pack_type(int access, const Form& form) const {
@@ -99,8 +99,7 @@ std::string TilePrinter::pointer(int id) {
                                  access.aliased ? "" : " __restrict__");
   return source_.parameter(
       type, access_name(body_, id),
-      {access.buffer == kScratchBuffer ? Parameter::Kind::scratch : Parameter::Kind::buffer, access.buffer,
-       access.index.offset * size_of(access.dtype)});
+      {Parameter::Kind::buffer, access.buffer, access.index.offset * size_of(access.dtype)});
 }
 
 std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
@@ -196,7 +195,7 @@ void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefi
   Form form = form_of(id);
   std::string type =
       form.vector ? pack_type(load->access, form) : std::string(c_type(body_.accesses[load->access].dtype));
-  bool may_be_skipped = !step.operands.empty() || schedule_.is_ragged();
+  bool may_be_skipped = body_.access_of(step).guard || schedule_.is_ragged();
   source_.line("{} {}{}{}{}{}{};", type, load_prefix, id, chunks,
                extent(form.vector == Side::rows ? 1 : form.rows),
                extent(form.vector == Side::cols ? 1 : form.cols), may_be_skipped ? " = {}" : "");
@@ -210,7 +209,8 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
 
   std::vector<std::string> conditions;
   if (cols > 1 && schedule_.is_ragged()) conditions.emplace_back("inside >> c & 1");
-  if (!step.operands.empty()) conditions.push_back(guard(step.operands[0], rows > 1, cols > 1));
+  const std::optional<StepId>& condition = body_.accesses[access].guard;
+  if (condition) conditions.push_back(guard(*condition, rows > 1, cols > 1));
   std::string head =
       prefixes({unrolled("r", rows), unrolled("c", cols),
                 conditions.empty() ? "" : fmt::format("if ({})", fmt::join(conditions, " && "))});
@@ -220,7 +220,7 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   if (!form.vector) return source_.line("{}{} = {}[{}];", head, target, pointer(access), at);
 
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  bool is_strip = form.vector == Side::rows && !body_.accesses[access].aliased && step.operands.empty();
+  bool is_strip = form.vector == Side::rows && !body_.accesses[access].aliased && !condition;
   const char* helper = is_partial                     ? "load_some"
                        : !is_one_vector(access, form) ? "load"
                        : is_last                      ? "load_last"
@@ -300,33 +300,25 @@ void TilePrinter::assign(StepId id, std::string_view expression) {
 }
 
 void TilePrinter::declare(const Store& store) {
-  if (store.sums_rows) return;
   Form form = form_of(store);
   std::string r = extent(form.rows), c = extent(form.cols);
-  source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), &store - body_.stores.data(),
+  source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), store.access,
                form.vector == Side::rows ? c + r : r + c);
 }
 
 void TilePrinter::collect(const Store& store) {
-  if (store.sums_rows) {
-    return source_.line("sum{}{}[{}] += {};", &store - body_.stores.data(), subscript("k", schedule_.chunks),
-                        schedule_.col_width > 1 ? "c" : "0", value(store.value));
-  }
   Form form = form_of(store);
   std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
-  source_.line("y{}{} = {};", &store - body_.stores.data(), form.vector == Side::rows ? c + r : r + c,
-               value(store.value));
+  source_.line("y{}{} = {};", store.access, form.vector == Side::rows ? c + r : r + c, value(store.value));
 }
 
 void TilePrinter::write(const Store& store, bool is_last) {
-  if (store.sums_rows) return;
   const Access& access = body_.accesses[store.access];
   Form form = form_of(store);
   int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
   std::string head = prefixes({unrolled("r", rows), unrolled("c", cols),
                                cols > 1 && schedule_.is_ragged() ? "if (inside >> c & 1)" : ""});
-  std::string values =
-      fmt::format("y{}{}{}", &store - body_.stores.data(), subscript("r", rows), subscript("c", cols));
+  std::string values = fmt::format("y{}{}{}", store.access, subscript("r", rows), subscript("c", cols));
   std::string at = offset(access.index, rows > 1, cols > 1);
   if (!form.vector) {
     if (is_half(access.dtype)) values = fmt::format("{}::narrow({})", access.dtype, values);
@@ -341,13 +333,18 @@ void TilePrinter::write(const Store& store, bool is_last) {
 }
 
 void TilePrinter::declare_sum(const Store& store) {
-  source_.line("{} sum{}{}[{}] = {{}};", c_type(body_.steps[store.value].dtype), &store - body_.stores.data(),
+  source_.line("{} sum{}{}[{}] = {{}};", c_type(body_.steps[store.value].dtype), store.access,
                extent(schedule_.chunks), schedule_.col_width);
+}
+
+void TilePrinter::add_to_sum(const Store& store) {
+  source_.line("sum{}{}[{}] += {};", store.access, subscript("k", schedule_.chunks),
+               schedule_.col_width > 1 ? "c" : "0", value(body_.steps[store.value].operands[0]));
 }
 
 void TilePrinter::write_sum(const Store& store, std::string_view matrix, std::string_view row) {
   DType dtype = body_.steps[store.value].dtype;
-  std::string sum = fmt::format("sum{}{}", &store - body_.stores.data(), subscript("k", schedule_.chunks));
+  std::string sum = fmt::format("sum{}{}", store.access, subscript("k", schedule_.chunks));
   if (schedule_.aligned_to) {
     return source_.line("{} if (inside >> c & 1) {}[{} * cols + col + c] = {}[c];",
                         unrolled("c", schedule_.col_width), matrix, row, sum);

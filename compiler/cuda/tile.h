@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "compiler/cuda/passes.h"
+#include "compiler/cuda/registers.h"
 #include "compiler/cuda/source.h"
 
 namespace fusewright::cudagen {
@@ -54,6 +54,7 @@ class TilePrinter {
   void write(const fusion::Store& store, bool is_last);
   /// A side sum collects over all of the thread's rows instead, and is written to a row of a dense matrix.
   void declare_sum(const fusion::Store& store);
+  void add_to_sum(const fusion::Store& store);
   void write_sum(const fusion::Store& store, std::string_view matrix, std::string_view row);
 
   /// "[r]", if tiles have several rows.
@@ -70,7 +71,7 @@ class TilePrinter {
     int alignment = 0;
   };
 
-  Form form_of(int access, fusion::AxisSet varies, std::optional<fusion::StepId> guard) const;
+  Form form_of(int access, fusion::AxisSet varies) const;
   Form form_of(fusion::StepId load) const;
   Form form_of(const fusion::Store& store) const;
   std::optional<Side> draws_along(const fusion::Step& step) const;

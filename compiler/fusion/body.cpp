@@ -16,7 +16,12 @@ int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::pha
 bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
 
 bool Body::once_per_row(const Store& store) const {
-  return !is_map() && !(axes_of(access_of(store).index) & reduced_axes());
+  return !is_map() && !is_across(store) && !(axes_of(access_of(store).index) & reduced_axes());
+}
+
+std::vector<StepId> Body::inputs_of(const Step& step) const {
+  if (!step.as<Load>() || !access_of(step).guard) return step.operands;
+  return {*access_of(step).guard};
 }
 
 AxisSet axes_of(const Affine& index) {
@@ -44,14 +49,19 @@ int64_t bytes_moved(const Body& body) {
   return bytes;
 }
 
-std::vector<bool> needed_for(const Body& body, const std::vector<StepId>& roots) {
-  std::vector<bool> needed(body.steps.size());
-  for (StepId root : roots) needed[root] = true;
-  for (size_t id = body.steps.size(); id-- > 0;) {
-    if (!needed[id] || body.steps[id].as<Reduce>() || body.steps[id].as<Scan>()) continue;
-    for (StepId operand : body.steps[id].operands) needed[operand] = true;
+std::vector<StepId> steps_beneath(const Body& body, const std::vector<StepId>& roots,
+                                  const std::function<bool(StepId)>& goes_on) {
+  std::vector<bool> reached(body.steps.size());
+  for (StepId root : roots) reached[root] = true;
+  std::vector<StepId> ids;
+  for (auto id = static_cast<StepId>(reached.size()); id-- > 0;) {
+    if (!reached[id]) continue;
+    ids.push_back(id);
+    if (!goes_on(id)) continue;
+    for (StepId input : body.inputs_of(body.steps[id])) reached[input] = true;
   }
-  return needed;
+  std::ranges::reverse(ids);
+  return ids;
 }
 
 std::string access_name(const Body& body, int access) {

@@ -25,9 +25,6 @@ struct Affine {
 using AxisSet = uint64_t;
 using StepId = int;
 
-/// The `Access::buffer` that stands for the group's scratch memory.
-inline constexpr int kScratchBuffer = -1;
-
 /// Where a load or a store finds its element.
 struct Access {
   int buffer;    ///< Numbered as in `Program`.
@@ -36,10 +33,11 @@ struct Access {
   int alignment = kMaxAlignment;  ///< Of the address at `index.offset`, in bytes.
   bool aliased = false;           ///< Another buffer may be the same memory, so no `restrict`.
   int64_t capacity = 0;           ///< The bytes in the whole tensor: the most that can be moved.
+  /// A boolean. Where it is false, memory must not be touched, and a load's value does not matter.
+  std::optional<StepId> guard = {};
 };
 
-/// Reads `accesses[access]`. If the step has an operand, that is a guard: where it is false, memory must
-/// not be touched and the value does not matter.
+/// Reads `accesses[access]`.
 struct Load {
   int access;
 };
@@ -72,24 +70,29 @@ struct Apply {
 };
 /// To the step's type. Floats saturate into integers, NaN giving 0; anything but zero is true.
 struct Convert {};
-/// Rounds an f32 to a 16-bit type's precision; the result is still held as f32.
+/// Rounds an f32 to a 16-bit type's precision; the result is still an f32.
 struct Round {
   DType to;
 };
-/// Merges operand 0 over all reduced axes. `argmax` and `argmin` take the position as operand 1.
+/// Merges operand 0 over `axes`. `argmax` and `argmin` take the position as operand 1.
 struct Reduce {
-  /// What a sum adds up. Lowering yields only `element`; a target may fold a dependent pass into the others.
-  enum class Term : uint8_t { element, exp_below_max, rough_exp_below_max, squared_deviation };
-
+  enum class Kind : uint8_t {
+    row,     ///< Over the body's reduced axes. Later passes may use the result.
+    across,  ///< Over kept axes, as a norm's weight gradient is. It is only stored; see across.h.
+  };
+  /// How a statistic is taken: as it is written, or from x itself, in the pass of the reduction that it
+  /// would wait for. The rough form uses an approximate `exp`.
+  enum class Form : uint8_t { written, online, rough_online };
   ir::Combiner combiner;
-  Term term = Term::element;
+  Kind kind = Kind::row;
+  AxisSet axes = 0;
+  ir::Statistic statistic = ir::Statistic::none;
+  Form form = Form::written;
 };
 
-/// A state of the body's scan, with the operands of `ir::Scan`. See `Recurrence`.
+/// A state of the body's scan, with the operands of `ir::Scan`.
 struct Scan {
   ir::Scan::Yield yield;
-  bool reverse;
-  ir::Scan::Schedule schedule;
 };
 
 struct Step {
@@ -106,6 +109,8 @@ struct Step {
   const T* as() const {
     return std::get_if<T>(&op);
   }
+  bool is(ir::Fn fn) const { return as<Apply>() && as<Apply>()->fn == fn; }
+  bool is(Reduce::Kind kind) const { return as<Reduce>() && as<Reduce>()->kind == kind; }
 };
 
 /// The index of a `Position`, a `Negative` or a `Random`, and null for any other step.
@@ -120,9 +125,21 @@ auto* own_index(auto& step) {
 struct Store {
   int access;
   StepId value;
-  /// A side sum, such as a norm's weight gradient: the float value is summed over the kept axes, in an order
-  /// that the shape alone fixes, and the access has strides on the reduced axes only.
-  bool sums_rows = false;
+};
+
+/// The parts of a body's one scan, which runs along its last axis; all the others are kept, and are its
+/// channels. Each step is `state = reset ? input : fma(gate, state, input)`, and integers wrap.
+struct Recurrence {
+  bool reverse;  ///< Starts at the axis's end.
+  ir::Scan::Schedule schedule;
+  StepId gate = 0, input = 0, reset = 0;
+  StepId initial = 0;      ///< Does not vary over time.
+  bool has_gate = false;   ///< Otherwise the gate is the literal 1, and this is a running sum.
+  bool has_input = false;  ///< Otherwise the input is the literal -0, or 0 for integers: a running product.
+  bool has_reset = false;  ///< Otherwise the mask is the literal false.
+  /// The `Scan` steps that the body has. What depends on `last` is in phase 1, and is stored once for each
+  /// channel; the last state must have the bits of the state after the final step.
+  std::optional<StepId> before = {}, after = {}, last = {};
 };
 
 /// A store may be the same memory as a load at the same point. So no pass reads memory after a store,
@@ -135,6 +152,7 @@ struct Body {
   std::vector<Access> accesses;
   std::vector<Step> steps;  ///< In topological order.
   std::vector<Store> stores;
+  std::optional<Recurrence> scan = {};  ///< A body that has one has no `Reduce`.
 
   int rank() const { return static_cast<int>(extents.size()); }
   bool is_map() const { return kept == rank(); }
@@ -149,7 +167,10 @@ struct Body {
   const Access& access_of(const Step& load) const { return accesses[load.as<Load>()->access]; }
   const Access& access_of(const Store& store) const { return accesses[store.access]; }
   bool is_stored(int access) const;
+  bool is_across(const Store& store) const { return steps[store.value].is(Reduce::Kind::across); }
   bool once_per_row(const Store& store) const;
+  /// The steps that a step uses: its operands, or those of its access.
+  std::vector<StepId> inputs_of(const Step& step) const;
 };
 
 /// The axes on which `index` has a stride.
@@ -157,8 +178,10 @@ AxisSet axes_of(const Affine& index);
 /// The bytes of the distinct elements that an access reaches, and their sum over a body.
 int64_t bytes_moved(const Body& body, const Access& access);
 int64_t bytes_moved(const Body& body);
-/// Which steps must be evaluated to get `roots`, without looking beneath reductions and scans.
-std::vector<bool> needed_for(const Body& body, const std::vector<StepId>& roots);
+/// `roots` and the steps beneath them, in order. `goes_on` is asked of each, from the last to the first,
+/// whether its inputs count too.
+std::vector<StepId> steps_beneath(const Body& body, const std::vector<StepId>& roots,
+                                  const std::function<bool(StepId)>& goes_on);
 
 /// "in0", "out1": accesses are numbered apart for loads and stores.
 std::string access_name(const Body& body, int access);

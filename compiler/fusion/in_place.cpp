@@ -14,7 +14,7 @@ bool would_clobber(const std::vector<Group>& groups, int output, int input) {
     for (const Access& load : body.accesses) {
       if (load.buffer != input) continue;
       // A store made once for a row would race with the other threads that read the row's element.
-      if (written || (writes && (body.once_per_row(*store) || store->sums_rows ||
+      if (written || (writes && (body.once_per_row(*store) || body.is_across(*store) ||
                                  load.index != body.access_of(*store).index))) {
         return true;
       }

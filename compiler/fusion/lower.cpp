@@ -57,7 +57,7 @@ std::variant<Lowered, Cut, Space> Lowering::run() {
   }
   result_.body.extents = space_.extents;
   arrange_axes(result_.body, space_.reduced);
-  drop_dead_steps(result_.body);
+  tidy(result_.body);
   if (scan_) check_scan();
   if (cut_) return *cut_;
   return std::move(result_);
@@ -118,7 +118,9 @@ bool Lowering::store_side_sum(const Write& write) {
   if (stopped()) return true;
   Placement to = write.to;
   to.strides = std::move(*strides);
-  result_.body.stores.push_back({*add_access(sum->shape, to, column), term, true});
+  Reduce across{ir::Combiner::sum, Reduce::Kind::across, space_.all() & ~space_.reduced};
+  result_.body.stores.push_back(
+      {*add_access(sum->shape, to, column), add({across, step(term).dtype, {term}})});
   result_.reductions.push_back(*id);
   return true;
 }

@@ -32,7 +32,8 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
   if (!within) return kNoStep;
   if (within->flattened_by) return cut_above_reduction(CutReason::other_row_shape);
   for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
-  Step reduction{Reduce{op.combiner}, ir::compute_type(graph_[id].dtype)};
+  Step reduction{Reduce{op.combiner, Reduce::Kind::row, repeats, op.statistic},
+                 ir::compute_type(graph_[id].dtype)};
   reduction.operands = {value(graph_[id].operands[0], std::move(map), guard)};
   if (yields_position(op.combiner)) reduction.operands.push_back(position(column));
   result_.reductions.push_back(id);
@@ -100,12 +101,13 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
       return cut(id, CutReason::second_scan);
   } else {
     scan_ = {id, map, is_flipped};
+    result_.body.scan = {op.reverse != is_flipped, op.schedule};
   }
   space_.reduced = axes;
 
   IndexMap point = map;
   point.positions[op.axis] = std::move(steps);
-  Step state{Scan{op.yield, op.reverse != is_flipped, op.schedule}, node.dtype};
+  Step state{Scan{op.yield}, node.dtype};
   for (NodeId operand : node.operands) {
     bool is_initial = state.operands.size() == 2;
     state.operands.push_back(value(operand, is_initial ? map : point, {}));

@@ -1,6 +1,7 @@
 // Lowers the nodes whose value at a point depends on their operands at one point.
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "compiler/fusion/lowering.h"
 #include "compiler/ir/scalar.h"
@@ -37,17 +38,16 @@ StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
     std::erase_if(guard, [&](StepId g) { return !(step(g).varies & axes); });
 
   auto [entry, is_new] = known_.try_emplace({id, std::move(map), std::move(guard)}, kNoStep);
-  const auto& [unused, kept_map, kept_guard] = entry->first;
-  if (is_new) entry->second = loaded ? load(id, kept_map, kept_guard) : visit(id, kept_map, kept_guard);
+  const auto& [unused, own_map, own_guard] = entry->first;
+  if (is_new) entry->second = loaded ? load(id, own_map, own_guard) : visit(id, own_map, own_guard);
   return entry->second;
 }
 
 StepId Lowering::load(NodeId id, const IndexMap& map, const Guard& guard) {
   std::optional<int> access = add_access(graph_[id].shape, *homes_[id], map);
   if (!access) return kNoStep;
-  Step load{Load{*access}, ir::compute_type(graph_[id].dtype)};
-  if (!guard.empty()) load.operands = {all_of(guard)};
-  return add(load);
+  if (!guard.empty()) result_.body.accesses[*access].guard = all_of(guard);
+  return add({Load{*access}, ir::compute_type(graph_[id].dtype)});
 }
 
 StepId Lowering::all_of(const Guard& guard) {
@@ -156,6 +156,39 @@ StepId Lowering::concat(const Node& node, int axis, const IndexMap& map, const G
   StepId first = piece(0, in_first);
   StepId second = piece(1, negative(before_second));
   return add({Apply{Fn::select, false}, ir::compute_type(node.dtype), {in_first, first, second}});
+}
+
+namespace {
+
+// Each operation and each parameter costs one. NVRTC's time is not linear beyond this, and the parameters
+// stay within CUDA's 4,096 bytes. It also bounds the recursion of lowering.
+constexpr int kMaxCost = 400;
+
+}  // namespace
+
+void Budget::charge_for(const Affine& index) {
+  cost_ += 1 + (patterns_.insert(index.strides).second ? static_cast<int>(index.strides.size()) : 0);
+}
+
+void Budget::enter(ir::NodeId node) { path_.push_back({node, cost_++}); }
+
+void Budget::leave(bool can_be_cut) {
+  if (can_be_cut) consider_for_middle(path_.back());
+  path_.pop_back();
+}
+
+bool Budget::is_exceeded() const { return cost_ > kMaxCost; }
+
+std::optional<ir::NodeId> Budget::middle() {
+  for (size_t i = 1; i + 1 < path_.size(); ++i) consider_for_middle(path_[i]);
+  return middle_;
+}
+
+void Budget::consider_for_middle(const Visit& visit) {
+  int distance = std::abs(cost_ - visit.cost_before - kMaxCost / 2);
+  if (middle_ && distance >= middle_distance_) return;
+  middle_ = visit.node;
+  middle_distance_ = distance;
 }
 
 }  // namespace fusewright::fusion

@@ -3,9 +3,9 @@
 // The state of `lower`, which its source files share.
 
 #include <map>
+#include <set>
 #include <tuple>
 
-#include "compiler/fusion/budget.h"
 #include "compiler/fusion/index_map.h"
 #include "compiler/fusion/lower.h"
 
@@ -15,6 +15,36 @@ inline constexpr StepId kNoStep = -1;
 
 /// The `Negative` steps that all hold wherever a value is wanted.
 using Guard = std::vector<StepId>;
+
+/// Keeps account of a kernel's size while it is lowered, and of where to cut it should it grow too large.
+class Budget {
+ public:
+  struct Visit {
+    ir::NodeId node;
+    int cost_before;
+  };
+
+  /// Pays for the parameters of an index. Equal strides are passed only once.
+  void charge_for(const Affine& index);
+  /// Pays for an operation, whose operands are lowered before the matching `leave`.
+  void enter(ir::NodeId node);
+  void leave(bool can_be_cut);
+
+  bool is_exceeded() const;
+  /// The node whose own share of the cost is nearest half the limit, if any can be cut.
+  std::optional<ir::NodeId> middle();
+  /// The nodes that were entered and not yet left, outermost first.
+  const std::vector<Visit>& path() const { return path_; }
+
+ private:
+  void consider_for_middle(const Visit& visit);
+
+  int cost_ = 0;
+  std::vector<Visit> path_;
+  std::set<Strides> patterns_;
+  std::optional<ir::NodeId> middle_;
+  int middle_distance_ = 0;
+};
 
 /// One attempt, over one space. It stops early with a cut, or with a refined space to try next.
 class Lowering {
@@ -78,13 +108,13 @@ class Lowering {
   Space space_;
   bool by_halves_;
 
-  // The scan that the kernel holds, and the map of its channels.
-  struct HeldScan {
+  // The kernel's scan, and the map of its channels.
+  struct ScanInSpace {
     ir::NodeId node;
     IndexMap channel;
     bool is_flipped;
   };
-  std::optional<HeldScan> scan_;
+  std::optional<ScanInSpace> scan_;
   bool reduces_ = false;
 
   Lowered result_;

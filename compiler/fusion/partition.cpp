@@ -5,8 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "compiler/fusion/budget.h"
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 #include "compiler/fusion/tidy.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -113,7 +112,7 @@ class Partitioner {
     // An output may already be the node's home, in a layout that its reshape cannot reach.
     homes_[cut.node].reset();
     add({cut.node, {buffer, dtype, std::move(strides)}}, std::move(owner));
-    temporaries_.push_back({cut, ir::numel(node.shape) * size_of(dtype)});
+    temporaries_.push_back({ir::numel(node.shape) * size_of(dtype), cut});
   }
 
   // Lowers each write alone. Returns false if that took cuts, which earlier writes may now read.
@@ -205,7 +204,7 @@ class Partitioner {
         int buffer = body.access_of(store).buffer;
         return buffer >= first_temporary_ && !read.contains(buffer);
       };
-      if (std::erase_if(body.stores, is_unread) > 0) drop_dead_steps(body);
+      if (std::erase_if(body.stores, is_unread) > 0) tidy(body);
       for (const Access& access : body.accesses) read.insert(access.buffer);
       if (!body.stores.empty()) groups.push_back({std::move(body), std::move(draft->owner.name)});
     }

@@ -11,8 +11,8 @@ struct Group {
 };
 
 struct Temporary {
-  Cut cut;
   int64_t bytes;
+  std::optional<Cut> cut = {};  ///< Scratch memory has none.
 };
 
 struct Partition {

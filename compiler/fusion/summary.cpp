@@ -47,13 +47,13 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
           [&](const Convert&) { return called(to_string(step.dtype), 1); },
           [&](const Round& round) { return called(to_string(round.to), 1); },
           [&](const Scan& scan) {
-            return called(fmt::format("{}{}", scan.reverse ? "reverse_" : "", name_of(scan.yield)), 4);
+            return called(fmt::format("{}{}", body.scan->reverse ? "reverse_" : "", name_of(scan.yield)), 4);
           },
           [&](const Reduce& reduce) {
-            constexpr std::string_view kTerms[] = {"", "_exp_below_max", "_exp_below_max",
-                                                   "_squared_deviation"};
-            return called(
-                fmt::format("{}{}", name_of(reduce.combiner), kTerms[static_cast<int>(reduce.term)]), 1);
+            constexpr std::string_view kStatistics[] = {"", "_exp_below_max", "_squared_deviation"};
+            if (reduce.kind == Reduce::Kind::across) return known[step.operands[0]];
+            int statistic = reduce.form == Reduce::Form::written ? 0 : static_cast<int>(reduce.statistic);
+            return called(fmt::format("{}{}", name_of(reduce.combiner), kStatistics[statistic]), 1);
           },
       },
       step.op);
@@ -65,13 +65,13 @@ std::vector<std::string> summarize(const Body& body) {
   std::vector<int> uses(body.steps.size());
   for (const Store& store : body.stores) ++uses[store.value];
   for (const Step& step : body.steps) {
-    for (StepId operand : step.operands) ++uses[operand];
+    for (StepId input : body.inputs_of(step)) ++uses[input];
   }
   std::vector<std::string> lines;
   std::vector<Expression> known;
   for (const Step& step : body.steps) {
     Expression expression = express(body, step, known);
-    bool is_leaf = step.operands.empty() || step.as<Load>();
+    bool is_leaf = step.operands.empty();
     if (!is_leaf && (uses[known.size()] > 1 || expression.text.size() > kMaxInlineLength)) {
       lines.push_back(fmt::format("t{} = {}", known.size(), expression.text));
       expression = {fmt::format("t{}", known.size())};
@@ -79,8 +79,8 @@ std::vector<std::string> summarize(const Body& body) {
     known.push_back(std::move(expression));
   }
   for (const Store& store : body.stores) {
-    lines.push_back(fmt::format("{} {} {}", access_name(body, store.access), store.sums_rows ? "+=" : "=",
-                                known[store.value].text));
+    lines.push_back(fmt::format("{} {} {}", access_name(body, store.access),
+                                body.is_across(store) ? "+=" : "=", known[store.value].text));
   }
   return lines;
 }

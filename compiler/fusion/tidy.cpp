@@ -1,6 +1,7 @@
 #include "compiler/fusion/tidy.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/ir/shape.h"
 
@@ -26,33 +27,88 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
 
   std::vector<int> order = ir::sequence(0, body.rank());
   // The axes of a scan's time cannot change places.
-  bool scans = std::ranges::any_of(body.steps, &Step::as<Scan>);
   std::ranges::sort(order, {}, [&](int axis) {
     bool is_reduced = reduced >> axis & 1;
-    return std::pair(is_reduced, scans && is_reduced ? axis : -dense[axis]);
+    return std::pair(is_reduced, body.scan && is_reduced ? axis : -dense[axis]);
   });
   return order;
+}
+
+void drop_dead_steps(Body& body) {
+  std::vector<StepId> roots, moved(body.steps.size());
+  for (const Store& store : body.stores) roots.push_back(store.value);
+
+  std::vector<Access> accesses;
+  auto move_access = [&](int& id) {
+    Access& access = accesses.emplace_back(std::move(body.accesses[id]));
+    if (access.guard) access.guard = moved[*access.guard];
+    id = static_cast<int>(accesses.size()) - 1;
+  };
+  std::vector<Step> steps;
+  for (StepId id : steps_beneath(body, roots, [](StepId) { return true; })) {
+    moved[id] = static_cast<StepId>(steps.size());
+    Step& step = steps.emplace_back(std::move(body.steps[id]));
+    for (StepId& operand : step.operands) operand = moved[operand];
+    if (auto* load = std::get_if<Load>(&step.op)) move_access(load->access);
+  }
+  for (Store& store : body.stores) {
+    move_access(store.access);
+    store.value = moved[store.value];
+  }
+  body.steps = std::move(steps);
+  body.accesses = std::move(accesses);
+}
+
+void annotate(Body& body, Step& step) {
+  const Affine* index = index_of(body, step);
+  step.varies = index ? axes_of(*index) : 0;
+  step.phase = 0;
+  for (StepId input : body.inputs_of(step)) {
+    step.varies |= body.steps[input].varies;
+    step.phase = std::max(step.phase, body.steps[input].phase);
+  }
+  if (const auto* reduce = step.as<Reduce>()) {
+    step.varies &= ~reduce->axes;
+    step.phase += reduce->kind == Reduce::Kind::row;
+  } else if (const auto* scan = step.as<Scan>()) {
+    bool is_last = scan->yield == ir::Scan::Yield::last;
+    step.varies = is_last ? step.varies & body.kept_axes() : step.varies | body.reduced_axes();
+    step.phase += is_last;
+  }
+}
+
+std::optional<Recurrence> find_scan(const Body& body) {
+  auto first = std::ranges::find_if(body.steps, &Step::as<Scan>);
+  if (first == body.steps.end()) return std::nullopt;
+  auto is_literal = [&](StepId id, double expected) {
+    const auto* literal = body.steps[id].as<Literal>();
+    if (!literal || literal->value.as<double>() != expected) return false;
+    return !is_floating(body.steps[id].dtype) ||
+           std::signbit(literal->value.as<double>()) == std::signbit(expected);
+  };
+  const std::vector<StepId>& x = first->operands;
+  Recurrence scan{body.scan->reverse, body.scan->schedule, x[0], x[1], x[3], x[2]};
+  scan.has_gate = !is_literal(scan.gate, 1);
+  scan.has_input = !scan.has_gate || !is_literal(scan.input, -0.0);
+  scan.has_reset = !is_literal(scan.reset, 0);
+  for (StepId id = 0; id < std::ssize(body.steps); ++id) {
+    using enum ir::Scan::Yield;
+    if (const auto* state = body.steps[id].as<Scan>())
+      (state->yield == before ? scan.before : state->yield == after ? scan.after : scan.last) = id;
+  }
+  return scan;
 }
 
 }  // namespace
 
 void annotate(Body& body) {
-  for (Step& step : body.steps) {
-    const Affine* index = index_of(body, step);
-    step.varies = index ? axes_of(*index) : 0;
-    step.phase = 0;
-    for (StepId operand : step.operands) {
-      step.varies |= body.steps[operand].varies;
-      step.phase = std::max(step.phase, body.steps[operand].phase);
-    }
-    const auto* scan = step.as<Scan>();
-    if (step.as<Reduce>() || (scan && scan->yield == ir::Scan::Yield::last)) {
-      step.varies &= ~body.reduced_axes();
-      ++step.phase;
-    } else if (scan) {
-      step.varies |= body.reduced_axes();
-    }
-  }
+  for (Step& step : body.steps) annotate(body, step);
+  body.scan = find_scan(body);
+}
+
+void tidy(Body& body) {
+  drop_dead_steps(body);
+  annotate(body);
 }
 
 void arrange_axes(Body& body, AxisSet reduced) {
@@ -80,38 +136,14 @@ void arrange_axes(Body& body, AxisSet reduced) {
     }
   }
   for (Affine* index : indices) index->strides = ir::permuted(index->strides, fastest);
+  for (Step& step : body.steps) {
+    auto* reduce = std::get_if<Reduce>(&step.op);
+    if (!reduce) continue;
+    AxisSet given = std::exchange(reduce->axes, 0);
+    for (size_t axis = 0; axis < fastest.size(); ++axis) reduce->axes |= (given >> fastest[axis] & 1) << axis;
+  }
   body.extents = std::move(extents);
   annotate(body);
-}
-
-void drop_dead_steps(Body& body) {
-  std::vector<bool> live(body.steps.size());
-  for (const Store& store : body.stores) live[store.value] = true;
-  for (size_t id = body.steps.size(); id-- > 0;) {
-    if (!live[id]) continue;
-    for (StepId operand : body.steps[id].operands) live[operand] = true;
-  }
-
-  std::vector<Access> accesses;
-  auto keep_access = [&](int& access) {
-    accesses.push_back(std::move(body.accesses[access]));
-    access = static_cast<int>(accesses.size()) - 1;
-  };
-  std::vector<Step> steps;
-  std::vector<StepId> moved(body.steps.size());
-  for (size_t id = 0; id < body.steps.size(); ++id) {
-    if (!live[id]) continue;
-    moved[id] = static_cast<StepId>(steps.size());
-    Step& step = steps.emplace_back(std::move(body.steps[id]));
-    for (StepId& operand : step.operands) operand = moved[operand];
-    if (auto* load = std::get_if<Load>(&step.op)) keep_access(load->access);
-  }
-  for (Store& store : body.stores) {
-    keep_access(store.access);
-    store.value = moved[store.value];
-  }
-  body.steps = std::move(steps);
-  body.accesses = std::move(accesses);
 }
 
 }  // namespace fusewright::fusion

@@ -6,7 +6,6 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
-#include "compiler/ir/verify.h"
 
 namespace fusewright::ir {
 
@@ -46,11 +45,11 @@ NodeId Graph::view(Op op, NodeId operand, Shape shape) {
   return add({{operand}, std::move(op), (*this)[operand].dtype, std::move(shape)});
 }
 
-NodeId Graph::reduce(Combiner combiner, NodeId operand, std::vector<int> axes) {
+NodeId Graph::reduce(Combiner combiner, NodeId operand, std::vector<int> axes, Statistic statistic) {
   Shape shape = (*this)[operand].shape;
   for (int axis : axes) shape[axis] = 1;
   DType dtype = yields_position(combiner) ? i64 : (*this)[operand].dtype;
-  return add({{operand}, Reduce{combiner, std::move(axes)}, dtype, std::move(shape)});
+  return add({{operand}, Reduce{combiner, std::move(axes), statistic}, dtype, std::move(shape)});
 }
 
 std::vector<NodeId> Graph::roots() const {

@@ -233,7 +233,8 @@ class Graph {
   NodeId apply(Fn fn, std::vector<NodeId> operands);
   /// A view of `operand` with the given shape.
   NodeId view(Op op, NodeId operand, Shape shape);
-  NodeId reduce(Combiner combiner, NodeId operand, std::vector<int> axes);
+  NodeId reduce(Combiner combiner, NodeId operand, std::vector<int> axes,
+                Statistic statistic = Statistic::none);
 
   /// References stay valid as the graph grows.
   const Node& operator[](NodeId id) const { return *nodes_[id]; }
@@ -269,6 +270,9 @@ bool is_exact_in_memory(const Graph& graph, NodeId id);
 
 /// Whether the node is this constant, or a view of it.
 bool is_filled_with(const Graph& graph, NodeId id, double number);
+
+/// Whether the node's type and shape follow from its operands, which are in `graph`.
+bool is_well_formed(const Graph& graph, const Node& node);
 
 /// One line for each live node.
 std::string to_string(const Graph& graph);

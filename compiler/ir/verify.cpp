@@ -1,4 +1,4 @@
-#include "compiler/ir/verify.h"
+#include "compiler/ir/graph.h"
 
 #include <algorithm>
 #include <utility>

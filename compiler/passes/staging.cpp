@@ -6,6 +6,7 @@
 
 #include "compiler/ir/shape.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/statistics.h"
 
 namespace fusewright::passes {
 namespace {
@@ -89,11 +90,12 @@ class Stager {
   NodeId reduction(Graph& graph, const Node& node, const Stages& stages) {
     Combiner combiner = node.as<Reduce>()->combiner;
     NodeId operand = node.operands[0];
-    std::optional<NodeId> partial =
-        combiner == Combiner::sum ? partial_spread(graph, node, stages) : std::nullopt;
-    if (!partial) partial = first_stage(graph, combiner, operand, stages);
-    if (stages.has_short_run) partial_shapes_[{node.shape, graph[operand].shape}] = graph[*partial].shape;
-    return graph.reduce(combiner, *partial, stages.second);
+    NodeId partial = node.as<Reduce>()->statistic == Statistic::squared_deviation &&
+                             gap_of(graph, node).dtype == node.dtype
+                         ? partial_spread(graph, node, stages)
+                         : first_stage(graph, combiner, operand, stages);
+    if (stages.has_short_run) partial_shapes_[{node.shape, graph[operand].shape}] = graph[partial].shape;
+    return graph.reduce(combiner, partial, stages.second);
   }
 
   // Readers of a staged result get it repeated along the short run, so that they can use whole vectors.
@@ -107,37 +109,29 @@ class Stager {
   }
 
  private:
-  static NodeId first_stage(Graph& graph, Combiner combiner, NodeId operand, const Stages& stages) {
-    return stored(graph, graph.reduce(combiner, operand, stages.first), CutReason::two_stages);
+  static NodeId first_stage(Graph& graph, Combiner combiner, NodeId operand, const Stages& stages,
+                            Statistic statistic = Statistic::none) {
+    return stored(graph, graph.reduce(combiner, operand, stages.first, statistic), CutReason::two_stages);
   }
 
   // The squares about the mean are those about each part's own mean, plus that mean's distance from the
   // centre once for each element. So the first stage need not wait for the centre.
-  static std::optional<NodeId> partial_spread(Graph& graph, const Node& node, const Stages& stages) {
-    const Node& square = graph[node.operands[0]];
-    if (!is_floating(node.dtype) || !square.is(Fn::mul) || square.operands[0] != square.operands[1])
-      return std::nullopt;
-    const Node& gap = graph[square.operands[0]];
-    if (!gap.is(Fn::sub) || !graph[gap.operands[1]].is<Broadcast>()) return std::nullopt;
-    NodeId centre = gap.operands[1];
+  static NodeId partial_spread(Graph& graph, const Node& node, const Stages& stages) {
+    const Node& gap = gap_of(graph, node);
+    NodeId element = gap.operands[0], centre = gap.operands[1];
     while (graph[centre].is<Broadcast>() ||
            (graph[centre].is<Stored>() && graph[graph[centre].operands[0]].is<Broadcast>())) {
       centre = graph[centre].operands[0];
     }
-    if (graph[centre].shape != node.shape) return std::nullopt;
-
-    NodeId element = gap.operands[0];
     NodeId total = first_stage(graph, Combiner::sum, element, stages);
-    // The parts' means are rounded. Only a centre that is rounded likewise hides what that loses.
-    if (!graph[centre].is(Fn::div) || !graph[graph[centre].operands[0]].is<Reduce>() ||
-        graph[graph[centre].operands[0]].operands[0] != total)
-      return std::nullopt;
+
     const Shape& parts = graph[total].shape;
     NodeId extent = graph.add({{}, Extent{count_over(gap.shape, stages.first)}, i64, {}});
     NodeId count = broadcast(graph, graph.add({{extent}, Cast{}, node.dtype, {}}), parts);
     NodeId mean = graph.apply(Fn::div, {total, count});
     NodeId own_gap = graph.apply(Fn::sub, {element, broadcast(graph, mean, gap.shape)});
-    NodeId own_squares = first_stage(graph, Combiner::sum, graph.apply(Fn::mul, {own_gap, own_gap}), stages);
+    NodeId own_squares = first_stage(graph, Combiner::sum, graph.apply(Fn::mul, {own_gap, own_gap}), stages,
+                                     Statistic::squared_deviation);
     NodeId distance = graph.apply(Fn::sub, {mean, broadcast(graph, centre, parts)});
     return graph.apply(Fn::fma, {graph.apply(Fn::mul, {distance, distance}), count, own_squares});
   }

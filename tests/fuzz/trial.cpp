@@ -131,8 +131,8 @@ Spec spec_of(const Placement& placement) {
 // Planning is far cheaper than running, so many more graphs meet this check than the others.
 void require_writes_before_reads(const Program& program) {
   std::set<int> written;
-  for (const Stage& stage : program.stages) {
-    const fusion::Body& body = stage.body;
+  for (const fusion::Group& group : program.groups) {
+    const fusion::Body& body = group.body;
     for (int access = 0; access < std::ssize(body.accesses); ++access) {
       int buffer = body.accesses[access].buffer;
       if (!body.is_stored(access) && buffer >= program.argument_count && !written.contains(buffer))
@@ -169,8 +169,7 @@ std::vector<std::string> schedules_of(const Trial& trial, const Target& target) 
   Program program = runtime::compile({function.definition(), detail::borrow(arguments)}, target);
   require_writes_before_reads(program);
   std::vector<std::string> schedules;
-  for (const Stage& stage : program.stages)
-    for (const Launch& launch : stage.launches.list) schedules.push_back(launch.schedule);
+  for (const Launch& launch : program.launches) schedules.push_back(launch.schedule);
   return schedules;
 }
 

@@ -12,10 +12,6 @@ bool has_side_sums(const Body& body);
 /// Whether a block can keep the body's side sums, if it has any, beside its row.
 bool side_sums_fit(const Body& body);
 
-/// The pass in which the stores at every point are made. Those that do not wait for the last reductions are
-/// made beside them, which saves a pass; any earlier, they could overwrite an input that is still to be read.
-int store_phase(const Body& body);
-
 /// Makes room for `parts` dense rows of each side sum, in the summed value's type.
 PartialOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts);
 

@@ -1,4 +1,4 @@
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 
 #include <algorithm>
 
@@ -17,29 +17,24 @@ int64_t row_bytes(const Body& body, const Store& sum) {
 
 }  // namespace
 
-bool has_side_sums(const Body& body) { return std::ranges::any_of(body.stores, &Store::sums_rows); }
+bool has_side_sums(const Body& body) {
+  return std::ranges::any_of(body.stores, [&](const Store& store) { return body.is_across(store); });
+}
 
 bool side_sums_fit(const Body& body) {
   if (!has_side_sums(body)) return true;
   int64_t bytes = 0;
-  for (const Store& store : body.stores) bytes += store.sums_rows ? row_bytes(body, store) : 0;
+  for (const Store& store : body.stores) bytes += body.is_across(store) ? row_bytes(body, store) : 0;
   const Access& largest =
       *std::ranges::max_element(body.accesses, {}, [&](const Access& a) { return bytes_moved(body, a); });
   return bytes <= kMaxSideSumBytes && largest.index.strides.back() == 1;
 }
 
-int store_phase(const Body& body) {
-  int phase = has_side_sums(body) ? body.phases() : std::max(body.phases() - 1, 0);
-  for (const Store& store : body.stores) {
-    if (!body.once_per_row(store)) phase = std::max(phase, body.steps[store.value].phase);
-  }
-  return phase;
-}
-
 PartialOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts) {
   PartialOffsets offsets;
   for (int i = 0; i < std::ssize(body.stores); ++i) {
-    if (body.stores[i].sums_rows) offsets[i] = launches.reserve(parts * row_bytes(body, body.stores[i]));
+    if (body.is_across(body.stores[i]))
+      offsets[i] = launches.reserve(parts * row_bytes(body, body.stores[i]));
   }
   return offsets;
 }
@@ -62,7 +57,11 @@ Body finish_side_sums(const Body& body, int64_t parts, const PartialOffsets& off
                                .dtype = dtype,
                                .index = {dense, offset / size_of(dtype)},
                                .capacity = ir::numel(finish.extents) * size_of(dtype) * std::ssize(offsets)});
-    if (parts > 1) finish.steps.push_back({Reduce{ir::Combiner::sum}, dtype, {next(finish.steps) - 1}});
+    if (parts > 1)
+      finish.steps.push_back(
+          {Reduce{.combiner = ir::Combiner::sum, .axes = AxisSet{1} << (finish.rank() - 1)},
+           dtype,
+           {next(finish.steps) - 1}});
 
     finish.stores.push_back({next(finish.accesses), next(finish.steps) - 1});
     Strides& strides = finish.accesses.emplace_back(body.access_of(store)).index.strides;

@@ -1,11 +1,9 @@
-#include "compiler/cuda/prelude.h"
+#include "compiler/cuda/helpers.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <vector>
-
-#include "compiler/cuda/helpers.h"
 
 namespace fusewright::cudagen {
 namespace {

@@ -1,23 +1,21 @@
 #pragma once
 
-// A body with reductions takes a pass along the columns for each phase, and a last one for its stores.
+// What each of a body's passes loads and computes, and what a thread holds in registers between them.
 
 #include "compiler/cuda/schedule.h"
+#include "compiler/fusion/passes.h"
 
 namespace fusewright::cudagen {
 
-struct Pass {
-  std::vector<fusion::StepId> reductions;    ///< Those that it accumulates.
-  std::vector<const fusion::Store*> stores;  ///< Those made at every point.
-  std::vector<fusion::StepId> row_steps;     ///< What it needs that is the same along a row, in order.
-  std::vector<fusion::StepId> loads;         ///< The loads to issue, which a later pass may be first to use.
-  std::vector<fusion::StepId> steps;         ///< What it computes at every point, in order.
-
-  bool has_work() const { return !reductions.empty() || !stores.empty(); }
+struct PassPlan : fusion::Pass {
+  std::vector<fusion::StepId> row_steps = {};  ///< What it needs that is the same along a row, in order.
+  std::vector<fusion::StepId> loads = {};  ///< The loads to issue, which a later pass may be first to use.
+  std::vector<fusion::StepId> steps = {};  ///< What it computes at every point, in order.
 };
 
-struct Passes {
-  std::vector<Pass> list;
+struct RegisterPlan {
+  std::vector<PassPlan> list;  ///< The last one also prepares `row_stores`.
+  std::vector<fusion::Store> row_stores;
   std::vector<bool> held;  ///< The steps that stay in registers from one pass to a later one.
   int load_registers = 1;  ///< The most that one chunk takes for the loads that a pass issues together.
   int registers = 1;       ///< The same, or for held values if those take more.
@@ -25,7 +23,7 @@ struct Passes {
 
 /// If the schedule loops, each pass starts from memory. Otherwise loads are held, still packed, and cheap
 /// values are recomputed from them, while costly ones are held themselves.
-Passes plan_passes(const fusion::Body& body, const Schedule& schedule);
+RegisterPlan plan_registers(const fusion::Body& body, const Schedule& schedule);
 
 /// Whether a load comes from memory. One that many points share, such as a norm's weight, is in cache.
 bool streams(const fusion::Body& body, const fusion::Step& load);
@@ -35,6 +33,9 @@ bool is_shared_by_rows(const fusion::Body& body, const fusion::Step& step);
 
 /// What one chunk of a step's values takes, still packed if it is a load.
 int registers_of(const fusion::Body& body, const Schedule& schedule, const fusion::Step& step);
+/// Whether the step joins the conditions of a guard, which is written out wherever it is used.
+bool is_conjunction(const fusion::Body& body, const fusion::Step& step);
+
 /// Whether the body draws random bits.
 bool draws(const fusion::Body& body);
 /// Whether the step alone costs more to recompute than to hold.

@@ -1,8 +1,8 @@
-#include "compiler/cuda/passes.h"
+#include "compiler/cuda/registers.h"
 
 #include <algorithm>
 
-#include "compiler/fusion/side_sums.h"
+#include "compiler/fusion/across.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -29,14 +29,19 @@ class Planner {
       : body_(body),
         schedule_(schedule),
         cols_(col_axes(body, schedule)),
-        store_phase_(store_phase(body)),
+
         computed_in_(body.steps.size(), -1),
         last_use_(body.steps.size(), -1) {}
 
-  Passes run() {
-    Passes passes{std::vector<Pass>(body_.phases() + 1), std::vector<bool>(body_.steps.size())};
-    for (int phase = 0; phase < std::ssize(passes.list); ++phase) plan(passes.list[phase], phase);
-    if (!schedule_.loops) load_early(passes.list);
+  RegisterPlan run() {
+    std::vector<fusion::Pass> planned = plan_passes(body_);
+    RegisterPlan passes{{}, planned.back().stores, std::vector<bool>(body_.steps.size())};
+    for (int phase = 0; phase + 1 < std::ssize(planned); ++phase) {
+      std::vector<StepId> roots = planned[phase].roots(body_);
+      if (phase == body_.phases()) std::ranges::copy(planned.back().roots(body_), std::back_inserter(roots));
+      plan(passes.list.emplace_back(PassPlan{planned[phase]}), roots, phase);
+    }
+    if (!schedule_.loops()) load_early(passes.list);
     for (StepId id = 0; id < std::ssize(body_.steps); ++id) passes.held[id] = is_held(id);
     for (int phase = 0; phase < std::ssize(passes.list); ++phase) {
       count_registers(passes, phase);
@@ -58,56 +63,40 @@ class Planner {
   // Whether holding the value beats recomputing it: in time, or in registers.
   bool is_worth_holding(StepId root) const {
     if (body_.steps[root].as<Load>()) return is_loaded_once(body_.steps[root]);
-    std::vector<bool> needed(root + 1);
-    needed[root] = true;
     int cost = 0, registers = 0;
-    for (StepId id = root; id >= 0; --id) {
+    steps_beneath(body_, {root}, [&](StepId id) {
       const Step& step = body_.steps[id];
-      if (!needed[id] || !(step.varies & cols_)) continue;
+      if (!(step.varies & cols_)) return false;
       cost += own_cost(body_, step);
       if (step.as<Load>() && streams(step)) registers += registers_of(step);
-      for (StepId operand : step.operands) needed[operand] = !step.as<Load>() || needed[operand];
-    }
+      return !step.as<Load>();
+    });
     // Every register of a cluster is better spent on loads in flight.
-    return (cost >= kWorthHolding && !schedule_.clustered) || registers > registers_of(body_.steps[root]);
+    return (cost >= kWorthHolding && schedule_.mode != Mode::cluster) ||
+           registers > registers_of(body_.steps[root]);
   }
 
-  void plan(Pass& pass, int phase) {
-    std::vector<bool> needed(body_.steps.size());
-    for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
+  void plan(PassPlan& pass, const std::vector<StepId>& roots, int phase) {
+    Needs needs = needs_of(body_, roots, [&](StepId id) {
+      return !schedule_.loops() && computed_in_[id] >= 0 && (is_held(id) || is_worth_holding(id));
+    });
+    for (StepId id : needs.held) last_use_[id] = phase;
+    for (StepId id : needs.computed) {
       const Step& step = body_.steps[id];
-      if (!step.as<Reduce>() || step.phase != phase + 1) continue;
-      pass.reductions.push_back(id);
-      for (StepId operand : step.operands) needed[operand] = true;
-    }
-    for (const Store& store : body_.stores) {
-      if (phase != (body_.once_per_row(store) ? body_.phases() : store_phase_)) continue;
-      needed[store.value] = true;
-      if (!body_.once_per_row(store)) pass.stores.push_back(&store);
-    }
-    for (auto id = static_cast<StepId>(body_.steps.size()); id-- > 0;) {
-      const Step& step = body_.steps[id];
-      if (!needed[id]) continue;
+      if (is_conjunction(body_, step)) continue;
       if (!(step.varies & cols_)) {
         pass.row_steps.push_back(id);
-      } else if (!schedule_.loops && computed_in_[id] >= 0 && (is_held(id) || is_worth_holding(id))) {
-        last_use_[id] = phase;
-        continue;
       } else {
         (step.as<Load>() ? pass.loads : pass.steps).push_back(id);
         computed_in_[id] = last_use_[id] = phase;
       }
-      // A load's guard is written in place, and a reduction's operand was an earlier pass's work.
-      if (step.as<Load>() || step.as<Reduce>()) continue;
-      for (StepId operand : step.operands) needed[operand] = true;
     }
-    for (auto* ids : {&pass.row_steps, &pass.loads, &pass.steps}) std::ranges::reverse(*ids);
   }
 
   bool is_held(StepId id) const { return last_use_[id] > computed_in_[id]; }
 
   // More bytes in flight before the first barrier hide its latency.
-  void load_early(std::vector<Pass>& list) {
+  void load_early(std::vector<PassPlan>& list) {
     for (size_t phase = 1; phase < list.size() && !is_tiled(); ++phase) {
       std::erase_if(list[phase].loads, [&](StepId id) {
         if (!is_loaded_once(body_.steps[id])) return false;
@@ -118,7 +107,7 @@ class Planner {
     }
   }
 
-  void count_registers(Passes& passes, int phase) const {
+  void count_registers(RegisterPlan& passes, int phase) const {
     int held = 0, loaded = 0;
     for (size_t id = 0; id < body_.steps.size(); ++id) {
       const Step& step = body_.steps[id];
@@ -126,7 +115,7 @@ class Planner {
       if (computed_in_[id] <= phase && last_use_[id] > phase && !is_cached_load) held += registers_of(step);
     }
     for (StepId id : passes.list[phase].loads) {
-      if (streams(body_.steps[id]) && !(is_tiled() && !body_.is_map() && !schedule_.loops))
+      if (streams(body_.steps[id]) && !(is_tiled() && !body_.is_map() && !schedule_.loops()))
         loaded += registers_of(body_.steps[id]);
     }
     passes.load_registers = std::max(passes.load_registers, loaded);
@@ -136,7 +125,7 @@ class Planner {
   const Body& body_;
   const Schedule& schedule_;
   AxisSet cols_;
-  int store_phase_;
+
   std::vector<int> computed_in_;  // The latest pass to compute each step.
   std::vector<int> last_use_;
 };
@@ -164,10 +153,17 @@ int registers_of(const Body& body, const Schedule& schedule, const Step& step) {
   return across * std::max(1, along * size / kRegisterBytes);
 }
 
+bool is_conjunction(const Body& body, const Step& step) {
+  return step.is(ir::Fn::bit_and) && body.steps[step.operands[1]].as<Negative>() &&
+         (body.steps[step.operands[0]].as<Negative>() || is_conjunction(body, body.steps[step.operands[0]]));
+}
+
 bool draws(const Body& body) { return std::ranges::any_of(body.steps, &Step::as<Random>); }
 
 bool is_costly(const Body& body, const Step& step) { return own_cost(body, step) >= kWorthHolding; }
 
-Passes plan_passes(const Body& body, const Schedule& schedule) { return Planner(body, schedule).run(); }
+RegisterPlan plan_registers(const Body& body, const Schedule& schedule) {
+  return Planner(body, schedule).run();
+}
 
 }  // namespace fusewright::cudagen
