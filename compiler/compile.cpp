@@ -5,7 +5,7 @@
 
 #include "compiler/cpu/emit.h"
 #include "compiler/cuda/emit.h"
-#include "compiler/fusion/in_place.h"
+#include "compiler/fusion/partition.h"
 #include "compiler/ir/shape.h"
 #include "compiler/passes/calls.h"
 #include "compiler/passes/numerics.h"

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/cpu/reduce.h"
-#include "compiler/cpu/scan.h"
+#include "compiler/cpu/row_writer.h"
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
 #include "compiler/ir/shape.h"

@@ -1,8 +1,7 @@
-#include "compiler/cpu/reduce.h"
+#include "compiler/cpu/row_writer.h"
 
 #include <algorithm>
 
-#include "compiler/cpu/row_writer.h"
 #include "compiler/fusion/across.h"
 
 namespace fusewright::cpugen {

@@ -1,7 +1,6 @@
-#include "compiler/cpu/scan.h"
+#include "compiler/cpu/row_writer.h"
 
 #include "compiler/cpu/arithmetic.h"
-#include "compiler/cpu/row_writer.h"
 #include "compiler/cpu/spans.h"
 
 namespace fusewright::cpugen {

@@ -7,7 +7,7 @@
 
 #include "compiler/cuda/skeleton.h"
 #include "compiler/fusion/across.h"
-#include "compiler/fusion/tidy.h"
+#include "compiler/fusion/body.h"
 
 namespace fusewright::cudagen {
 namespace {

@@ -15,8 +15,7 @@ struct Library {
   std::vector<std::vector<bool>> uses;
 
   Library() {
-    for (auto group :
-         {memory_helpers(), math_helpers(), reduction_helpers(), scan_helpers(), cluster_helpers()}) {
+    for (auto group : {memory_helpers(), math_helpers(), reduction_helpers(), scan_helpers()}) {
       helpers.insert(helpers.end(), group.begin(), group.end());
     }
     for (const Helper& helper : helpers) {

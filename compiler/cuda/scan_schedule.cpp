@@ -1,4 +1,4 @@
-#include "compiler/cuda/scan_schedule.h"
+#include "compiler/cuda/schedule.h"
 
 #include <algorithm>
 

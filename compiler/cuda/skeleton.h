@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/cuda/registers.h"
-#include "compiler/cuda/scan_schedule.h"
+#include "compiler/cuda/schedule.h"
 
 namespace fusewright::cudagen {
 

@@ -302,14 +302,15 @@ void TilePrinter::assign(StepId id, std::string_view expression) {
 void TilePrinter::declare(const Store& store) {
   Form form = form_of(store);
   std::string r = extent(form.rows), c = extent(form.cols);
-  source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), store.access,
+  source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), number_of(store),
                form.vector == Side::rows ? c + r : r + c);
 }
 
 void TilePrinter::collect(const Store& store) {
   Form form = form_of(store);
   std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
-  source_.line("y{}{} = {};", store.access, form.vector == Side::rows ? c + r : r + c, value(store.value));
+  source_.line("y{}{} = {};", number_of(store), form.vector == Side::rows ? c + r : r + c,
+               value(store.value));
 }
 
 void TilePrinter::write(const Store& store, bool is_last) {
@@ -318,7 +319,7 @@ void TilePrinter::write(const Store& store, bool is_last) {
   int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
   std::string head = prefixes({unrolled("r", rows), unrolled("c", cols),
                                cols > 1 && schedule_.is_ragged() ? "if (inside >> c & 1)" : ""});
-  std::string values = fmt::format("y{}{}{}", store.access, subscript("r", rows), subscript("c", cols));
+  std::string values = fmt::format("y{}{}{}", number_of(store), subscript("r", rows), subscript("c", cols));
   std::string at = offset(access.index, rows > 1, cols > 1);
   if (!form.vector) {
     if (is_half(access.dtype)) values = fmt::format("{}::narrow({})", access.dtype, values);
@@ -333,18 +334,18 @@ void TilePrinter::write(const Store& store, bool is_last) {
 }
 
 void TilePrinter::declare_sum(const Store& store) {
-  source_.line("{} sum{}{}[{}] = {{}};", c_type(body_.steps[store.value].dtype), store.access,
+  source_.line("{} sum{}{}[{}] = {{}};", c_type(body_.steps[store.value].dtype), number_of(store),
                extent(schedule_.chunks), schedule_.col_width);
 }
 
 void TilePrinter::add_to_sum(const Store& store) {
-  source_.line("sum{}{}[{}] += {};", store.access, subscript("k", schedule_.chunks),
+  source_.line("sum{}{}[{}] += {};", number_of(store), subscript("k", schedule_.chunks),
                schedule_.col_width > 1 ? "c" : "0", value(body_.steps[store.value].operands[0]));
 }
 
 void TilePrinter::write_sum(const Store& store, std::string_view matrix, std::string_view row) {
   DType dtype = body_.steps[store.value].dtype;
-  std::string sum = fmt::format("sum{}{}", store.access, subscript("k", schedule_.chunks));
+  std::string sum = fmt::format("sum{}{}", number_of(store), subscript("k", schedule_.chunks));
   if (schedule_.aligned_to) {
     return source_.line("{} if (inside >> c & 1) {}[{} * cols + col + c] = {}[c];",
                         unrolled("c", schedule_.col_width), matrix, row, sum);

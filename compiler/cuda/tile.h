@@ -85,6 +85,10 @@ class TilePrinter {
   std::string offset(const fusion::Affine& index, bool with_r, bool with_c);
   std::string position(const fusion::Affine& index, bool with_r, bool with_c);
   std::string guard(fusion::StepId id, bool with_r, bool with_c);
+  /// As in the name of its pointer.
+  std::string number_of(const fusion::Store& store) const {
+    return access_name(body_, store.access).substr(3);
+  }
   std::string chunk_subscript(fusion::StepId id) const { return per_chunk_[id] ? "[k]" : ""; }
 
   Source& source_;

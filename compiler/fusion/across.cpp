@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/fusion/tidy.h"
+#include "compiler/fusion/body.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::fusion {

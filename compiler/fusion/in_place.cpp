@@ -1,4 +1,4 @@
-#include "compiler/fusion/in_place.h"
+#include "compiler/fusion/partition.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/fusion/body.h"
 #include "compiler/fusion/lowering.h"
-#include "compiler/fusion/tidy.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::fusion {

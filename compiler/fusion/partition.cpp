@@ -6,7 +6,7 @@
 #include <set>
 
 #include "compiler/fusion/across.h"
-#include "compiler/fusion/tidy.h"
+#include "compiler/fusion/body.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 

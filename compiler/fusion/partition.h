@@ -27,4 +27,12 @@ struct Partition {
 Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
                     const std::vector<Write>& outputs, int first_temporary);
 
+// An output may be the very same view as an input, with the result as if it were not.
+
+/// Whether writing buffer `output` over buffer `input` could change what any group reads.
+bool would_clobber(const std::vector<Group>& groups, int output, int input);
+
+/// The group that copies a non-empty tensor of `shape` from one place to another.
+Group copy_group(const Shape& shape, const Placement& from, const Placement& to);
+
 }  // namespace fusewright::fusion

@@ -1,4 +1,4 @@
-#include "compiler/fusion/tidy.h"
+#include "compiler/fusion/body.h"
 
 #include <algorithm>
 #include <cmath>

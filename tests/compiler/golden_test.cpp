@@ -11,10 +11,10 @@
 namespace fusewright::test {
 namespace {
 
-void expect_golden(const std::string& file, const Plan& plan) {
+void expect_golden(const std::string& file, const Plan& plan, size_t kernels = 1) {
   std::filesystem::path folder = std::filesystem::path(GOLDEN_DIRECTORY);
   if (!exists(folder)) GTEST_SKIP() << "the source tree is not at " << folder;
-  ASSERT_EQ(plan.kernels().size(), 1);
+  ASSERT_EQ(plan.kernels().size(), kernels);
   if (std::getenv("FUSEWRIGHT_UPDATE_GOLDEN")) std::ofstream(folder / file) << plan.kernels()[0].source();
   std::stringstream golden;
   golden << std::ifstream(folder / file).rdbuf();
@@ -39,6 +39,22 @@ TEST(GoldenKernels, RmsNorm) {
   Function function =
       jit([](Value x, Value weight) { return rms_norm(x, {.weight = weight}); }, {.name = "rms_norm"});
   expect_golden("rms_norm.cu", function.plan_for("sm_90", Spec{{512, 4096}, bf16}, Spec{{4096}, bf16}));
+}
+
+TEST(GoldenKernels, Scan) {
+  Function function = jit([](Value x) { return cumsum(x, 1); }, {.name = "running_sum"});
+  expect_golden("running_sum.cu", function.plan_for("sm_90", Spec{{64, 2048, 512}}));
+}
+
+TEST(GoldenKernels, FirstPassOfASplit) {
+  Function function = jit([](Value x) { return sum(x * x, 0); }, {.name = "split_sum"});
+  expect_golden("split_sum.cu", function.plan_for("sm_90", Spec{{1 << 24}}), 2);
+}
+
+TEST(GoldenKernels, SideSum) {
+  Function function = jit([](Value x) { return std::tuple{x - sum(x, 1, {.keepdim = true}), sum(x, 0)}; },
+                          {.name = "side_sum"});
+  expect_golden("side_sum.cu", function.plan_for("sm_90", Spec{{4096, 1024}}), 2);
 }
 
 }  // namespace
