@@ -1,6 +1,5 @@
-# The CPU back end: LLVM compiles and links kernels, and OpenMP runs them on several threads.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-target_link_libraries(fusewright PRIVATE OpenMP::OpenMP_CXX)
+# The CPU back end, in which LLVM compiles and links kernels.
+
 # Worker threads, loaded kernels and exit handlers outlive any `dlclose`.
 target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
 

@@ -47,6 +47,10 @@ struct Launch {
   std::vector<int> groups = {};    ///< Those of the program whose work it does.
   std::vector<int> allocate = {};  ///< The temporary buffers that it is the first to use.
   std::vector<int> release = {};   ///< Those that no later launch uses.
+  int shared_bytes = 0;            ///< CUDA: dynamic shared memory for each block.
+  bool cooperative = false;        ///< CUDA: all blocks run at once, so they may wait for each other.
+  /// CPU: a run of blocks costs less when it is done in one piece, so each thread should take only one.
+  bool prefers_long_runs = false;
 };
 
 /// Where partial results begin in scratch memory: a split reduction's by step, a side sum's by store.

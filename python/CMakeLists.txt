@@ -48,7 +48,7 @@ install(PROGRAMS $<TARGET_FILE:fusewright> DESTINATION fusewright/lib)
 # With it go the libraries that a machine without a compiler may lack.
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:fusewright> RESOLVED_DEPENDENCIES_VAR libraries
-       PRE_INCLUDE_REGEXES "^lib(fmt|gomp|omp|zstd)" PRE_EXCLUDE_REGEXES ".")
+       PRE_INCLUDE_REGEXES "^lib(fmt|zstd)" PRE_EXCLUDE_REGEXES ".")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     file(REAL_PATH ${library} file)

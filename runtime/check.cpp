@@ -2,12 +2,15 @@
 
 #include "compiler/reference/reference.h"
 #include "runtime/call.h"
+#include "runtime/cpu/threads.h"
+#include "runtime/float_mode.h"
 
 namespace fusewright::runtime {
 
 std::optional<std::string> find_mismatch(const Function& function, const std::vector<Argument>& arguments,
                                          const std::vector<Tensor>& outputs, int64_t max_elements,
                                          int threads) {
+  const StandardFloatMode mode;
   std::vector<detail::ArgumentRef> borrowed = detail::borrow(arguments);
   ir::Graph graph = trace({function.definition(), borrowed});
   if (outputs.size() != graph.outputs.size()) {
@@ -32,8 +35,9 @@ std::optional<std::string> find_mismatch(const Function& function, const std::ve
     const Tensor& copy = on_host.emplace_back(output.to(cpu));
     results.push_back({copy.data(), copy.strides()});
   }
-  return reference::find_mismatch(graph, inputs, results,
-                                  {function.definition().eager, max_elements, threads});
+  return reference::find_mismatch(
+      graph, inputs, results,
+      {function.definition().eager, max_elements, {threads, std::bind_front(for_each_on_threads, threads)}});
 }
 
 }  // namespace fusewright::runtime

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "runtime/float_mode.h"
 #include "runtime/tensor_impl.h"
 
 namespace fusewright {
@@ -53,6 +54,7 @@ struct Printer {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "no tensor";
+  const runtime::StandardFloatMode mode;
   Printer printer{.elides = tensor.numel() > kMaxShown};
   if (tensor.numel() > 0) printer.print(printer.elides ? tensor : tensor.to(cpu), 0);
   return fmt::format("{} on {}{}{}", ir::describe(tensor.dtype(), tensor.shape()), tensor.device(),

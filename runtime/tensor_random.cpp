@@ -1,22 +1,24 @@
 // `rand` and `randn`. An element depends only on the seed, the call's number and its own index, and is drawn
 // on the host, so that every device gets the same values.
 
+#include <fusewright/device.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
-#include <future>
-#include <thread>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
+#include "runtime/cpu/threads.h"
+#include "runtime/float_mode.h"
 #include "runtime/locks.h"
 #include "runtime/tensor_impl.h"
 
 namespace fusewright {
 namespace {
 
-// About a millisecond of work, which pays for starting a thread.
+// About a millisecond of work.
 constexpr int64_t kElementsPerThread = 1 << 19;
 
 /// SplitMix64, whose n-th output can be had without the ones before it.
@@ -91,7 +93,6 @@ Tensor draw(std::string_view op, const Spec& spec, const Distribution& distribut
 
   int64_t count = host.numel();
   int64_t parts = count / kElementsPerThread + 1;
-  if (parts > 1) parts = std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, parts);
   auto fill = [&, data = host.impl().data](int64_t part) {
     int64_t first = count * part / parts, last = count * (part + 1) / parts;
     Generator generator = start.skip(first);
@@ -104,21 +105,19 @@ Tensor draw(std::string_view op, const Spec& spec, const Distribution& distribut
       }
     }
   };
-  std::vector<std::future<void>> others;
-  for (int64_t part = 1; part < parts; ++part) others.push_back(std::async(fill, part));
-  fill(0);
-  for (std::future<void>& other : others) other.get();
+  runtime::for_each_on_threads(parts > 1 ? threads() : 1, parts, fill);
   return host.to(spec.device);
 }
 
 }  // namespace
 
 Tensor rand(const Shape& shape, DType dtype, Device device) {
-  int digits = dtype == bf16 ? 8 : dtype == f16 ? 11 : dtype == f32 ? 24 : 53;
+  int digits = detail::info(runtime::checked_spec("rand", {shape, dtype, device}).dtype).digits;
   return draw("rand", {shape, dtype, device}, [digits](uint64_t bits) { return fraction(bits, digits); });
 }
 
 Tensor randn(const Shape& shape, DType dtype, Device device) {
+  const runtime::StandardFloatMode mode;
   static runtime::Lazy<const Ziggurat> normal;
   return draw("randn", {shape, dtype, device}, normal.get());
 }

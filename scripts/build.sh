@@ -44,8 +44,7 @@ build() {
 
 # run_ctest FOLDER [CTEST OPTIONS]
 run_ctest() {
-  # Every core is busy, so a thread that spins only delays the one that it waits for.
-  OMP_WAIT_POLICY=passive ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error "${@:2}"
+  ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error "${@:2}"
 }
 
 # A GPU without NVRTC would be passed over in silence.

@@ -29,8 +29,7 @@ address() {
 thread() {
   # It must see the tests' own atomics, so they are compiled again.
   build_sanitized thread fusewright_tests -fsanitize=thread -DFUSEWRIGHT_TEST_FILES=threads_test.cpp
-  # It cannot see libgomp's barriers, so kernels get one thread.
-  FUSEWRIGHT_THREADS=1 run_ctest "$root/build/thread" -R '^(host|emulator)\.'
+  run_ctest "$root/build/thread" -R '^(host|emulator)\.'
 }
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"

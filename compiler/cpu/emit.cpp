@@ -65,6 +65,7 @@ void add_each_pass(Launches& launches, const Body& body, const Schedule& schedul
     launch.schedule += "; " + (body.scan              ? kScanPasses[pass]
                                : pass < body.phases() ? fmt::format("pass {}", pass)
                                                       : "stores");
+    launch.prefers_long_runs = body.scan.has_value();
     launch.bytes = 0;
     for (int access : passes[pass].accesses(body)) launch.bytes += bytes_moved(body, body.accesses[access]);
     if (pass == std::ssize(passes) - 1) {

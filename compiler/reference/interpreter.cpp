@@ -20,11 +20,12 @@ Run draw(const Positions& positions, Integer seed, Integer salt, Integer fine) {
 
 }  // namespace
 
-Interpreter::Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager, int threads)
+Interpreter::Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager,
+                         Workers workers)
     : graph_(graph),
       arguments_(arguments),
       eager_(eager),
-      threads_(threads),
+      workers_(std::move(workers)),
       returned_(ir::returned_nodes(graph)),
       reduced_(graph.size()) {}
 

@@ -20,8 +20,8 @@ inline constexpr int64_t kRunLength = 1024;
 /// channel of a scan, is computed once.
 class Interpreter {
  public:
-  /// With `eager`, the 16-bit result of any call may have been rounded. `threads` share long reductions.
-  Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager, int threads = 1);
+  /// With `eager`, the 16-bit result of any call may have been rounded. `workers` share long reductions.
+  Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager, Workers workers = {});
 
   Run evaluate(ir::NodeId id, const Positions& positions);
   /// How many elements of all nodes have been computed.
@@ -84,7 +84,7 @@ class Interpreter {
   const ir::Graph& graph_;
   std::span<const Argument> arguments_;
   bool eager_;
-  int threads_;
+  Workers workers_;
   std::vector<bool> returned_;
   std::vector<std::unordered_map<int64_t, Cell>> reduced_;
   std::map<std::pair<ir::NodeId, int64_t>, Run> scanned_;  ///< By channel, in the order of the steps.

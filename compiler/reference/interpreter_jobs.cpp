@@ -1,7 +1,6 @@
 // Works through the reductions and scans that an evaluation is waiting for, a piece of a row at a time.
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
 #include "compiler/ir/shape.h"
@@ -77,7 +76,7 @@ void Interpreter::advance_scan(Job& job) {
 
 std::vector<Interpreter::Piece> Interpreter::try_next_pieces(const Job& job, int64_t length) const {
   std::vector<Piece> pieces;
-  size_t wanted = threads_ == 1 ? 1 : threads_ * kPiecesPerThread;
+  size_t wanted = workers_.count == 1 ? 1 : workers_.count * kPiecesPerThread;
   for (int64_t row = 0, start = job.merged; row < std::ssize(job.results) && pieces.size() < wanted;) {
     int64_t rows = std::clamp<int64_t>(kRunLength / length, 1, std::ssize(job.results) - row);
     pieces.push_back({row, rows, start, std::min(length - start, kRunLength)});
@@ -86,23 +85,16 @@ std::vector<Interpreter::Piece> Interpreter::try_next_pieces(const Job& job, int
   }
 
   const ir::Node& node = graph_[job.id];
-  std::exception_ptr failure;
-#pragma omp parallel for num_threads(threads_) schedule(dynamic) if (pieces.size() > 1)
-  for (Piece& piece : pieces) {
-    try {
-      Positions positions;
-      for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row) {
-        Positions part = along_row(node, graph_[node.operands[0]].shape, job.results.rbegin()[row],
-                                   piece.start, piece.count);
-        positions.insert(positions.end(), part.begin(), part.end());
-      }
-      piece.attempt = try_evaluate(node.operands[0], std::move(positions));
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
+  workers_.share(std::ssize(pieces), [&](int64_t index) {
+    Piece& piece = pieces[index];
+    Positions positions;
+    for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row) {
+      Positions part = along_row(node, graph_[node.operands[0]].shape, job.results.rbegin()[row], piece.start,
+                                 piece.count);
+      positions.insert(positions.end(), part.begin(), part.end());
     }
-  }
-  if (failure) std::rethrow_exception(failure);
+    piece.attempt = try_evaluate(node.operands[0], std::move(positions));
+  });
   return pieces;
 }
 

@@ -21,7 +21,7 @@ class Checker {
  public:
   Checker(const ir::Graph& graph, std::span<const Argument> arguments, const CheckOptions& options)
       : graph_(graph),
-        interpreter_(graph, arguments, options.eager, options.threads),
+        interpreter_(graph, arguments, options.eager, options.workers),
         max_elements_(options.max_elements) {}
 
   std::optional<std::string> check(int index, const Output& output) {

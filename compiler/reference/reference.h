@@ -3,6 +3,7 @@
 // The reference interpreter: the unsimplified graph in f64, with exact integers, and with 16-bit values
 // rounded where they are cast or returned. It shares no code with the passes or the emitters.
 
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -26,10 +27,20 @@ struct Output {
 /// Every element of one output, in row-major order.
 std::vector<Number> evaluate(const ir::Graph& graph, std::span<const Argument> arguments, int output);
 
+/// The caller's way to do independent pieces of work at once.
+struct Workers {
+  int count = 1;
+  /// Calls `work` with each number below `pieces`.
+  std::function<void(int64_t pieces, const std::function<void(int64_t)>& work)> share = [](int64_t pieces,
+                                                                                           const auto& work) {
+    for (int64_t piece = 0; piece < pieces; ++piece) work(piece);
+  };
+};
+
 struct CheckOptions {
   bool eager = false;           ///< Allows a rounding after every operation.
   int64_t max_elements = 4096;  ///< Larger outputs are checked on sampled runs, the first and last included.
-  int threads = 1;
+  Workers workers = {};
 };
 
 /// Describes the first element that lies outside the bounds that the reference carries for it, if any does.

@@ -42,7 +42,8 @@ using Allocator = std::function<std::shared_ptr<void>(size_t bytes, Device devic
 /// Takes all later tensors and temporaries from `allocator`; an empty one restores the default.
 void set_allocator(Allocator allocator);
 
-/// Sets how many threads CPU kernels may use. The default is `FUSEWRIGHT_THREADS`, or one per core.
+/// Sets how many threads CPU kernels may use. The default is `FUSEWRIGHT_THREADS`, else `OMP_NUM_THREADS`,
+/// else one for each core that the process may use; in a forked child it is 1.
 void set_threads(int count);
 int threads();
 

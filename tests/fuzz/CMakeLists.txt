@@ -12,7 +12,7 @@ target_link_libraries(fusewright_fuzz PRIVATE fuzzer CLI11::CLI11)
 
 function(add_fuzz_run name)
   add_test(NAME fuzz.${name} COMMAND fusewright_fuzz ${ARGN})
-  set_tests_properties(fuzz.${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  set_tests_properties(fuzz.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 add_fuzz_run(cpu --count 700)

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "runtime/cpu/threads.h"
+#include "runtime/float_mode.h"
 #include "runtime/locks.h"
 
 namespace fusewright::runtime {
@@ -64,6 +65,7 @@ class LinkedKernel final : public Kernel {
   }
 
   void run(const Launch& launch, int64_t* slots) const override {
+    const StandardFloatMode mode;
     launch.threads == 1 ? entry_(slots, 0, launch.blocks) : run_on_threads(entry_, launch, slots);
   }
 
