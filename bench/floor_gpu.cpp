@@ -53,12 +53,12 @@ extern "C" __global__ void move_bytes(const Vector* __restrict__ source, Vector*
 }}
 )";
 
-/// Stays loaded for the life of the process.
+/// Stays loaded for the life of the context.
 gpu::Func kernel_for(int accesses, Device device) {
   static std::mutex mutex;
-  static std::map<std::pair<int, int>, gpu::Func> kernels;
+  static std::map<std::pair<gpu::ContextId, int>, gpu::Func> kernels;
   const std::lock_guard lock(mutex);
-  gpu::Func& kernel = kernels[{device.index, accesses}];
+  gpu::Func& kernel = kernels[{gpu::ContextGuard(device).id(), accesses}];
   if (kernel) return kernel;
   const Target target = runtime::cuda_backend().target(device);
   runtime::load_code(fmt::format(kFloorKernel, accesses), target, [&](const std::string& code) {

@@ -17,6 +17,8 @@ struct Target {
   int sm = 90;                ///< CUDA: the compute capability, times ten.
   int multiprocessors = 132;  ///< CUDA.
   bool has_clusters = false;  ///< CUDA: blocks can share a row, as on sm_90.
+  /// CUDA: the shared memory that a block of a cooperative launch may have, or 0 if there can be none.
+  int grid_shared_bytes = 0;
   /// CPU: an output this large is unlikely to be in cache when it is next read.
   int64_t uncached_bytes = 16 << 20;
 

@@ -26,7 +26,12 @@ Target parse_target(std::string_view name) {
     throw Error("plan_for: unknown target '{}'; use cpu, avx2, avx512, or a GPU from sm_{} on", name,
                 kOldestSm);
   }
-  return {.kind = Target::Kind::cuda, .sm = sm, .has_clusters = sm == kClusterSm};
+  return {.kind = Target::Kind::cuda,
+          .sm = sm,
+          .has_clusters = sm == kClusterSm,
+          .grid_shared_bytes = sm == 90   ? 227 << 10
+                               : sm == 80 ? 163 << 10
+                                          : 0};
 }
 
 }  // namespace fusewright::runtime

@@ -3,28 +3,75 @@
 #include "runtime/backend.h"
 
 #include <atomic>
+#include <list>
 
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/kernel_cache.h"
 #include "runtime/locks.h"
 
 namespace fusewright {
 namespace runtime::gpu {
 namespace {
 
-class CudaKernel final : public Kernel {
+/// The blocks of the largest cluster that the compiler may ask for.
+constexpr int kClusterBlocks = 8;
+// Above this a GPU is a whole one, whose groups of multiprocessors each hold such a cluster.
+constexpr int kMostMultiprocessorsToProbe = 100;
+
+/// A kernel's code in one context.
+class LoadedCode {
  public:
-  CudaKernel(const std::string& code, const std::string& name, Device device) : device_(device) {
+  LoadedCode(const std::string& code, const std::string& name, Device device) : device_(device) {
     ContextGuard context(device);
     RelaxedCapture relaxed;
+    context_ = context.id();
     driver().module_load(&module_, code.c_str());
     Result result = driver().module_get_function.unchecked(&function_, module_, name.c_str());
     if (result != Result::success) unload();
     driver().module_get_function.check(result);
   }
+  ~LoadedCode() {
+    if (!is_captured) unload();
+  }
+  LoadedCode(const LoadedCode&) = delete;
+  LoadedCode& operator=(const LoadedCode&) = delete;
 
-  ~CudaKernel() override {
-    if (!captured_) unload();
+  ContextId context() const { return context_; }
+  Func function() const { return function_; }
+
+  /// A kernel must ask before it takes much dynamic shared memory.
+  void allow_shared_bytes(int bytes) {
+    if (bytes <= allowed_shared_bytes_) return;
+    std::lock_guard lock(mutex_);
+    if (bytes <= allowed_shared_bytes_) return;
+    driver().function_set_attribute(function_, FunctionAttribute::most_dynamic_shared_bytes, bytes);
+    allowed_shared_bytes_ = bytes;
+  }
+
+  std::atomic<bool> is_captured = false;  ///< A graph may replay it at any time, so it stays loaded.
+
+ private:
+  void unload() const {
+    retire(device_, [device = device_, context = context_, module = module_] {
+      if (is_live(device, context)) driver().module_unload(module);
+    });
+    release_retired();
+  }
+
+  Device device_;
+  ContextId context_ = 0;
+  Module module_ = nullptr;
+  Func function_ = nullptr;
+  Mutex mutex_;
+  std::atomic<int> allowed_shared_bytes_ = 0;
+};
+
+class CudaKernel final : public Kernel {
+ public:
+  CudaKernel(std::string code, std::string name, Device device)
+      : code_(std::move(code)), name_(std::move(name)), device_(device) {
+    load_in(ContextGuard(device));
   }
 
   void run(const Launch& launch, int64_t* slots) const override {
@@ -33,24 +80,60 @@ class CudaKernel final : public Kernel {
     for (size_t i = 0; i < launch.parameters.size(); ++i) parameters[i] = slots + i;
 
     ContextGuard context(device_);
+    LoadedCode* loaded = latest_.load(std::memory_order_acquire);
+    if (loaded->context() != context.id()) loaded = load_in(context);
     Stream stream = current_stream();
     // The legacy stream cannot be captured.
-    if (stream && !captured_ && is_capturing(stream)) captured_ = true;
-    driver().launch_kernel(function_, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, parameters,
-                           nullptr);
+    if (stream && !loaded->is_captured && is_capturing(stream)) loaded->is_captured = true;
+    loaded->allow_shared_bytes(launch.shared_bytes);
+    if (launch.cooperative) {
+      driver().launch_cooperative(loaded->function(), launch.blocks, 1, 1, launch.threads, 1, 1,
+                                  launch.shared_bytes, stream, parameters);
+    } else {
+      driver().launch_kernel(loaded->function(), launch.blocks, 1, 1, launch.threads, 1, 1,
+                             launch.shared_bytes, stream, parameters, nullptr);
+    }
   }
 
  private:
-  void unload() const {
-    retire(device_, [module = module_] { driver().module_unload(module); });
-    release_retired();
+  /// A reset of the GPU unloads all code.
+  [[gnu::cold]] LoadedCode* load_in(const ContextGuard& context) const {
+    ForkDelay delay;
+    std::lock_guard lock(mutex_);
+    if (!latest_ || latest_.load()->context() != context.id())
+      latest_ = &loads_.emplace_back(code_, name_, device_);
+    return latest_;
   }
 
+  std::string code_, name_;
   Device device_;
-  Module module_ = nullptr;
-  Func function_ = nullptr;
-  mutable std::atomic<bool> captured_ = false;  ///< A graph may replay it at any time, so it stays loaded.
+  mutable std::mutex mutex_;
+  mutable std::list<LoadedCode> loads_;  ///< Another thread may still be looking at an earlier one.
+  mutable std::atomic<LoadedCode*> latest_ = nullptr;
 };
+
+/// A slice of a GPU may have too few multiprocessors side by side. The driver answers only for a kernel.
+int largest_cluster(Device device, const Target& target) {
+  int blocks = 0;
+  load_code(R"(extern "C" __global__ void probe() {})", target, [&](const std::string& code) {
+    const ContextGuard context(device);
+    const LoadedCode probe(code, "probe", device);
+    const LaunchConfig config{.grid = {kClusterBlocks, 1, 1}, .block = {1024, 1, 1}};
+    driver().max_cluster_size(&blocks, probe.function(), &config);
+  });
+  return blocks;
+}
+
+bool runs_our_clusters(Device device, const Target& target) {
+  const Properties& gpu = properties(device);
+  // They exchange states by `st.async`, which came with CUDA 12.1.
+  if (gpu.sm != kClusterSm || !gpu.has_clusters || std::pair(nvrtc().major, nvrtc().minor) < std::pair(12, 1))
+    return false;
+  if (gpu.multiprocessors > kMostMultiprocessorsToProbe) return true;
+  static Lazy<std::vector<Lazy<int>>> probed;
+  Lazy<int>& blocks = probed.get([] { return std::vector<Lazy<int>>(driver().devices); })[device.index];
+  return blocks.get([&] { return largest_cluster(device, target); }) >= kClusterBlocks;
+}
 
 void check_supported(Device device) {
   const Properties& gpu = properties(device);
@@ -80,10 +163,12 @@ class CudaBackend final : public Backend {
     check_supported(device);
     nvrtc();
     const Properties& gpu = properties(device);
-    return {.kind = Target::Kind::cuda,
-            .sm = gpu.sm,
-            .multiprocessors = gpu.multiprocessors,
-            .has_clusters = gpu.sm == kClusterSm && gpu.has_clusters};
+    Target target{.kind = Target::Kind::cuda,
+                  .sm = gpu.sm,
+                  .multiprocessors = gpu.multiprocessors,
+                  .grid_shared_bytes = gpu.grid_shared_bytes};
+    target.has_clusters = runs_our_clusters(device, target);
+    return target;
   }
 
   std::string compile(const std::string& source, const Target& target) const override {

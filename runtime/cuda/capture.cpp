@@ -118,8 +118,10 @@ std::shared_ptr<void> allocate_ordinary(size_t bytes, Device device) {
   Result result = driver().mem_alloc.unchecked(&address, bytes);
   if (result == Result::out_of_memory) throw_out_of_memory(bytes, device);
   driver().mem_alloc.check(result);
-  return {reinterpret_cast<void*>(address),
-          [=](void*) { retire(device, [address] { driver().mem_free(address); }); }};
+  auto free = [=, context = ContextGuard(device).id()] {
+    if (is_live(device, context)) driver().mem_free(address);
+  };
+  return {reinterpret_cast<void*>(address), [=](void*) { retire(device, free); }};
 }
 
 std::shared_ptr<void> allocate_for_graph(size_t bytes, Device device) {

@@ -49,10 +49,13 @@ bool driver_is_inherited = false;
 [[maybe_unused]] const int kDriverAtFork =
     pthread_atfork(nullptr, nullptr, [] { driver_is_inherited = opened_driver.peek() != nullptr; });
 
+constexpr ContextId kNoContext = -1;
+
 /// What is learnt of one GPU.
 struct Gpu {
   Lazy<Properties> properties;
-  Lazy<Context> context;  ///< The primary one, which is never released.
+  std::atomic<Context> context = nullptr;  ///< The primary one, which is never released.
+  std::atomic<ContextId> context_id = kNoContext;
 };
 
 Lazy<std::vector<Gpu>> gpus;
@@ -86,36 +89,47 @@ Properties query(int handle) {
   driver().device_name(name, sizeof name - 1, handle);
   size_t memory_bytes = 0;
   driver().device_total_memory(&memory_bytes, handle);
+  // MPS may give a process fewer multiprocessors than the GPU reports. Drivers before 12.3 do not tell of it.
+  int is_shared = !setting_of("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").empty();
+  if (!is_shared) driver().device_attribute.unchecked(&is_shared, Attribute::shared_by_mps, handle);
+  const bool cooperates = !is_shared && attribute(Attribute::cooperative_launch) != 0;
   return {.name = name,
           .sm = attribute(Attribute::major) * 10 + attribute(Attribute::minor),
           .multiprocessors = attribute(Attribute::multiprocessors),
           .l2_bytes = attribute(Attribute::l2_bytes),
           .memory_bytes = memory_bytes,
           .has_memory_pools = attribute(Attribute::memory_pools) != 0,
-          .has_clusters = attribute(Attribute::clusters) != 0};
+          .has_clusters = attribute(Attribute::clusters) != 0,
+          .grid_shared_bytes = cooperates ? attribute(Attribute::most_shared_bytes) : 0};
 }
 
-Context primary_context(Device device) {
-  return gpu_at(device).context.get([&] {
-    Context context = nullptr;
-    driver().primary_context_retain(&context, handle_of(device));
-    return context;
-  });
+/// Also starts it afresh after a reset.
+Context retain_primary_context(Device device) {
+  Context context = nullptr;
+  driver().primary_context_retain(&context, handle_of(device));
+  return context;
 }
 
 /// Whether a kernel went wrong, after which the driver gives this result for every call in its context.
 bool is_fatal(Result result) {
   return result == Result::illegal_address || result == Result::launch_timeout ||
+         result == Result::failed_assert || result == Result::ecc_uncorrectable ||
          (result >= Result::hardware_stack_error && result <= Result::launch_failed);
 }
 
 }  // namespace
 
 void throw_driver_error(const char* symbol, Result result) {
-  constexpr std::string_view kFatal =
-      "; a kernel faulted, perhaps on a bad pointer given to `view`. That is fatal to the CUDA context, so "
-      "the GPU cannot be used until the process restarts; the CPU still can";
-  throw Error("cuda: {} failed: {}{}", symbol, explain(driver(), result), is_fatal(result) ? kFatal : "");
+  std::string message = fmt::format("cuda: {} failed: {}", symbol, explain(driver(), result));
+  if (!is_fatal(result)) throw Error("{}", message);
+  throw Error(
+      "{}; {}. That is fatal to the CUDA context, so the GPU cannot be used until the process restarts; the "
+      "CPU "
+      "still can",
+      message,
+      result == Result::failed_assert ? "an assert failed in an earlier kernel, perhaps another library's, "
+                                        "and standard error has its text"
+                                      : "a kernel faulted, perhaps on a bad pointer given to `view`");
 }
 
 const Driver& driver() { return opened_driver.get(open_driver); }
@@ -127,11 +141,21 @@ const Properties& properties(Device device) {
 }
 
 ContextGuard::ContextGuard(Device device) {
-  Context wanted = primary_context(device);
-  Context current = nullptr;
-  driver().context_get_current(&current);
-  pushed_ = current != wanted;
-  if (pushed_) driver().context_push(wanted);
+  Gpu& gpu = gpu_at(device);
+  const Driver& api = driver();
+  auto is_known = [&](Context context) {
+    return api.context_id.unchecked(context, &id_) == Result::success && id_ == gpu.context_id;
+  };
+  if (is_known(nullptr)) return;  // Null stands for the current context.
+  Context context = gpu.context;
+  if (!context || !is_known(context)) {
+    context = retain_primary_context(device);
+    api.context_id(context, &id_);
+    gpu.context = context;
+    gpu.context_id = id_;
+  }
+  api.context_push(context);
+  pushed_ = true;
 }
 
 ContextGuard::~ContextGuard() {
@@ -139,11 +163,13 @@ ContextGuard::~ContextGuard() {
   if (pushed_) driver().context_pop.unchecked(&popped);
 }
 
+bool is_live(Device device, ContextId id) { return gpu_at(device).context_id == id; }
+
 std::vector<Device> devices_in_use() {
   std::vector<Device> devices;
   const std::vector<Gpu>* all = driver_is_inherited ? nullptr : gpus.peek();
   for (int index = 0; all && index < std::ssize(*all); ++index) {
-    if ((*all)[index].context.peek()) devices.push_back(cuda(index));
+    if ((*all)[index].context) devices.push_back(cuda(index));
   }
   return devices;
 }

@@ -16,6 +16,7 @@ struct CUfunc_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
 struct CUgraphNode_st;
+struct CUlaunchAttribute_st;
 struct CUmemPoolHandle_st;
 struct CUmod_st;
 struct CUuserObject_st;
@@ -32,6 +33,8 @@ using Module = CUmod_st*;
 using Pool = CUmemPoolHandle_st*;
 using UserObject = CUuserObject_st*;
 using Address = unsigned long long;
+/// Tells a GPU's context from the one that `cudaDeviceReset` ended, whose handle it keeps.
+using ContextId = unsigned long long;
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
@@ -43,10 +46,13 @@ enum class Result {
   invalid_device = 101,
   invalid_image = 200,
   invalid_context = 201,
+  ecc_uncorrectable = 214,
   invalid_handle = 400,
   not_found = 500,
   illegal_address = 700,
   launch_timeout = 702,
+  context_is_destroyed = 709,
+  failed_assert = 710,
   hardware_stack_error = 714,
   misaligned_address = 716,
   launch_failed = 719,
@@ -60,9 +66,13 @@ enum class Attribute {
   l2_bytes = 38,
   major = 75,
   minor = 76,
+  cooperative_launch = 95,
+  most_shared_bytes = 97,
   memory_pools = 115,
-  clusters = 120
+  clusters = 120,
+  shared_by_mps = 133,
 };
+enum class FunctionAttribute { most_dynamic_shared_bytes = 8 };
 enum class CaptureMode { global = 0, thread_only = 1, relaxed = 2 };
 enum class CaptureStatus { none = 0, active = 1, invalidated = 2 };
 enum class PoolAttribute { release_threshold = 4 };
@@ -81,6 +91,15 @@ struct PoolProperties {
   uint64_t reserved[9] = {};
 };
 
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes = 0;
+  Stream stream = nullptr;
+  CUlaunchAttribute_st* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
 // Each row is our name, the symbol with its explicit version, and the parameters.
 #define FUSEWRIGHT_DRIVER_FUNCTIONS(X)                                                                     \
   X(init, cuInit, unsigned)                                                                                \
@@ -93,6 +112,7 @@ struct PoolProperties {
   X(device_total_memory, cuDeviceTotalMem_v2, size_t*, int)                                                \
   X(primary_context_retain, cuDevicePrimaryCtxRetain, Context*, int)                                       \
   X(context_get_current, cuCtxGetCurrent, Context*)                                                        \
+  X(context_id, cuCtxGetId, Context, ContextId*)                                                           \
   X(context_push, cuCtxPushCurrent_v2, Context)                                                            \
   X(context_pop, cuCtxPopCurrent_v2, Context*)                                                             \
   X(module_load, cuModuleLoadData, Module*, const void*)                                                   \
@@ -100,6 +120,10 @@ struct PoolProperties {
   X(module_get_function, cuModuleGetFunction, Func*, Module, const char*)                                  \
   X(launch_kernel, cuLaunchKernel, Func, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,       \
     unsigned, Stream, void**, void**)                                                                      \
+  X(launch_cooperative, cuLaunchCooperativeKernel, Func, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, unsigned, Stream, void**)                                                                    \
+  X(function_set_attribute, cuFuncSetAttribute, Func, FunctionAttribute, int)                              \
+  X(max_cluster_size, cuOccupancyMaxPotentialClusterSize, int*, Func, const LaunchConfig*)                 \
   X(mem_get_info, cuMemGetInfo_v2, size_t*, size_t*)                                                       \
   X(mem_alloc, cuMemAlloc_v2, Address*, size_t)                                                            \
   X(mem_free, cuMemFree_v2, Address)                                                                       \
@@ -171,6 +195,7 @@ struct Properties {
   size_t memory_bytes;
   bool has_memory_pools;
   bool has_clusters;
+  int grid_shared_bytes;  ///< As `Target` has it.
 };
 
 /// Throws if there is no such GPU. It creates no context.
@@ -184,9 +209,15 @@ class ContextGuard {
   ContextGuard(const ContextGuard&) = delete;
   ContextGuard& operator=(const ContextGuard&) = delete;
 
+  ContextId id() const { return id_; }
+
  private:
+  ContextId id_ = 0;
   bool pushed_ = false;
 };
+
+/// Whether no reset has ended this context of the GPU, as far as the last `ContextGuard` saw.
+bool is_live(Device device, ContextId id);
 
 /// The GPUs on which a `ContextGuard` has been made. Asking does not open the driver.
 std::vector<Device> devices_in_use();

@@ -14,16 +14,25 @@ namespace {
 thread_local Stream current = nullptr;
 
 struct DestroyEvent {
-  void operator()(Event event) const {
-    if (!is_driver_inherited()) driver().event_destroy.unchecked(event);
+  Device device;
+  ContextId context = 0;
+
+  bool is_needed() const { return !is_driver_inherited() && ContextGuard(device).id() == context; }
+  void operator()(Event event) const try {
+    if (is_needed()) driver().event_destroy.unchecked(event);
+  } catch (const Error&) {
+    return;  // The context is broken or has shut down, and has taken its events with it.
   }
 };
 using OwnedEvent = std::unique_ptr<CUevent_st, DestroyEvent>;
 
-OwnedEvent record_event(Stream stream) {
+/// A reset of the GPU ends its events, and all the work that they stood for.
+bool exists(const OwnedEvent& event) { return event && event.get_deleter().is_needed(); }
+
+OwnedEvent record_event(Stream stream, Device device) {
   Event event = nullptr;
   driver().event_create(&event, kEventDisableTiming);
-  OwnedEvent owned(event);
+  OwnedEvent owned(event, {device, ContextGuard(device).id()});
   driver().event_record(event, stream);
   return owned;
 }
@@ -63,8 +72,8 @@ void remove_guard(Stream stream) {
     ContextGuard context(use.device);
     if (is_capturing(stream)) return;
     // Making an event costs more than recording one, and some callers take a guard for every call.
-    if (!use.left || driver().event_record.unchecked(use.left.get(), stream) != Result::success) {
-      use.left = record_event(stream);
+    if (!exists(use.left) || driver().event_record.unchecked(use.left.get(), stream) != Result::success) {
+      use.left = record_event(stream, use.device);
     }
   } catch (const Error&) {
     use.left = nullptr;  // The context is broken, and the next call reports it.
@@ -73,17 +82,17 @@ void remove_guard(Stream stream) {
 
 // These order the current stream after `stream`, unless that is capturing.
 
-bool wait_for_live(Stream stream) {
+bool wait_for_live(Stream stream, Device device) {
   if (stream == current) return true;
   if (is_capturing(stream)) return false;
-  driver().stream_wait_event(current, record_event(stream).get(), 0);
+  driver().stream_wait_event(current, record_event(stream, device).get(), 0);
   return true;
 }
 
 bool wait_for_used(Stream stream) {
   const StreamUse& use = streams().uses[stream];
-  if (use.guards > 0) return wait_for_live(stream);
-  if (use.left) driver().stream_wait_event(current, use.left.get(), 0);
+  if (use.guards > 0) return wait_for_live(stream, use.device);
+  if (exists(use.left)) driver().stream_wait_event(current, use.left.get(), 0);
   return true;
 }
 
@@ -109,7 +118,7 @@ void BlockUsers::add_current() {
 }
 
 bool BlockUsers::hand_over() {
-  if (is_capturing(current) || (has_legacy_ && !wait_for_live(nullptr))) return false;
+  if (is_capturing(current) || (has_legacy_ && !wait_for_live(nullptr, device_))) return false;
   if (others_.empty()) return true;
   std::lock_guard lock(streams().mutex);
   if (!std::ranges::all_of(others_, wait_for_used)) return false;

@@ -21,6 +21,9 @@ struct Settings {
   fusewright::runtime::gpu::Result start = {};  ///< What `cuInit` returns.
   int driver_version = 13000;
   int nvrtc_major = 13;
+  int nvrtc_minor = 0;
+  int multiprocessors = 132;
+  int largest_cluster = 0;  ///< It only answers queries, since blocks run one at a time.
   /// As on a GPU: the launch succeeds, and every later call fails. Otherwise only the launch fails.
   bool faults_are_fatal = false;
   /// May hold a compile up, and fails it by returning a log.

@@ -8,18 +8,18 @@
 
 #include "emulator/state.h"
 
-struct CUctx_st {};
-
 struct CUfunc_st {
-  CUctx_st* context;
-  const emulator::Entry* entry;
+  CUctx_st* context = nullptr;
+  const emulator::Entry* entry = nullptr;
   std::weak_ptr<void> library;
+  unsigned long long context_id = context ? context->id : 0;
 };
 
 struct CUmod_st {
   CUctx_st* context;
   std::shared_ptr<void> library;
   std::map<std::string, CUfunc_st> functions = {};
+  unsigned long long context_id = context->id;
 };
 
 namespace emulator {
@@ -76,8 +76,10 @@ std::vector<uint64_t> read_parameters(const Entry& entry, void** parameters) {
   std::vector<uint64_t> slots;
   int bytes = 0;
   for (const int* size = entry.parameter_sizes; *size != 0; ++size) {
-    bytes = (bytes + *size - 1) / *size * *size + *size;
-    std::memcpy(&slots.emplace_back(), *parameters++, *size);
+    const int alignment = std::min(*size, 8), words = (*size + 7) / 8;
+    bytes = (bytes + alignment - 1) / alignment * alignment + *size;
+    slots.resize(slots.size() + words);
+    std::memcpy(&slots.end()[-words], *parameters++, *size);
   }
   require(bytes <= kMaxParameterBytes, Result::invalid_value, "more than 4096 bytes of parameters");
   return slots;
@@ -112,6 +114,7 @@ Result entry_point(const char* symbol, const std::function<void()>& body) {
 Result in_context(const char* symbol, const std::function<void()>& body) {
   return entry_point(symbol, [&] {
     require(context_depth > 0, Result::invalid_context, "no context is current");
+    require(current_context()->id != 0, Result::context_is_destroyed, "the context was reset");
     if (state().fatal) throw Failure(*state().fatal);
     body();
   });
@@ -167,18 +170,42 @@ Result cuDeviceGetAttribute(int* value, Attribute attribute, int) {
   return entry_point(__func__, [&] {
     // An H100, so that the same schedules are chosen; but with a small L2, which benchmarks must overflow.
     switch (attribute) {
-      case Attribute::multiprocessors: *value = 132; break;
+      case Attribute::multiprocessors: *value = state().settings.multiprocessors; break;
       case Attribute::l2_bytes: *value = 1 << 20; break;
       case Attribute::major: *value = 9; break;
       case Attribute::minor: *value = 0; break;
       case Attribute::memory_pools: *value = 1; break;
-      case Attribute::clusters: *value = 0; break;  // Its blocks run one at a time.
+      case Attribute::most_shared_bytes: *value = kMaxSharedBytes; break;
+      case Attribute::cooperative_launch:  // Its blocks run one at a time.
+      case Attribute::shared_by_mps: *value = 0; break;
+      case Attribute::clusters: *value = state().settings.largest_cluster > 0; break;
     }
   });
 }
 
 Result cuDevicePrimaryCtxRetain(Context* context, int device) {
-  return entry_point(__func__, [&] { *context = &primary_contexts[device]; });
+  static ContextId contexts_started = 0;
+  return entry_point(__func__, [&] {
+    *context = &primary_contexts[device];
+    if ((*context)->id == 0) (*context)->id = ++contexts_started;
+  });
+}
+
+// What `cudaDeviceReset` does. Modules and events end with the context, and memory from a pool stays.
+extern "C" Result cuDevicePrimaryCtxReset_v2(int device) {
+  return entry_point(__func__, [&] { primary_contexts[device].id = 0; });
+}
+
+Result cuCtxGetId(Context context, ContextId* id) {
+  std::lock_guard lock(state().mutex);
+  if (!context) context = current_context();
+  if (!context) return Result::invalid_context;
+  *id = context->id;
+  return *id == 0 ? Result::context_is_destroyed : Result::success;
+}
+
+Result cuOccupancyMaxPotentialClusterSize(int* blocks, Func, const LaunchConfig*) {
+  return in_context(__func__, [&] { *blocks = state().settings.largest_cluster; });
 }
 
 Result cuCtxGetCurrent(Context* context) {
@@ -283,6 +310,7 @@ Result cuModuleLoadData(Module* module, const void* code) {
 Result cuModuleUnload(Module module) {
   return in_context(__func__, [&] {
     check_safe_during_capture();
+    require(module->context_id == module->context->id, Result::invalid_handle, "a reset unloaded the module");
     state().modules.erase(module);
     delete module;
     --state().counts.modules;
@@ -300,6 +328,17 @@ Result cuModuleGetFunction(Func* function, Module module, const char* name) {
   });
 }
 
+Result cuFuncSetAttribute(Func, FunctionAttribute, int) {
+  return in_context(__func__,
+                    [] { throw Failure{Result::invalid_value, "dynamic shared memory is not emulated"}; });
+}
+
+Result cuLaunchCooperativeKernel(Func, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                                 Stream, void**) {
+  return in_context(__func__,
+                    [] { throw Failure{Result::invalid_value, "cooperative launches are not emulated"}; });
+}
+
 Result cuLaunchKernel(Func function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
                       unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream stream,
                       void** parameters, void**) {
@@ -310,6 +349,8 @@ Result cuLaunchKernel(Func function, unsigned blocks, unsigned grid_y, unsigned 
     require(threads > 0 && threads <= std::min<unsigned>(1024, function->entry->max_threads),
             Result::invalid_value, "the number of threads is outside the launch bounds");
     check_owner(function->context, stream);
+    require(function->context_id == function->context->id, Result::invalid_handle,
+            "a reset unloaded the kernel");
     queue(stream, [=, kernel = *function, slots = read_parameters(*function->entry, parameters)] {
       require(!kernel.library.expired(), Result::invalid_handle, "a graph's kernel has been unloaded");
       try {

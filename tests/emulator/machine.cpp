@@ -7,6 +7,8 @@
 #include <cstring>
 #include <span>
 
+#include "runtime/float_mode.h"
+
 /// Saves the registers that a call must preserve, and resumes the stack `to`. No system call is made.
 extern "C" void emulator_switch(void** from, void* to);
 asm(R"(
@@ -177,6 +179,7 @@ void run_kernel(const Entry& entry, unsigned blocks, unsigned threads, const std
       static_cast<char*>(mmap(nullptr, kMaxThreads * kStackBytes, PROT_READ | PROT_WRITE,
                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   if (stacks == MAP_FAILED) throw Failure{Result::out_of_memory, "no room for the threads' stacks"};
+  const fusewright::runtime::StandardFloatMode mode;  // A GPU knows nothing of the host's.
   Run launch{};
   launch.entry = &entry;
   launch.slots = slots.data();

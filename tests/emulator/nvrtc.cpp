@@ -101,7 +101,7 @@ NvrtcResult copy_of(const std::string& text, char* copy) {
 
 NvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = state().settings.nvrtc_major;
-  *minor = 0;
+  *minor = state().settings.nvrtc_minor;
   return NvrtcResult::success;
 }
 

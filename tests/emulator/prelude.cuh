@@ -5,6 +5,7 @@
 #define __host__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
 #define __shared__ static
@@ -148,7 +149,7 @@ struct EmulatorEntry {
 };
 template <auto kernel> struct EmulatorCall;
 template <class... P, void (*kernel)(P...)> struct EmulatorCall<kernel> {
-  static_assert(((sizeof(P) <= 8) && ...), "a parameter must fit in a 64-bit slot");
+  static_assert(sizeof...(P) == 1 || ((sizeof(P) <= 8) && ...), "only a lone parameter may span several 64-bit slots");
   static constexpr int sizes[] = {sizeof(P)..., 0};
   template <int... I> __attribute__((no_sanitize("address", "undefined"))) static void call(const unsigned long long* slots) {
     kernel(*(const P*)(slots + I)...);

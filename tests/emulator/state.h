@@ -12,6 +12,10 @@
 #include "emulator/control.h"
 #include "emulator/machine.h"
 
+struct CUctx_st {
+  unsigned long long id = 0;  ///< Zero while it is inactive.
+};
+
 struct CUgraph_st {
   std::vector<std::function<void()>> work;
   std::vector<std::shared_ptr<void>> user_objects;

@@ -10,6 +10,7 @@ struct CUevent_st {
   CUctx_st* context;
   bool timed;
   std::optional<std::chrono::steady_clock::time_point> time = {};
+  unsigned long long context_id = context->id;
 };
 
 struct CUgraphExec_st : CUgraph_st {};
@@ -25,6 +26,10 @@ thread_local CaptureMode thread_mode = CaptureMode::global;
 
 void check_exists(Stream stream) {
   require(!stream || state().streams.contains(stream), Result::invalid_handle, "the stream does not exist");
+}
+
+void check_exists(Event event) {
+  require(event->context_id == event->context->id, Result::invalid_handle, "a reset ended the event");
 }
 
 /// Ruins each capture in progress that `objects`, and then fails if there was one.
@@ -115,8 +120,9 @@ Result cuStreamSynchronize(Stream stream) {
 }
 
 // Events inside a capture, which fork and join streams, are not emulated.
-Result cuStreamWaitEvent(Stream stream, Event, unsigned) {
+Result cuStreamWaitEvent(Stream stream, Event event, unsigned) {
   return in_context(__func__, [&] {
+    check_exists(event);
     check_not_capturing(stream);
     ++state().counts.event_waits;
   });
@@ -125,6 +131,7 @@ Result cuStreamWaitEvent(Stream stream, Event, unsigned) {
 Result cuEventRecord(Event event, Stream stream) {
   return in_context(__func__, [&] {
     check_not_capturing(stream);
+    check_exists(event);
     check_owner(event->context, stream);
     event->time = std::chrono::steady_clock::now();
   });
@@ -137,7 +144,7 @@ Result cuEventCreate(Event* event, unsigned flags) {
 }
 
 Result cuEventDestroy_v2(Event event) {
-  return entry_point(__func__, [&] { delete event; });
+  return entry_point(__func__, [&] { check_exists(event), delete event; });
 }
 
 Result cuEventSynchronize(Event) {

@@ -42,6 +42,8 @@ STANDS_FOR(CaptureMode, CUstreamCaptureMode);
 STANDS_FOR(CaptureStatus, CUstreamCaptureStatus);
 STANDS_FOR(PoolAttribute, CUmemPool_attribute);
 STANDS_FOR(PoolProperties, CUmemPoolProps);
+STANDS_FOR(LaunchConfig, CUlaunchConfig);
+STANDS_FOR(FunctionAttribute, CUfunction_attribute);
 STANDS_FOR(NvrtcResult, nvrtcResult);
 
 TEST(Declarations, SignaturesMatchTheHeaders){
@@ -63,6 +65,9 @@ TEST(Declarations, ConstantsMatchTheHeaders) {
   expect_same(Result::not_found, CUDA_ERROR_NOT_FOUND);
   expect_same(Result::illegal_address, CUDA_ERROR_ILLEGAL_ADDRESS);
   expect_same(Result::launch_timeout, CUDA_ERROR_LAUNCH_TIMEOUT);
+  expect_same(Result::ecc_uncorrectable, CUDA_ERROR_ECC_UNCORRECTABLE);
+  expect_same(Result::context_is_destroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  expect_same(Result::failed_assert, CUDA_ERROR_ASSERT);
   expect_same(Result::hardware_stack_error, CUDA_ERROR_HARDWARE_STACK_ERROR);
   expect_same(Result::misaligned_address, CUDA_ERROR_MISALIGNED_ADDRESS);
   expect_same(Result::launch_failed, CUDA_ERROR_LAUNCH_FAILED);
@@ -75,6 +80,12 @@ TEST(Declarations, ConstantsMatchTheHeaders) {
   expect_same(Attribute::minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   expect_same(Attribute::clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
   expect_same(Attribute::memory_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+  expect_same(Attribute::cooperative_launch, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
+  expect_same(Attribute::most_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+#if CUDA_VERSION >= 12030
+  expect_same(Attribute::shared_by_mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+#endif
+  expect_same(FunctionAttribute::most_dynamic_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   expect_same(CaptureMode::global, CU_STREAM_CAPTURE_MODE_GLOBAL);
   expect_same(CaptureMode::thread_only, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
   expect_same(CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED);

@@ -1,5 +1,6 @@
 // What a user sees when CUDA goes wrong.
 
+#include "runtime/cuda/library.h"
 #include "runtime/cuda/nvrtc.h"
 #include "support/gpu.h"
 #include "support/ops.h"
@@ -86,6 +87,11 @@ TEST_P(Faults, AFailedLoadIsNotRemembered) {
   }
 }
 
+TEST_P(Faults, AFailedAssertIsKnownToBeFatal) {
+  inject("cuStreamSynchronize", Result::failed_assert);
+  EXPECT_THAT(synchronize, FailsWith("an assert failed in an earlier kernel"));
+}
+
 /// Its tests run in a process that has opened neither library yet.
 class FaultsAtStart : public testing::TestWithParam<Backend> {
  protected:
@@ -134,8 +140,39 @@ TEST_P(FaultsAtStart, AMissingOrMismatchedNvrtcIsNamedAndSoughtAgain) {
   expect_working(cuda());
 }
 
+TEST_P(FaultsAtStart, ClustersNeedNvrtc121AndRoomForEightBlocks) {
+  if (!current_step().empty()) {
+    emulator::Settings& settings = *emulator_settings();
+    settings.nvrtc_major = 12;
+    settings.nvrtc_minor = current_step() == "old_nvrtc" ? 0 : 1;
+    settings.multiprocessors = 16;
+    settings.largest_cluster = current_step() == "thin_slice" ? 4 : 8;
+    EXPECT_EQ(runtime::cuda_backend().target(cuda()).has_clusters, current_step() == "wide_slice");
+    return;
+  }
+  for (const char* step : {"old_nvrtc", "thin_slice", "wide_slice"}) run_again(step);
+}
+
 class FatalFaults : public OnBackend {};
 ON_CUDA(FatalFaults);
+
+TEST_P(FatalFaults, AfterAResetOfTheDeviceFunctionsLoadAgain) {
+  if (!in_new_process()) return;
+  Function kept = two_steps("survivor");
+  Tensor early;
+  {
+    OwnedStream stream = new_stream();
+    StreamGuard guard(stream.get());
+    early = kept(tensor({1, 2}, {2}, f32, device()));
+    synchronize();
+  }
+  Result (*reset)(int) = nullptr;  // What `cudaDeviceReset` calls.
+  const char* emulator = std::getenv("FUSEWRIGHT_LIBCUDA");
+  runtime::gpu::Library(emulator ? emulator : "libcuda.so.1").bind(reset, "cuDevicePrimaryCtxReset_v2");
+  ASSERT_EQ(reset(0), Result::success);
+  early = {};
+  EXPECT_TRUE(Exactly(kept(tensor({1, 2}, {2}, f32, device())), {4, 6}));
+}
 
 TEST_P(FatalFaults, ABadPointerEndsTheContextAndSparesTheCpu) {
   if (!in_new_process()) return;
