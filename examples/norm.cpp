@@ -26,8 +26,10 @@ int main() try {
     std::cout << "eps " << eps << ": " << y << '\n';
     right &= std::abs(y.to_vector<double>().back() - 2 / std::sqrt(4 + eps) * 4) < 1e-5;
   }
-  std::cout << fw::stats().launches << " launches, " << fw::stats().compilations << " compilation\n";
-  return right && fw::stats().launches == 3 && fw::stats().compilations == 1 ? 0 : 1;
+  const fw::Stats stats = fw::stats();
+  const int64_t kernels = stats.compilations + stats.disk_cache_hits;  // A second run finds it on disk.
+  std::cout << stats.launches << " launches, " << kernels << " kernel\n";
+  return right && stats.launches == 3 && kernels == 1 ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -78,6 +78,11 @@ foreach(example IN LISTS examples)
   endif()
 endforeach()
 
+if(FUSEWRIGHT_LLVM)
+  add_test(NAME example.norm.with_a_warm_cache COMMAND sh -c [[export FUSEWRIGHT_CACHE_DIR=norm_cache; "$0" && "$0"]]
+           $<TARGET_FILE:example_norm>)
+endif()
+
 file(GLOB scripts CONFIGURE_DEPENDS bench/*.cmake)
 foreach(script IN LISTS scripts)
   include(${script})

@@ -14,16 +14,58 @@
 namespace fusewright::cli {
 namespace {
 
+// The C library compiles a pattern by recursion, and repeats what a count such as {100} follows.
+constexpr int64_t kMaxNesting = 100;
+constexpr int64_t kMaxPatternBytes = 1 << 13;
+
+/// Bounds the pattern's length once its counted repeats are written out, and the depth of its groups.
+void refuse_if_too_large(const std::string& pattern) {
+  struct Group {
+    int64_t size = 0, last_item = 0;
+  };
+  std::vector<Group> open(1);
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    int64_t item = 1;
+    if (pattern[i] == '(') {
+      open.emplace_back();
+    } else if (pattern[i] == ')' && open.size() > 1) {
+      item = open.back().size;
+      open.pop_back();
+    } else if (pattern[i] == '\\') {
+      ++i;
+    } else if (pattern[i] == '[') {
+      i = std::min(pattern.find(']', i + 2), pattern.size());
+    } else if (std::string_view("{*+?").find(pattern[i]) != std::string_view::npos) {
+      int64_t copies = 2;
+      if (pattern[i] == '{') {
+        const size_t end = std::min(pattern.find('}', i), pattern.size());
+        for (; i < end; ++i)
+          copies = std::clamp<int64_t>(std::atoll(&pattern[i + 1]), copies, kMaxPatternBytes);
+      }
+      open.back().size -= open.back().last_item;
+      item = open.back().last_item * copies;
+    }
+    open.back().size += open.back().last_item = item;
+    if (std::ssize(open) > kMaxNesting || open.back().size > kMaxPatternBytes) {
+      throw BadUsage(
+          "bench: the pattern '{:.40}...' is past the limit of {} nested groups, or of {} characters with "
+          "its repeats written out",
+          pattern, kMaxNesting, kMaxPatternBytes);
+    }
+  }
+}
+
 /// Extended regular expressions, as `grep -E` takes them.
 class Patterns {
  public:
   explicit Patterns(const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
+      refuse_if_too_large(text);
       auto pattern = std::make_unique<regex_t>();
       if (const int code = regcomp(pattern.get(), text.c_str(), REG_EXTENDED | REG_NOSUB)) {
         char cause[256];
         regerror(code, pattern.get(), cause, sizeof(cause));
-        throw Error("bench: '{}' is not a regular expression: {}", text, cause);
+        throw BadUsage("bench: '{}' is not a regular expression: {}", text, cause);
       }
       patterns_.emplace_back(pattern.release(), [](regex_t* compiled) {
         regfree(compiled);

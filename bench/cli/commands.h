@@ -9,6 +9,12 @@
 
 namespace fusewright::cli {
 
+/// The command line itself is at fault, which the program's status tells from a failure of the work.
+class BadUsage : public Error {
+ public:
+  using Error::Error;
+};
+
 struct BenchOptions {
   std::vector<std::string> filters, excludes;
   std::vector<std::string> devices;  ///< Every usable one if left empty.

@@ -83,9 +83,13 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return fusewright::cli::run(argc, argv);
+    const int status = fusewright::cli::run(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout))
+      throw fusewright::Error("cannot write to standard output");
+    return status;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "fusewright: %s\n", error.what());
-    return fusewright::cli::kFailure;
+    const bool is_bad_usage = dynamic_cast<const fusewright::cli::BadUsage*>(&error) != nullptr;
+    return is_bad_usage ? fusewright::cli::kBadUsage : fusewright::cli::kFailure;
   }
 }
