@@ -87,18 +87,7 @@ Value transpose(Value x, int first, int second) {
 
 Value reshape(Value x, const Shape& shape) {
   Operation operation("reshape");
-  int64_t count = ir::numel(x.shape());
-  Shape resolved = shape;
-  auto unknown = std::ranges::find(resolved, -1);
-  if (std::ranges::count(shape, -1) > 1)
-    fail("only one extent of [{}] can be inferred", fmt::join(shape, ","));
-  if (unknown != resolved.end()) *unknown = 1;
-  ir::check_shape(Operation::name(), resolved);
-  int64_t known = ir::numel(resolved);
-  if (unknown != resolved.end() ? known == 0 || count % known != 0 : known != count) {
-    fail("cannot reshape {} to [{}]", describe(x), fmt::join(shape, ","));
-  }
-  if (unknown != resolved.end()) *unknown = count / known;
+  Shape resolved = ir::resolve_reshape(Operation::name(), x.dtype(), x.shape(), shape);
   return resolved == x.shape() ? as_tensor(x) : view(ir::Reshape{}, as_tensor(x), resolved);
 }
 

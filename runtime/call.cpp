@@ -68,6 +68,17 @@ Memory checked_output(const Call& call, size_t position, const ir::Node& result)
   return memory;
 }
 
+/// A number past the range of i64 keeps only its bits, which is all that a seed needs.
+void require_wrapped_numbers_to_be_seeds(const Call& call, const ir::Graph& graph) {
+  if (std::ranges::none_of(call.arguments, &Number::is_wrapped, &ArgumentRef::number)) return;
+  auto check = [&](ir::NodeId id) {
+    if (const auto* scalar = graph[id].as<ir::Scalar>()) call.arguments[scalar->argument].number.checked();
+  };
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is<ir::Random, ir::Call>()) std::ranges::for_each(graph[id].operands, check);
+  }
+}
+
 }  // namespace
 
 std::string_view Call::name() const {
@@ -84,7 +95,7 @@ Digest key_of(const Call& call) {
     } else if (argument.spec) {
       key.mix(digest_of_spec(call, argument));
     } else {
-      key.mix(static_cast<int64_t>(argument.number.dtype()));
+      key.mix(2 * static_cast<int64_t>(argument.number.dtype()) + argument.number.is_wrapped());
     }
   }
   if (!call.outputs) return key;
@@ -129,7 +140,16 @@ ir::Graph trace(const Call& call) {
     types.push_back(spec ? ops::ArgumentType{spec->dtype, std::move(spec->shape)}
                          : ops::ArgumentType{argument.number.dtype(), {}, true});
   }
-  return ops::trace(call.definition, types);
+  const int arity = call.definition.arity;
+  if (arity > 0 && std::ssize(types) > arity && std::ranges::all_of(types, &ops::ArgumentType::is_number)) {
+    throw Error(
+        "{}: the function takes {} argument{}, got {} numbers; a vector is a list of arguments, and "
+        "fw::tensor(values, shape) makes one tensor of it",
+        call.name(), arity, arity == 1 ? "" : "s", types.size());
+  }
+  ir::Graph graph = ops::trace(call.definition, types);
+  require_wrapped_numbers_to_be_seeds(call, graph);
+  return graph;
 }
 
 Program compile(const Call& call, const Target& target) {

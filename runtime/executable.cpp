@@ -22,22 +22,26 @@ void note_uses(detail::Arguments arguments, std::span<const Tensor> outputs) {
 
 }  // namespace
 
-Executable::Executable(Program program, const Target& target, Device device)
-    : device_(device), first_temporary_(program.first_temporary()), ranges_(std::move(program.graph.ranges)) {
-  for (size_t i = 0; i < program.outputs.size(); ++i) {
-    const ir::Node& node = program.graph[program.graph.outputs[i]];
-    passes::Layout& layout = program.outputs[i];
-    outputs_.push_back(
-        {{node.shape, node.dtype, device, std::move(layout.strides)}, layout.view_of, layout.offset});
+std::vector<Prepared::Output> outputs_of(const Program& program, Device device) {
+  std::vector<Prepared::Output> outputs;
+  for (const passes::Layout& layout : program.outputs) {
+    const ir::Node& node = program.graph[program.graph.outputs[outputs.size()]];
+    outputs.push_back({{node.shape, node.dtype, device, layout.strides}, layout.view_of, layout.offset});
   }
+  return outputs;
+}
 
-  const KernelLoader loader(target, device);
+Executable::Executable(Program program, const Target& target, Device device)
+    : device_(device),
+      first_temporary_(program.first_temporary()),
+      ranges_(std::move(program.graph.ranges)),
+      outputs_(outputs_of(program, device)) {
+  const auto kernels = KernelLoader(target, device).kernels_for(program.launches);
   bool has_temporaries = false;  // A call without them allocates no list either.
   for (Launch& launch : program.launches) {
-    std::shared_ptr<const Kernel> kernel = loader.kernel_for(launch);
     std::string().swap(launch.source);  // Unlike `clear`, this frees it.
     if (!launch.allocate.empty()) has_temporaries = true;
-    steps_.push_back({std::move(launch), std::move(kernel)});
+    steps_.push_back({std::move(launch), kernels[steps_.size()]});
   }
   for (size_t i = 0; has_temporaries && i < program.temporaries.size(); ++i)
     temporary_bytes_.push_back(program.temporaries[i].bytes);
@@ -78,7 +82,6 @@ void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate
         case Parameter::Kind::fixed: *slot++ = parameter.value; break;
         case Parameter::Kind::number: *slot++ = ir::bits_of(number_of(parameter.index)); break;
         case Parameter::Kind::buffer:
-
           *slot++ = reinterpret_cast<int64_t>(address_of(parameter.index)) + parameter.value;
           break;
       }

@@ -7,6 +7,8 @@
 
 namespace fusewright::runtime {
 
+std::vector<Prepared::Output> outputs_of(const Program& program, Device device);
+
 /// A program with its kernels loaded, less all that running does not need.
 class Executable {
  public:

@@ -3,13 +3,16 @@
 
 #include <atomic>
 
+#include "ops/builder.h"
 #include "runtime/call.h"
 #include "runtime/environment.h"
 #include "runtime/executable.h"
+#include "runtime/float_mode.h"
 #include "runtime/lru_cache.h"
 #include "runtime/plan_impl.h"
 #include "runtime/stats.h"
 #include "runtime/targets.h"
+#include "runtime/tensor_impl.h"
 
 namespace fusewright {
 
@@ -43,7 +46,39 @@ inline void require_memory(const Call& call) {
   }
 }
 
+/// Adds the function's name, if it has one, to an error that is on its way out.
+[[gnu::cold]] void add_name(Error& error, std::string_view name) {
+  std::string_view message = error.what();
+  std::string ending = fmt::format(" (in {})", name);
+  if (name.empty() || message.starts_with(fmt::format("{}: ", name)) || message.ends_with(ending)) return;
+  error = Error("{}{}", message, ending);
+}
+
+auto naming_errors(const std::string& name, const auto& work) try { return work(); } catch (Error& error) {
+  add_name(error, name);
+  throw;
+}
+
+/// Does `work` on a call that is only planned, and whose outputs may therefore be specs.
+auto on_planned_call(const detail::Definition& definition, const OutputList* outputs,
+                     detail::Arguments arguments, const auto& work) {
+  Call call{definition, arguments};
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; outputs && i < outputs->size(); ++i) {
+    if (const auto* spec = std::get_if<Spec>(&(*outputs)[i])) {
+      tensors.push_back(runtime::tensor_without_memory(runtime::checked_spec(call.name(), *spec)));
+    } else if (const auto* tensor = std::get_if<Tensor>(&(*outputs)[i])) {
+      tensors.push_back(*tensor);
+    } else {
+      throw Error("{}: output {} is a number", call.name(), i);
+    }
+  }
+  if (outputs) call.outputs = tensors;
+  return naming_errors(definition.name, [&] { return work(call); });
+}
+
 std::shared_ptr<const Executable> make_executable(const Call& call) {
+  const runtime::StandardFloatMode mode;
   Device device = device_of(call);
   Target target = target_of(device);
   Program program = compile(call, target);
@@ -82,41 +117,60 @@ Function::Impl& Function::impl() const {
 const detail::Definition& Function::definition() const { return impl().definition; }
 
 std::vector<Value> Function::inlined(const std::vector<Value>& arguments) const {
-  return ops::inline_call(definition(), arguments);
+  return naming_errors(definition().name, [&] { return ops::inline_call(definition(), arguments); });
 }
 
 std::vector<Tensor> Function::run(detail::Arguments arguments) const {
   Call call{definition(), arguments};
   require_memory(call);
-  std::shared_ptr<const Executable> executable = impl_->executable_for(call);
-  std::vector<Tensor> outputs = executable->make_outputs(arguments);
-  executable->run(arguments, outputs);
-  return outputs;
+  return naming_errors(call.definition.name, [&] {
+    std::shared_ptr<const Executable> executable = impl_->executable_for(call);
+    std::vector<Tensor> outputs = executable->make_outputs(arguments);
+    executable->run(arguments, outputs);
+    return outputs;
+  });
 }
 
 void Function::run_into(std::span<const Tensor> outputs, detail::Arguments arguments) const {
   Call call{definition(), arguments, outputs};
   require_memory(call);
-  impl_->executable_for(call)->run(arguments, outputs);
+  naming_errors(call.definition.name, [&] { impl_->executable_for(call)->run(arguments, outputs); });
 }
 
-void Function::load(detail::Arguments arguments) const { impl().executable_for({definition(), arguments}); }
-
-Plan Function::make_plan(detail::Arguments arguments) const {
-  Call call{definition(), arguments};
-  Target target = target_of(device_of(call));
-  return runtime::make_plan(compile(call, target), call.name(), target);
+void Function::load(const OutputList* outputs, detail::Arguments arguments) const {
+  on_planned_call(definition(), outputs, arguments, [&](const Call& call) { impl_->executable_for(call); });
 }
 
-Plan Function::make_plan(std::string_view target_name, detail::Arguments arguments) const {
-  Call call{definition(), arguments};
-  Target target = runtime::parse_target(target_name);
-  return runtime::make_plan(compile(call, target), call.name(), target);
+Plan Function::make_plan(std::optional<std::string_view> target_name, const OutputList* outputs,
+                         detail::Arguments arguments) const {
+  return on_planned_call(definition(), outputs, arguments, [&](const Call& call) {
+    const runtime::StandardFloatMode mode;
+    Target target = target_name ? runtime::parse_target(*target_name) : target_of(device_of(call));
+    return runtime::make_plan(compile(call, target), call.name(), target);
+  });
 }
 
 Prepared::Prepared(const Function& function, const std::vector<Argument>& arguments)
-    : executable_(make_executable({function.definition(), detail::borrow(arguments)})),
-      arguments_(arguments.size()) {}
+    : executable_(
+          on_planned_call(function.definition(), nullptr, detail::borrow(arguments), make_executable)),
+      arguments_(arguments.size()),
+      name_(function.definition().name) {}
+
+Prepared::Prepared(const Function& function, const std::vector<Argument>& arguments,
+                   const std::vector<Tensor>& outputs)
+    : arguments_(arguments.size()), name_(function.definition().name) {
+  const OutputList given(outputs);
+  executable_ = on_planned_call(function.definition(), &given, detail::borrow(arguments), make_executable);
+}
+
+std::vector<Prepared::Output> planned_outputs(const Function& function,
+                                              const std::vector<Argument>& arguments) {
+  return on_planned_call(function.definition(), nullptr, detail::borrow(arguments), [](const Call& call) {
+    return runtime::outputs_of(compile(call, Target{}), device_of(call));
+  });
+}
+
+bool stands_for_number(Value value) { return ops::is_number(value); }
 
 const std::vector<Prepared::Output>& Prepared::outputs() const { return executable_->outputs(); }
 
@@ -125,7 +179,7 @@ void Prepared::run(std::span<const Slot> slots, const Allocator& allocator) cons
     throw Error("run: needs slots for {} arguments and {} outputs, got {}", arguments_, outputs().size(),
                 slots.size());
   }
-  executable_->run(slots, allocator);
+  naming_errors(name_, [&] { executable_->run(slots, allocator); });
 }
 
 }  // namespace fusewright

@@ -16,8 +16,8 @@ class KernelLoader {
  public:
   KernelLoader(const Target& target, Device device);
 
-  /// It is compiled only if neither the process nor the disk cache has its code.
-  std::shared_ptr<const Kernel> kernel_for(const Launch& launch) const;
+  /// One for each launch. Those whose code neither the process nor the disk cache has compile side by side.
+  std::vector<std::shared_ptr<const Kernel>> kernels_for(std::span<const Launch> launches) const;
 
  private:
   Target target_;

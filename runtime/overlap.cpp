@@ -61,7 +61,7 @@ bool overlaps(const Tensor::Impl& a, const Tensor::Impl& b) {
 }
 
 bool overlaps_itself(const Tensor::Impl& tensor) {
-  if (tensor.begin == tensor.end) return false;
+  if (std::ranges::count(tensor.spec.shape, 0) > 0) return false;
   std::vector<Term> terms;
   for (size_t axis = 0; axis < tensor.spec.shape.size(); ++axis) {
     int64_t extent = tensor.spec.shape[axis];

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "compiler/launch.h"
 #include "runtime/cuda/transfer.h"
@@ -67,7 +66,8 @@ Digest layout_digest(const Spec& spec, int misalignment) {
 }
 
 Spec checked_spec(std::string_view op, Spec spec) {
-  if (spec.dtype > f64) throw Error("{}: {} is not a type", op, static_cast<int>(spec.dtype));
+  if (static_cast<size_t>(spec.dtype) >= std::size(detail::kTypes))
+    throw Error("{}: {} is not a type", op, static_cast<int>(spec.dtype));
   if (spec.device.is_cuda() ? spec.device.index < 0 : spec.device != cpu) {
     throw Error("{}: {} is not a device's index", op, spec.device.index);
   }
@@ -90,6 +90,12 @@ Tensor make_tensor(Spec spec, std::byte* data, std::shared_ptr<const void> owner
   Digest layout = layout_digest(spec, misalignment_of(data));
   return Tensor(std::make_shared<const Tensor::Impl>(
       Tensor::Impl{std::move(spec), data, std::move(owner), read_only, begin, end, layout}));
+}
+
+Tensor tensor_without_memory(Spec spec) {
+  Digest layout = layout_digest(spec, 0);
+  return Tensor(std::make_shared<const Tensor::Impl>(
+      Tensor::Impl{std::move(spec), nullptr, nullptr, false, 0, 0, layout}));
 }
 
 Tensor new_tensor(std::string_view op, Spec given) {
@@ -139,6 +145,31 @@ Tensor Tensor::slice(int axis, int64_t start, int64_t stop, int64_t step) const 
                            range.start * strides()[axis]);
 }
 
+Tensor Tensor::select(int axis, int64_t index) const {
+  axis = ir::resolve_axis("select", axis, dtype(), shape());
+  const int64_t extent = shape()[axis];
+  if (index < -extent || index >= extent)
+    throw Error("select: index {} is outside axis {} of {}", index, axis, ir::describe(dtype(), shape()));
+  Spec rest = spec();
+  rest.shape.erase(rest.shape.begin() + axis);
+  rest.strides.erase(rest.strides.begin() + axis);
+  return runtime::restride(*this, std::move(rest.shape), std::move(rest.strides),
+                           (index < 0 ? index + extent : index) * strides()[axis]);
+}
+
+Tensor Tensor::reshape(const Shape& wanted) const {
+  Shape to = ir::resolve_reshape("reshape", dtype(), shape(), wanted);
+  std::optional<Strides> steps = ir::reshaped_strides(shape(), strides(), to);
+  if (steps) return runtime::restride(*this, std::move(to), std::move(*steps));
+  Tensor copy = empty(shape(), dtype(), device());
+  copy.copy_from(*this);
+  return copy.reshape(to);
+}
+
+void Tensor::require_one_element() const {
+  if (numel() != 1) throw Error("item: needs one element, got {}", ir::describe(dtype(), shape()));
+}
+
 Tensor Tensor::expand(const Shape& to) const {
   Shape expanded = ir::resolve_expand("expand", dtype(), shape(), to);
   Strides steps(expanded.size(), 0);
@@ -167,17 +198,11 @@ Tensor zeros(const Shape& shape, DType dtype, Device device) {
   return result;
 }
 
-Tensor detail::tensor(std::span<const Number> values, const Shape& shape, DType dtype, Device device) {
-  runtime::checked_spec("tensor", {shape, dtype, device});
-  if (std::ssize(values) != ir::numel(shape)) {
-    throw Error("tensor: {} needs {} values, got {}", ir::describe(dtype, shape), ir::numel(shape),
-                values.size());
-  }
-  Tensor host = empty(shape, dtype);
-  for (size_t i = 0; i < values.size(); ++i) {
-    ir::write_element(host.impl().data + i * size_of(dtype), dtype, values[i]);
-  }
-  return host.to(device);
+void detail::refuse_untyped_pointer(size_t element_bytes) {
+  throw Error(
+      "view: the pointer's elements, of {} bytes, are of no type that a tensor has; give a type after the "
+      "strides",
+      element_bytes);
 }
 
 Tensor view(void* data, const Shape& shape, const Strides& strides, DType dtype, Device device,

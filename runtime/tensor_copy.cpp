@@ -1,14 +1,16 @@
-// Copies between layouts and between devices. The host's need no compiler.
+// Copies between layouts, between devices, and to and from the caller's values. The host's need no compiler.
 
 #include <fusewright/jit.h>
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "runtime/cuda/pool.h"
 #include "runtime/cuda/transfer.h"
+#include "runtime/float_mode.h"
 #include "runtime/locks.h"
 #include "runtime/overlap.h"
 
@@ -137,6 +139,24 @@ void check_copy(const Tensor& to, const Tensor& from) {
   }
 }
 
+void check_values(size_t count, const Spec& spec) {
+  runtime::checked_spec("tensor", spec);
+  if (std::cmp_not_equal(count, ir::numel(spec.shape))) {
+    throw Error("tensor: {} needs {} values, got {}", ir::describe(spec.dtype, spec.shape),
+                ir::numel(spec.shape), count);
+  }
+}
+
+/// `count` elements in a row, each converted as `cast` would.
+void convert_elements(void* to, DType to_type, const void* from, DType from_type, int64_t count) {
+  const runtime::StandardFloatMode mode;
+  const int to_size = size_of(to_type), from_size = size_of(from_type);
+  for (int64_t i = 0; i < count; ++i) {
+    ir::write_element(static_cast<std::byte*>(to) + i * to_size, to_type,
+                      ir::read_element(static_cast<const std::byte*>(from) + i * from_size, from_type));
+  }
+}
+
 }  // namespace
 
 void Tensor::copy_from(const Tensor& source) const {
@@ -165,17 +185,29 @@ Tensor Tensor::channels_last() const {
   return wanted.strides == strides() ? *this : filled(empty_strided(wanted), *this);
 }
 
-std::vector<Number> Tensor::to_numbers() const {
+void Tensor::read_as(DType type, void* elements) const {
+  if (type == dtype()) return view(elements, shape(), {}, type).copy_from(*this);
   bool ready = device() == cpu && ir::is_row_major(shape(), strides());
   Tensor host = ready ? *this : filled(empty(shape(), dtype()), *this);
-  std::vector<Number> numbers(numel());
-  const std::byte* element = host.impl().data;
-  DType type = dtype();
-  for (Number& number : numbers) {
-    number = ir::read_element(element, type);
-    element += size_of(type);
-  }
-  return numbers;
+  convert_elements(elements, type, host.data(), dtype(), numel());
+}
+
+Tensor detail::tensor(std::span<const Number> values, const Shape& shape, DType dtype, Device device) {
+  check_values(values.size(), {shape, dtype, device});
+  const runtime::StandardFloatMode mode;
+  Tensor host = empty(shape, dtype);
+  for (size_t i = 0; i < values.size(); ++i)
+    ir::write_element(host.impl().data + i * size_of(dtype), dtype, values[i].checked());
+  return host.to(device);
+}
+
+Tensor detail::tensor(const void* values, size_t count, DType given, const Shape& shape, DType dtype,
+                      Device device) {
+  check_values(count, {shape, dtype, device});
+  if (given == dtype) return filled(empty(shape, dtype, device), view(values, shape, {}, dtype));
+  Tensor host = empty(shape, dtype);
+  convert_elements(host.data(), dtype, values, given, host.numel());
+  return host.to(device);
 }
 
 }  // namespace fusewright

@@ -27,6 +27,8 @@ Digest layout_digest(const Spec& spec, int misalignment);
 Spec checked_spec(std::string_view op, Spec spec);
 /// A tensor over existing memory. The spec is already checked.
 Tensor make_tensor(Spec spec, std::byte* data, std::shared_ptr<const void> owner, bool read_only = false);
+/// Stands for an aligned tensor that overlaps no other, in a plan. The spec is already checked.
+Tensor tensor_without_memory(Spec spec);
 /// Checks a user's spec, and allocates room for the elements that it reaches.
 Tensor new_tensor(std::string_view op, Spec spec);
 

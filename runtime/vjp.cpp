@@ -76,13 +76,20 @@ struct FlatCall {
   detail::Arguments arguments() const { return borrowed; }
 };
 
+/// Another lambda with the same options.
+Function redefined(Definition of, decltype(Definition::body) body) {
+  of.body = std::move(body);
+  return Function(std::move(of));
+}
+
 Function define_backward(std::shared_ptr<const ops::Differentiated> function, ops::BackwardLayout layout) {
-  const Definition& of = function->forward;
+  Definition of = function->forward;
+  of.arity = Definition::kAnyArity;
+  of.name = of.name.empty() ? "backward" : of.name + "_backward";
   auto body = [function, layout = std::move(layout)](const std::vector<Value>& arguments) {
     return ops::backward(*function, layout, arguments);
   };
-  return Function(Definition{std::move(body), Definition::kAnyArity,
-                             of.name.empty() ? "backward" : of.name + "_backward", of.eager});
+  return redefined(std::move(of), std::move(body));
 }
 
 }  // namespace
@@ -180,7 +187,7 @@ Backward::Backward(const Function& forward, VjpOptions options) : impl_(std::mak
   auto keeping = [function = impl_->differentiated](const std::vector<Value>& inputs) {
     return ops::forward_with_intermediates(*function, inputs);
   };
-  impl_->forward = of.eager ? Function(Definition{keeping, of.arity, of.name, true}) : forward;
+  impl_->forward = of.eager ? redefined(of, keeping) : forward;
 }
 
 Backward::Impl& Backward::impl() const {
@@ -220,6 +227,24 @@ Plan Backward::plan_for(std::string_view target, const ArgumentList& inputs, con
                         const ArgumentList& cotangents) const {
   FlatCall call = impl().flatten(inputs, outputs, cotangents, /*runs=*/false);
   return call.function->plan_for(target, call.arguments());
+}
+
+Plan Backward::plan_into(const OutputList& gradients, const ArgumentList& inputs, const ArgumentList& outputs,
+                         const ArgumentList& cotangents) const {
+  FlatCall call = impl().flatten(inputs, outputs, cotangents, /*runs=*/false);
+  return call.function->plan_into(gradients, call.arguments());
+}
+
+void Backward::prepare(const ArgumentList& inputs, const ArgumentList& outputs,
+                       const ArgumentList& cotangents) const {
+  FlatCall call = impl().flatten(inputs, outputs, cotangents, /*runs=*/true);
+  call.function->prepare(call.arguments());
+}
+
+void Backward::prepare_into(const OutputList& gradients, const ArgumentList& inputs,
+                            const ArgumentList& outputs, const ArgumentList& cotangents) const {
+  FlatCall call = impl().flatten(inputs, outputs, cotangents, /*runs=*/true);
+  call.function->prepare_into(gradients, call.arguments());
 }
 
 Backward::Reads Backward::find_reads(detail::Arguments inputs) const {

@@ -81,6 +81,20 @@ Range resolve_slice(std::string_view op, int64_t extent, int64_t start, int64_t 
   return {clip(start), length > 0 ? (length - 1) / step + 1 : 0};
 }
 
+Shape resolve_reshape(std::string_view op, DType dtype, const Shape& from, const Shape& to) {
+  if (std::ranges::count(to, -1) > 1)
+    throw Error("{}: only one extent of [{}] can be inferred", op, fmt::join(to, ","));
+  Shape resolved = to;
+  auto unknown = std::ranges::find(resolved, -1);
+  if (unknown != resolved.end()) *unknown = 1;
+  check_shape(op, resolved);
+  int64_t count = numel(from), known = numel(resolved);
+  if (unknown != resolved.end() ? known == 0 || count % known != 0 : known != count)
+    throw Error("{}: cannot reshape {} to [{}]", op, describe(dtype, from), fmt::join(to, ","));
+  if (unknown != resolved.end()) *unknown = count / known;
+  return resolved;
+}
+
 Shape resolve_expand(std::string_view op, DType dtype, const Shape& from, const Shape& to) {
   Shape shape = to;
   bool fits = to.size() >= from.size();

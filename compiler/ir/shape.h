@@ -55,6 +55,8 @@ struct Range {
 };
 /// Clips as Python's slices do. The step must be positive.
 Range resolve_slice(std::string_view op, int64_t extent, int64_t start, int64_t stop, int64_t step);
+/// The shape that `reshape` yields; one -1 is inferred.
+Shape resolve_reshape(std::string_view op, DType dtype, const Shape& from, const Shape& to);
 /// The shape that `expand` yields; -1 keeps an extent.
 Shape resolve_expand(std::string_view op, DType dtype, const Shape& from, const Shape& to);
 

@@ -12,6 +12,21 @@ namespace fusewright {
 /// One argument of a call, for lists that are built at run time. A `Spec` can be planned but not run.
 using Argument = std::variant<Tensor, Number, Spec>;
 
+/// A braced list or a vector of tensors, numbers and specs.
+struct ArgumentList : std::vector<Argument> {
+  ArgumentList() = default;
+  ArgumentList(std::initializer_list<Argument> arguments) : std::vector<Argument>(arguments) {}
+  template <class T>
+  ArgumentList(const std::vector<T>& arguments) : std::vector<Argument>(arguments.begin(), arguments.end()) {}
+};
+
+/// What `into` will be given, for planning: a tensor or a spec, or a braced list or a vector of them.
+struct OutputList : ArgumentList {
+  using ArgumentList::ArgumentList;
+  OutputList(const Tensor& output) : ArgumentList{output} {}
+  OutputList(const Spec& output) : ArgumentList{output} {}
+};
+
 namespace detail {
 
 /// An argument that is only borrowed, so that a warm call copies nothing.
@@ -34,8 +49,12 @@ using Arguments = std::span<const ArgumentRef>;
 
 /// Arguments are given one by one, or as a single vector.
 template <class... Args>
-std::array<ArgumentRef, sizeof...(Args)> borrow(const Args&... args) {
-  return {ArgumentRef(args)...};
+auto borrow(const Args&... args) {
+  constexpr bool kAreArguments = (std::is_constructible_v<ArgumentRef, const Args&> && ...);
+  static_assert(kAreArguments,
+                "an argument must be a Tensor, a number or a Spec; fw::tensor(values, shape) copies a "
+                "container into a Tensor, and fw::view wraps one");
+  if constexpr (kAreArguments) return std::array<ArgumentRef, sizeof...(Args)>{ArgumentRef(args)...};
 }
 
 template <class T>

@@ -45,11 +45,17 @@ struct Workload {
   std::vector<Call> fused, eager;
 };
 
-/// A single call of `lambda`.
+/// A single call of `lambda`, or of the lambda that a `Function` was made from, with that function's options.
 template <class F>
 Workload workload(const F& lambda, const JitOptions& options = {}, const std::vector<int>& overwrites = {}) {
-  return {.fused = {{jit(lambda, options), {}, overwrites}},
-          .eager = {{eager(lambda, options), {}, overwrites}}};
+  if constexpr (std::is_base_of_v<Function, F>) {
+    detail::Definition fused = lambda.definition(), stepwise = fused;
+    fused.eager = false;
+    stepwise.eager = true;
+    return {.fused = {{Function(fused), {}, overwrites}}, .eager = {{Function(stepwise), {}, overwrites}}};
+  } else {
+    return workload(jit(lambda, options), {}, overwrites);
+  }
 }
 
 /// A single call and then its backward, as two calls. The workload's inputs are the forward's `inputs`, and
@@ -70,6 +76,7 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
 /// `measure` for one call. The arguments are tensors and numbers, one by one or in a vector.
 template <class F, class... Args>
 Comparison compare(const F& lambda, const Args&... args) {
+  detail::borrow(args...);  // Says what is wrong with an argument of another type.
   return measure(workload(lambda), std::vector<Argument>{Argument(args)...});
 }
 template <class F, class T>

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -23,6 +24,8 @@ struct Results : std::vector<T> {
 
 struct JitOptions {
   std::string name = {};  ///< Names the kernels, the dumps and the errors.
+  /// Every 16-bit operation rounds its result, as in eager mode, though it stays fused.
+  bool round_like_eager = false;
 };
 
 namespace detail {
@@ -35,6 +38,7 @@ struct Definition {
   int arity = kAnyArity;
   std::string name;
   bool eager = false;
+  bool round_like_eager = false;
 };
 
 template <class... Args>
@@ -56,6 +60,9 @@ class Function {
   template <class... Args>
   auto operator()(const Args&... args) const {
     if constexpr (detail::kTraced<Args...>) {
+      static_assert(
+          !(std::is_same_v<Args, Tensor> || ...),
+          "a lambda cannot pass a captured Tensor beside Values; make it an argument of that lambda");
       return Results<Value>{inlined(std::vector<Value>{args...})};
     } else {
       return Results<Tensor>{run(detail::borrow(args...))};
@@ -79,17 +86,31 @@ class Function {
   /// The plan for the arguments' device. Here and below, a `Spec` may stand for a tensor.
   template <class... Args>
   Plan plan(const Args&... args) const {
-    return make_plan(detail::borrow(args...));
+    return make_plan(std::nullopt, nullptr, detail::borrow(args...));
   }
   /// The plan for "cpu", "avx2", "avx512" or a GPU such as "sm_90", which need not be present.
   template <class... Args>
   Plan plan_for(std::string_view target, const Args&... args) const {
-    return make_plan(target, detail::borrow(args...));
+    return make_plan(target, nullptr, detail::borrow(args...));
   }
   /// Compiles and loads the kernels without running them.
   template <class... Args>
   void prepare(const Args&... args) const {
-    load(detail::borrow(args...));
+    load(nullptr, detail::borrow(args...));
+  }
+
+  /// The same three for `into`, whose kernels and temporaries depend on where its outputs lie.
+  template <class... Args>
+  Plan plan_into(const OutputList& outputs, const Args&... args) const {
+    return make_plan(std::nullopt, &outputs, detail::borrow(args...));
+  }
+  template <class... Args>
+  Plan plan_into_for(std::string_view target, const OutputList& outputs, const Args&... args) const {
+    return make_plan(target, &outputs, detail::borrow(args...));
+  }
+  template <class... Args>
+  void prepare_into(const OutputList& outputs, const Args&... args) const {
+    load(&outputs, detail::borrow(args...));
   }
 
   /// For the library's own use.
@@ -100,9 +121,9 @@ class Function {
   std::vector<Value> inlined(const std::vector<Value>& arguments) const;
   std::vector<Tensor> run(detail::Arguments arguments) const;
   void run_into(std::span<const Tensor> outputs, detail::Arguments arguments) const;
-  Plan make_plan(detail::Arguments arguments) const;
-  Plan make_plan(std::string_view target, detail::Arguments arguments) const;
-  void load(detail::Arguments arguments) const;
+  Plan make_plan(std::optional<std::string_view> target, const OutputList* outputs,
+                 detail::Arguments arguments) const;
+  void load(const OutputList* outputs, detail::Arguments arguments) const;
 
   std::shared_ptr<Impl> impl_;
 };

@@ -41,14 +41,6 @@ struct VjpOptions {
   std::vector<int> wrt = {};  ///< Positions among the inputs; by default, every floating tensor.
 };
 
-/// A braced list or a vector of tensors, numbers and specs.
-struct ArgumentList : std::vector<Argument> {
-  ArgumentList() = default;
-  ArgumentList(std::initializer_list<Argument> arguments) : std::vector<Argument>(arguments) {}
-  template <class T>
-  ArgumentList(const std::vector<T>& arguments) : std::vector<Argument>(arguments.begin(), arguments.end()) {}
-};
-
 /// A copyable handle to a function's backward. It takes the forward's inputs, its outputs, and a cotangent
 /// for each output. An empty `Tensor{}` stands for a zero cotangent, for an output that is to be recomputed
 /// if needed, or for an input that `reads` has released. That input's `Spec` serves too, without `reads`.
@@ -75,6 +67,12 @@ class Backward {
   Plan plan(const ArgumentList& inputs, const ArgumentList& outputs, const ArgumentList& cotangents) const;
   Plan plan_for(std::string_view target, const ArgumentList& inputs, const ArgumentList& outputs,
                 const ArgumentList& cotangents) const;
+  Plan plan_into(const OutputList& gradients, const ArgumentList& inputs, const ArgumentList& outputs,
+                 const ArgumentList& cotangents) const;
+  /// These compile and load what the same call would run, so for them too a `Spec` is an input left out.
+  void prepare(const ArgumentList& inputs, const ArgumentList& outputs, const ArgumentList& cotangents) const;
+  void prepare_into(const OutputList& gradients, const ArgumentList& inputs, const ArgumentList& outputs,
+                    const ArgumentList& cotangents) const;
 
   /// Takes the forward's arguments, one by one or in a vector. Its `outputs` are those of `forward()`.
   template <class... Args>

@@ -11,6 +11,24 @@ namespace detail {
 template <class T>
 concept TupleLike = requires { std::tuple_size<T>::value; };
 
+/// A struct of two or three `Value`s, such as `Scanned`, is returned as a tuple is.
+template <class T, size_t N>
+concept StructOfValues = std::is_aggregate_v<T> && !TupleLike<T> && sizeof(T) == N * sizeof(Value) &&
+                         requires(Value value) { T{value, value}; };
+
+template <class Result>
+auto as_tuple_if_struct(Result result) {
+  if constexpr (StructOfValues<Result, 2>) {
+    auto [first, second] = result;
+    return std::tuple{first, second};
+  } else if constexpr (StructOfValues<Result, 3>) {
+    auto [first, second, third] = result;
+    return std::tuple{first, second, third};
+  } else {
+    return result;
+  }
+}
+
 inline constexpr int kMaxLambdaArity = 32;
 
 /// How many `Value`s the lambda takes.
@@ -45,6 +63,9 @@ std::vector<Value> flatten(const Result& result) {
   } else if constexpr (std::ranges::range<Result>) {
     return {result.begin(), result.end()};
   } else {
+    static_assert(std::is_constructible_v<Value, const Result&>,
+                  "the lambda must return a Value, or a tuple, struct or vector of them; a Tensor enters it "
+                  "only as an argument");
     return {Value(result)};
   }
 }
@@ -76,12 +97,15 @@ namespace detail {
 
 template <class F>
 auto define(F lambda, JitOptions options, bool eager) {
-  using Result = decltype(invoke_lambda(lambda, {}));
+  static_assert(!std::is_base_of_v<Function, F>, "this is already a Function");
+  static_assert(!std::is_void_v<decltype(invoke_lambda(lambda, {}))>,
+                "the lambda must return its results; `into` writes them to memory of your own");
+  using Result = decltype(as_tuple_if_struct(invoke_lambda(lambda, {})));
   auto body = [lambda = std::move(lambda)](const std::vector<Value>& arguments) {
-    return flatten(invoke_lambda(lambda, arguments));
+    return flatten(as_tuple_if_struct(invoke_lambda(lambda, arguments)));
   };
-  if constexpr (std::is_base_of_v<Function, F>) static_assert(!sizeof(F), "this is already a Function");
-  return Jitted<Result>(Definition{std::move(body), arity_of<F>(), std::move(options.name), eager});
+  return Jitted<Result>(
+      Definition{std::move(body), arity_of<F>(), std::move(options.name), eager, options.round_like_eager});
 }
 
 }  // namespace detail

@@ -37,10 +37,13 @@ class Plan {
   /// In launch order.
   const std::vector<Kernel>& kernels() const&;
   std::vector<Kernel> kernels() const&& { return kernels(); }
-  /// The most memory that `into` holds in temporaries at one time.
+  /// The most memory that the call holds in temporaries at one time.
   int64_t scratch_bytes() const;
   /// Writes plan.txt, and per kernel a .cu (with .ptx where NVRTC is present), or a .ll and a .s.
   void dump(const std::string& directory) const;
+  /// Writes NAME.h, with NAME.cu for a GPU or NAME.o for the CPU: one C function that runs this plan, and
+  /// needs nothing of ours.
+  void export_to(const std::string& directory) const;
 
   friend std::string to_string(const Plan& plan);
 

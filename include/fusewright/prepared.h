@@ -30,6 +30,9 @@ class Prepared {
 
   /// Traces, compiles and loads. A `Spec` stands for a tensor that is aligned to 16 bytes.
   Prepared(const Function& function, const std::vector<Argument>& arguments);
+  /// For `into`, with its checks. Each run's outputs must overlap its arguments just as these do.
+  Prepared(const Function& function, const std::vector<Argument>& arguments,
+           const std::vector<Tensor>& outputs);
 
   const std::vector<Output>& outputs() const;
 
@@ -40,12 +43,24 @@ class Prepared {
  private:
   std::shared_ptr<const runtime::Executable> executable_;
   size_t arguments_;
+  std::string name_;
 };
+
+/// The outputs that `Prepared` would have, without compiling a kernel or touching a device.
+std::vector<Prepared::Output> planned_outputs(const Function& function,
+                                              const std::vector<Argument>& arguments);
+
+/// Has `check` called between the kernels of every first call, on the calling thread and under none of our
+/// locks. What it throws abandons that call, as Ctrl-C should; the kernels compiled so far are kept.
+void set_interrupt_check(void (*check)());
 
 /// `vjp(forward, options).flattened(inputs)`, less the arguments that are `absent`: zero cotangents, and
 /// inputs and outputs that were not kept. Those only hold their place, an input still with its type and
 /// shape.
 Function flat_vjp(const Function& forward, VjpOptions options, int inputs, std::vector<bool> absent);
+
+/// Inside a trace: whether the value is a number, and so takes the type of a tensor that it meets.
+bool stands_for_number(Value value);
 
 /// Inside a trace: whether a gradient can flow from each of `values` to any of `wrt`.
 std::vector<bool> carry_gradients(const std::vector<Value>& values, const std::vector<Value>& wrt);

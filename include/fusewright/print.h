@@ -1,5 +1,9 @@
 #pragma once
 
+// nvcc cannot run the check of format strings that fmt before version 11 makes at compile time.
+#if defined(__CUDACC__) && !defined(FMT_CONSTEVAL) && !__has_include(<fmt/base.h>)
+#define FMT_CONSTEVAL
+#endif
 #include <fmt/format.h>
 
 #include <iosfwd>

@@ -1,5 +1,6 @@
 // Functions as users hold them: their caches, plans, dumps and errors.
 
+#include <fusewright/prepared.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -22,6 +23,48 @@ constexpr int kMaxCompilations = 8;
 
 class Functions : public OpsTest {};
 ON_EVERY_DEVICE(Functions);
+
+TEST_P(Functions, NameThemselvesInErrors) {
+  auto inner = jit([](Value x, Value y, Value p) { return dropout(x + y, p, 1); }, {.name = "inner"});
+  auto outer = jit([&](Value x, Value y) { return inner(x, y, Value(0.5)); }, {.name = "outer"});
+  Tensor two = list({1, 2}), three = list({1, 2, 3});
+  EXPECT_THAT([&] { outer(two, three); }, FailsWith("(in inner) (in outer)"));
+  EXPECT_THAT([&] { inner.into(two, two, two, 1.5); }, FailsWith("(in inner)"));
+  EXPECT_THAT([&] { outer(std::vector<float>(5)); },
+              FailsWith("outer: the function takes 2 arguments, got 5 numbers"));
+}
+
+TEST_P(Functions, ReturnAStructOfValuesAsATuple) {
+  auto [h, last] = jit([](Value x) { return linear_scan(2, x, 0); })(list({1, 1, 1}));
+  EXPECT_TRUE(Exactly(h, {1, 3, 7}));
+  EXPECT_EQ(last.item(), 7);
+}
+
+TEST_P(Functions, TakeAnyUnsignedSeedAndNoOtherNumberPastI64) {
+  auto drop = jit([](Value x, Value seed) { return dropout(x, 0.5, seed); });
+  auto add = jit([](Value x, Value n) { return x + n; });
+  Tensor x = sample({64});
+  EXPECT_EQ(reals(drop(x, ~uint64_t{0})), reals(drop(x, -1)));
+  add(x, uint64_t{1});
+  EXPECT_THAT([&] { add(x, ~uint64_t{0}); }, FailsWith("does not fit in i64"));
+}
+
+TEST_P(Functions, CanBeInterruptedBetweenKernelsAndKeepThoseThatAreDone) {
+  struct Interrupt {};
+  static int checks_left = 0;
+  auto lambda = [](Value x) { return std::tuple{sum(x), cumsum(slice(x, 0, 0, 3), 0)}; };
+  auto function = jit(lambda, {.name = "interrupted"});
+  Tensor x = list({1, 2, 3, 4});
+  const int64_t before = stats().compilations;
+  checks_left = 1;
+  set_interrupt_check([] {
+    if (checks_left-- == 0) throw Interrupt();
+  });
+  EXPECT_THROW(function(x), Interrupt);
+  set_interrupt_check(nullptr);
+  EXPECT_EQ(std::get<0>(function(x)).item(), 10);
+  EXPECT_EQ(stats().compilations - before, std::ssize(function.plan(x).kernels()));
+}
 
 class CacheKeys : public OpsTest {};
 ON_EVERY_BACKEND(CacheKeys);

@@ -19,6 +19,21 @@ TEST_P(Into, AnOutputMayBeItsOwnInput) {
   EXPECT_TRUE(Exactly(x, {2, 6, 12}));
 }
 
+TEST_P(Into, IsPlannedAndPreparedForWhereItsOutputsLie) {
+  Function turn = define([](Value x) { return Values{transpose(x, 0, 1)}; });
+  Tensor x = sample({9, 9}), y = empty({9, 9}, f32, device());
+  EXPECT_TRUE(turn.plan(x).kernels().empty());
+  EXPECT_EQ(turn.plan_into(y.spec(), x.spec()).scratch_bytes(), 0);
+  EXPECT_EQ(turn.plan_into({x}, x).scratch_bytes(), 9 * 9 * 4);
+  turn.prepare_into(x, x);
+  turn.prepare_into(y.spec(), x.spec());
+  const Stats before = stats();
+  turn.into(x, x);
+  turn.into(y, x);
+  EXPECT_EQ(stats().plan_cache_hits, before.plan_cache_hits + 2);
+  EXPECT_THAT([&] { turn.plan_into_for("sm_90", Spec{{9, 9}, f32, cpu, {0, 1}}, x); }, FailsWith("overlap"));
+}
+
 TEST_P(Into, AnInputMayBeOverwrittenWithItsTranspose) {
   Tensor x = sample({70, 70});
   Reals expected = reals(x.transpose(0, 1));

@@ -49,6 +49,50 @@ TEST_P(Tensors, ViewsShareMemory) {
   EXPECT_THAT(x.slice(1, 3, 4).to_vector<int>(), ElementsAre(0, 0, 11));
 }
 
+TEST_P(Tensors, SelectAndReshapeShareMemoryWhereTheyCan) {
+  Tensor x = counting({2, 3, 4}, i32, device());
+  EXPECT_THAT(x.select(1, -1).select(-1, 2).to_vector<int>(), ElementsAre(10, 22));
+  EXPECT_EQ(x.reshape({-1, 2}).select(0, 7).select(0, 1).item<int>(), 15);
+  EXPECT_EQ(x.slice(2, 0, 4, 2).reshape({12}).data(), x.data());
+  EXPECT_THAT(x.select(2, 0).transpose(0, 1).reshape({6}).to_vector<int>(), ElementsAre(0, 12, 4, 16, 8, 20));
+  EXPECT_EQ(x.slice(0, 0, 0).reshape({5, 0}).shape(), (Shape{5, 0}));
+  EXPECT_THAT([&] { x.select(0, 2); }, FailsWith("select: index 2 is outside axis 0 of i32[2,3,4]"));
+  EXPECT_THAT([&] { x.reshape({5, -1}); }, FailsWith("reshape: cannot reshape i32[2,3,4] to [5,-1]"));
+  EXPECT_THAT([&] { x.item(); }, FailsWith("item: needs one element, got i32[2,3,4]"));
+}
+
+TEST_P(Tensors, TakeAndGiveValuesOfTheirOwnTypeOrAnother) {
+  std::vector<float> values{1.5, -2, 300};
+  Tensor same = tensor(values, {3}, f32, device()), narrow = tensor(values, {3}, i8, device());
+  values[0] = 0;
+  EXPECT_THAT(same.to_vector<float>(), ElementsAre(1.5, -2, 300));
+  EXPECT_THAT(same.to_vector<bool>(), Each(true));
+  EXPECT_THAT(narrow.to_vector<long double>(), ElementsAre(1, -2, 127));
+  EXPECT_THAT([&] { tensor(values, {2}); }, FailsWith("tensor: f32[2] needs 2 values, got 3"));
+  EXPECT_THAT([] { tensor(std::vector{~uint64_t{0}}, {1}, i64); }, FailsWith("does not fit in i64"));
+}
+
+TEST(View, TakesItsPointersTypeUnlessGivenOne) {
+  auto type_of = []<class T>(T* data) { return view(data, {1}, {1}).dtype(); };
+  struct Pair {
+    float x, y;
+  };
+  alignas(8) std::byte memory[8] = {};
+  void* data = memory;
+  EXPECT_EQ(type_of(static_cast<int8_t*>(data)), i8);
+  EXPECT_EQ(type_of(static_cast<const double*>(data)), f64);
+  EXPECT_EQ(type_of(static_cast<long long*>(data)), i64);
+  EXPECT_EQ(type_of(static_cast<int(*)[2]>(data)), i32);
+  EXPECT_EQ(type_of(static_cast<bool*>(data)), boolean);
+  EXPECT_EQ(type_of(static_cast<__nv_bfloat16*>(data)), bf16);
+  EXPECT_THAT((std::array{type_of(data), type_of(memory), type_of(static_cast<char*>(data)),
+                          type_of(static_cast<unsigned char*>(data)), type_of(static_cast<Pair*>(data))}),
+              Each(f32));
+  EXPECT_TRUE(view(static_cast<const int*>(data), {1}, {1}).read_only());
+  EXPECT_EQ(view(static_cast<uint16_t*>(data), {1}, {1}, bf16).dtype(), bf16);
+  EXPECT_THAT([&] { type_of(static_cast<uint16_t*>(data)); }, FailsWith("give a type"));
+}
+
 TEST_P(Tensors, MovingKeepsTheOrderOfTheAxes) {
   Tensor x = counting({2, 3, 4, 5}).channels_last();
   EXPECT_EQ(x.strides(), (Strides{60, 1, 15, 3}));

@@ -2,10 +2,16 @@
 // ThreadSanitizer.
 
 #include <atomic>
+#include <cfenv>
+#include <fstream>
 #include <latch>
 #include <thread>
 
+#include "runtime/cpu/cores.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/float_mode.h"
+#include "support/cache_folder.h"
 #include "support/gpu.h"
 #include "support/ops.h"
 #include "support/process.h"
@@ -87,6 +93,75 @@ TEST_P(Threads, TheLastToUseASharedTensorFreesIt) {
   });
 }
 
+TEST(ThreadsInATeam, DoEachPieceOnceForAnyNumberOfCallers) {
+  on_workers([](int worker) {
+    for (int count = 0; count < 200; ++count) {
+      std::vector<int> visits(count);
+      runtime::for_each_on_threads(2 + worker, count, [&](int64_t piece) { ++visits[piece]; });
+      ASSERT_EQ(std::ranges::count(visits, 1), count);
+    }
+  });
+  auto fail_from_three = [](int64_t piece) {
+    if (piece >= 3) throw Error("piece {}", piece);
+  };
+  EXPECT_THAT([&] { runtime::for_each_on_threads(4, 20, fail_from_three); }, FailsWith("piece 3"));
+}
+
+TEST(ThreadsInATeam, TakeOverTheShareOfOneThatIsHeldUp) {
+  constexpr int kPieces = 16;
+  std::latch others_done(kPieces - 1);
+  runtime::for_each_on_threads(
+      2, kPieces, [&](int64_t piece) { piece == 0 ? others_done.wait() : others_done.count_down(); });
+  EXPECT_TRUE(others_done.try_wait());
+}
+
+TEST(ThreadsInATeam, NumberAsOpenMpIsToldUnlessWeAreToo) {
+  if (current_step().empty()) return run_again("ours"), run_again("theirs");
+  setenv("OMP_NUM_THREADS", "7,2", 1);
+  setenv("FUSEWRIGHT_THREADS", current_step() == "ours" ? "5" : "", 1);
+  EXPECT_EQ(threads(), current_step() == "ours" ? 5 : 7);
+}
+
+TEST(ThreadsInATeam, StayWithinTheTightestQuota) {
+  const CacheFolder root;
+  auto cores_after_writing = [&](const std::string& file, const char* text) {
+    create_directories((root.path / file).parent_path());
+    std::ofstream(root.path / file) << text;
+    return runtime::cores_within_quota(64, root.path);
+  };
+  EXPECT_EQ(cores_after_writing("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/old\n0::/pod/app\n"), 64);
+  EXPECT_EQ(cores_after_writing("sys/fs/cgroup/pod/app/cpu.max", "max 100000\n"), 64);
+  EXPECT_EQ(cores_after_writing("sys/fs/cgroup/pod/cpu.max", "450000 100000\n"), 5);
+  EXPECT_EQ(cores_after_writing("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_period_us", "100000\n"), 5);
+  EXPECT_EQ(cores_after_writing("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_quota_us", "50000\n"), 1);
+}
+
+#ifdef __x86_64__
+TEST_P(Threads, IgnoreTheCallersFloatModeAndLeaveItAsItWas) {
+  const int64_t count = device().is_cuda() ? 8 : 1 << 20;
+  const int usual = threads();
+  set_threads(3);
+  std::jthread([&] {
+    std::fesetround(FE_UPWARD);
+    constexpr unsigned kFlushToZero = 0x8040;
+    const unsigned mode = (_mm_getcsr() | kFlushToZero) & ~_MM_EXCEPT_MASK;
+    _mm_setcsr(mode);
+    auto function =
+        jit([](Value x) { return std::tuple{x * 0x1p-130, x + 1e-10, x * 0.7}; }, {.name = "modes"});
+    auto [tiny, one, rounded] = function(tensor(std::vector<float>(count, 1), {count}, f32, device()));
+    const Reals tinies = reals(tiny), ones = reals(one), products = reals(rounded.slice(0, 0, 1));
+    const Reals converted = reals(tensor({0.7, 0x1p-130}, {2}));
+    EXPECT_EQ(_mm_getcsr() & ~_MM_EXCEPT_MASK, mode);
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+    EXPECT_EQ(std::ranges::count(tinies, 0x1p-130), count);
+    EXPECT_EQ(std::ranges::count(ones, 1), count);
+    EXPECT_EQ(products, Reals{0.7f});
+    EXPECT_EQ(converted, (Reals{0.7f, 0x1p-130}));
+  }).join();
+  set_threads(usual);
+}
+#endif
+
 class ThreadsOnEmulator : public OnEmulator {};
 ON_CUDA(ThreadsOnEmulator);
 
@@ -110,6 +185,22 @@ TEST_P(ThreadsOnEmulator, ACompileBlocksNeitherWarmCallsNorOtherCompiles) {
   may_finish.count_down();
   compiler.join();
   emulator_settings()->before_compile = nullptr;
+}
+
+TEST_P(ThreadsOnEmulator, APlansKernelsCompileSideBySide) {
+  if (runtime::usable_cores() < 2) GTEST_SKIP() << "needs two cores";
+  std::atomic<int> started = 0;
+  emulator_settings()->before_compile = [&] {
+    ++started;
+    for (int waits = 0; started < 2 && waits < 20'000; ++waits)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return started < 2 ? "it compiled alone" : "";
+  };
+  auto lambda = [](Value x) { return std::tuple{sum(x), cumsum(slice(x, 0, 0, 3), 0)}; };
+  auto [total, running] =
+      jit(lambda, {.name = fmt::format("pair{}", next_serial++)})(zeros({4}, f32, device()));
+  emulator_settings()->before_compile = nullptr;
+  EXPECT_EQ(total.item(), 0);
 }
 
 class ThreadsAndFork : public OpsTest {};
@@ -145,14 +236,15 @@ TEST_P(ThreadsAndFork, AChildNeedsNoLockThatBusyThreadsHeld) {
 }
 
 TEST_P(ThreadsAndFork, AChildRunsAfterAThreadedKernel) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer misreads OpenMP";
-#endif
+  if (is_sanitized()) GTEST_SKIP() << "ThreadSanitizer lets no forked child start threads";
   Function next = successor(-1);
   int usual = threads();
   set_threads(2);
   Tensor y = next(zeros({1 << 20}));
-  expect_in_fork([&] { EXPECT_THAT(reals(Tensor(next(y)).slice(0, 0, y.numel(), 1 << 10)), Each(2)); });
+  expect_in_fork([&] {
+    set_threads(2);
+    EXPECT_THAT(reals(Tensor(next(y)).slice(0, 0, y.numel(), 1 << 10)), Each(2));
+  });
   set_threads(usual);
 }
 
