@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/gradients.h"
@@ -63,7 +64,7 @@ Saved worth_reading(const Ids& roots, const Saved& offered) {
 
 // The earliest node that has a result's very bits. Inside its call, a 16-bit result is not yet rounded.
 NodeId origin_of(NodeId id) {
-  while (graph()[id].is<ir::Call>() && !(graph()[id].is_operation() && is_half(graph()[id].dtype)))
+  while (graph()[id].is<ir::Call>() && !(graph()[id].is_operation() && ir::is_narrow(graph()[id].dtype)))
     id = graph()[id].operands[0];
   return id;
 }

@@ -60,6 +60,18 @@ template <class... Args>
   throw Error("{}: {}", Operation::name(), fmt::format(message, std::forward<Args>(args)...));
 }
 
+/// While one lives, operations take the 8-bit floats, which they otherwise refuse.
+class AllowStorageTypes {
+ public:
+  AllowStorageTypes();
+  ~AllowStorageTypes();
+  AllowStorageTypes(const AllowStorageTypes&) = delete;
+  AllowStorageTypes& operator=(const AllowStorageTypes&) = delete;
+
+ private:
+  bool before_;
+};
+
 /// The working part of `call`.
 class CallScope {
  public:
@@ -85,6 +97,13 @@ template <class Body>
 auto call(std::string_view name, const std::vector<Value>& arguments, const Body& body) {
   CallScope scope(name, arguments);
   return scope.mark(body());
+}
+
+/// A `call` that only converts, selects or moves elements, and so takes the 8-bit floats too.
+template <class Body>
+auto movement(std::string_view name, const std::vector<Value>& arguments, const Body& body) {
+  AllowStorageTypes allow;
+  return call(name, arguments, body);
 }
 
 /// Those of a call's arguments that were given.

@@ -4,7 +4,13 @@
 
 namespace fusewright::ops {
 
+void require_arithmetic(Value x) {
+  if (is_storage_only(x.dtype()))
+    fail("{} is of a storage type; cast it to a wider float first", describe(x));
+}
+
 void require_floating(Value x) {
+  require_arithmetic(x);
   if (!is_floating(x.dtype())) fail("needs a float type, got {}", describe(x));
 }
 

@@ -8,6 +8,9 @@
 
 namespace fusewright::ops {
 
+/// Refuses the 8-bit floats.
+void require_arithmetic(Value x);
+/// Refuses all but f16, bf16, f32 and f64.
 void require_floating(Value x);
 
 /// Refuses a value that has axes; `role` is its name in the error.

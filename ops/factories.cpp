@@ -75,7 +75,7 @@ Value as_parameter(Value bound) {
 }  // namespace
 
 Value full(const Shape& shape, Value value, std::optional<DType> dtype) {
-  return call("full", {value}, [&] {
+  return movement("full", {value}, [&] {
     ir::check_shape(Operation::name(), shape);
     require_single("the value", value);
     return broadcast(dtype ? convert(value, *dtype) : as_tensor(value), shape);

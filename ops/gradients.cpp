@@ -169,6 +169,7 @@ std::vector<Value> ops::gradients(const std::vector<Seed>& seeds, const std::vec
       fail("cannot differentiate with respect to {}, which is not of a float type", describe(x));
     }
   }
+  AllowStorageTypes allow;  // The gradient of an 8-bit float is summed in f32, as that of a 16-bit one is.
   std::vector<Seed> typed;
   for (auto [y, dy] : seeds) {
     if (dy.shape() != y.shape()) {

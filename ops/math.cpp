@@ -180,7 +180,7 @@ Value isinf(Value x) {
 }
 
 Value where(Value condition, Value a, Value b) {
-  return call("where", {condition, a, b}, [&] {
+  return movement("where", {condition, a, b}, [&] {
     if (condition.dtype() != boolean) fail("the condition must be boolean, got {}", describe(condition));
     common_shape({condition, a, b});
     // Being boolean, the condition widens nothing; it only says whether the result is a tensor.
@@ -281,11 +281,44 @@ Value nan_to_num(Value x, const NanToNumOptions& options) {
 Value cast(Value x, DType dtype) {
   Operation operation("cast");
   if (is_number(x)) return convert(x, dtype);
-  if (x.dtype() != dtype) return call("cast", {x}, [&] { return convert(x, dtype); });
+  if (x.dtype() != dtype) return movement("cast", {x}, [&] { return convert(x, dtype); });
   // PyTorch runs no kernel here, but a computed 16-bit value still has to be rounded.
   const ir::Node* source = &node_of(x);
   while (source->is_view()) source = &graph()[source->operands[0]];
   return source->is<ir::Input>() ? x : convert(x, dtype);
+}
+
+Value cast(Value x, DType dtype, const CastOptions& options) {
+  if (!options.saturate || dtype == boolean) return cast(x, dtype);
+  return movement("cast", {x}, [&] {
+    if (is_floating(dtype)) {
+      double most = ir::greatest_finite(dtype);
+      Value real = promote(x, x.dtype() == f64 || dtype == f64 ? f64 : f32);
+      return convert(clamp(real, -most, most), dtype);
+    }
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    // A float saturates by itself.
+    if (!is_integer(x.dtype())) return convert(x, dtype);
+    return convert(clamp(x, ir::convert(-kInfinity, dtype), ir::convert(kInfinity, dtype)), dtype);
+  });
+}
+
+Value bitcast(Value x, DType dtype) {
+  return movement("bitcast", {x}, [&] {
+    Value v = is_number(x) ? convert(x, x.dtype()) : x;
+    int width = size_of(dtype);
+    if (size_of(v.dtype()) != width)
+      fail("cannot read {} as {}, which has another width", describe(v), dtype);
+    if (v.dtype() == dtype) return convert(v, dtype);
+    // The primitive goes between a float and the integer of its width. Among integers, a cast keeps the bits.
+    DType bits = width == 1 ? u8 : width == 2 ? i16 : width == 4 ? i32 : i64;
+    auto reread = [](Value from, DType to) {
+      ir::Cast op{.rounds = true, .keeps_bits = true};
+      return value_of(graph().add({{id_of(from)}, op, to, from.shape()}));
+    };
+    if (is_floating(v.dtype())) v = reread(v, bits);
+    return is_floating(dtype) ? reread(convert(v, bits), dtype) : convert(v, dtype);
+  });
 }
 
 }  // namespace fusewright

@@ -20,7 +20,7 @@ DType default_type(DType dtype) { return dtype == f64 ? f32 : dtype; }
 DType join(DType a, DType b) {
   auto order = [](DType dtype) { return std::pair(kind_of(dtype), size_of(dtype)); };
   if (a == b || order(a) != order(b)) return order(a) < order(b) ? b : a;
-  return is_floating(a) ? f32 : i32;  // f16 with bf16, or u8 with i8.
+  return is_floating(a) ? f32 : i32;  // Two narrow floats, or u8 with i8.
 }
 
 bool all_numbers(const std::vector<Value>& values) { return std::ranges::all_of(values, is_number); }
@@ -67,7 +67,7 @@ Value promote(Value x, DType dtype) {
   return change_type(x, dtype, false, is_number(x) && (dtype == boolean || dtype == i64 || dtype == f64));
 }
 
-Value convert(Value x, DType dtype) { return change_type(x, dtype, is_half(dtype), false); }
+Value convert(Value x, DType dtype) { return change_type(x, dtype, ir::is_narrow(dtype), false); }
 
 Value as_tensor(Value x) { return is_number(x) ? convert(x, default_type(x.dtype())) : x; }
 

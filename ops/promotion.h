@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/ir/op_table.h"
+#include "compiler/ir/scalar.h"
 
 namespace fusewright::ops {
 
@@ -25,9 +26,9 @@ inline Value as_floating(Value x) { return promote(x, floating_type({x})); }
 /// A tensor of `dtype`, rounded to it.
 Value convert(Value x, DType dtype);
 /// Promotes an operand that is compared or chosen, not computed with. One of another type is first rounded to
-/// a 16-bit `dtype`, as PyTorch rounds it, so that it equals the elements that were stored from it.
+/// a narrow `dtype`, as PyTorch rounds it, so that it equals the elements that were stored from it.
 inline Value comparable(Value x, DType dtype) {
-  return is_half(dtype) && x.dtype() != dtype ? convert(x, dtype) : promote(x, dtype);
+  return ir::is_narrow(dtype) && x.dtype() != dtype ? convert(x, dtype) : promote(x, dtype);
 }
 /// Turns a number into a 0-d boolean, i64 or f32 tensor.
 Value as_tensor(Value x);

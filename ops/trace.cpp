@@ -6,6 +6,7 @@
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/promotion.h"
 
@@ -22,6 +23,7 @@ struct Context {
   std::string_view operation;
   bool in_call = false;
   bool eager = false;
+  bool allows_storage_types = false;
 };
 
 thread_local Context context;
@@ -142,10 +144,16 @@ Operation::~Operation() {
 
 std::string_view Operation::name() { return context.operation; }
 
+AllowStorageTypes::AllowStorageTypes() : before_(std::exchange(context.allows_storage_types, true)) {}
+AllowStorageTypes::~AllowStorageTypes() { context.allows_storage_types = before_; }
+
 CallScope::CallScope(std::string_view name, const std::vector<Value>& arguments)
     : operation_(name), name_(name), nested_(context.in_call) {
   if (nested_) return;
   arguments_ = ids_of(arguments);
+  for (Value argument : arguments) {
+    if (!context.allows_storage_types) require_arithmetic(argument);
+  }
   context.in_call = true;
 }
 

@@ -128,7 +128,7 @@ Value select(Value x, int axis, int64_t index) {
 }
 
 Value flip(Value x, const Axes& axes) {
-  return call("flip", {x}, [&] {
+  return movement("flip", {x}, [&] {
     Value y = x;
     Shape shape = x.shape();
     for (int axis : resolve(x, axes)) y = take(y, axis, shape[axis] - 1, shape[axis], -1);
@@ -175,7 +175,7 @@ std::vector<Value> split(Value x, const std::vector<int64_t>& lengths, int axis)
 }
 
 Value pad(Value x, const std::vector<int64_t>& widths, const PadOptions& options) {
-  return call("pad", {x, options.value}, [&] {
+  return movement("pad", {x, options.value}, [&] {
     int rank = static_cast<int>(x.shape().size());
     if (widths.size() % 2 != 0 || std::ssize(widths) > 2 * rank) {
       fail("needs a pair of widths for each padded axis of {}, got [{}]", describe(x),
@@ -192,7 +192,7 @@ Value pad(Value x, const std::vector<int64_t>& widths, const PadOptions& options
 }
 
 Value cat(const std::vector<Value>& pieces, int axis) {
-  return call("cat", pieces, [&] {
+  return movement("cat", pieces, [&] {
     if (pieces.empty()) fail("needs at least one piece");
     Value first = pieces.front();
     int along = axis_of(first, axis);
@@ -210,7 +210,7 @@ Value cat(const std::vector<Value>& pieces, int axis) {
 }
 
 Value stack(const std::vector<Value>& pieces, int axis) {
-  return call("stack", pieces, [&] {
+  return movement("stack", pieces, [&] {
     std::vector<Value> raised;
     for (Value piece : pieces) {
       if (piece.shape() != pieces.front().shape())
@@ -230,7 +230,7 @@ Value materialize(Value x) {
 }
 
 Value contiguous(Value x) {
-  return call("contiguous", {x}, [&] { return view(ir::Contiguous{}, as_tensor(x), x.shape()); });
+  return movement("contiguous", {x}, [&] { return view(ir::Contiguous{}, as_tensor(x), x.shape()); });
 }
 
 }  // namespace fusewright

@@ -21,6 +21,42 @@ Value bf16_rounded(const Value& value) {
   return select(is_nan(value), 0x7fc00000, rounded);
 }
 
+Value widened_f16(const Value& bits) { return cast("fpext", bitcast(bits, Element::f16), Element::f32); }
+
+/// The nearest e4m3 or e5m2, in the low byte of an i32. Codes rise with magnitudes up to `overflow`.
+Value byte_float_code(const Value& value, int fraction_bits, int least_exponent, int overflow) {
+  int dropped = 23 - fraction_bits;
+  Value size = intrinsic("fabs", {value}), bits = bitcast(size, Element::i32);
+  // Beside this power of two, an f32's last bit is worth the least subnormal.
+  Value subnormal = bitcast(size + std::ldexp(1, least_exponent + dropped), Element::i32) & 0xff;
+  Value odd = binary("lshr", bits, dropped) & 1;
+  int64_t rounding = (1 << (dropped - 1)) - 1, excess_bias = (126 + least_exponent) << 23;
+  Value normal =
+      intrinsic("umin", {binary("lshr", bits + (rounding - excess_bias) + odd, dropped), overflow});
+  Value code = select(size < std::ldexp(1, least_exponent), subnormal, normal);
+  if (overflow != 0x7f) code = select(is_nan(value), 0x7f, code);
+  return code | (binary("lshr", bitcast(value, Element::i32), 24) & 0x80);
+}
+
+Value e8m0_code(const Value& value) {
+  Value bits = bitcast(value, Element::i32) & 0x7fffffff;
+  Value rounded = bits + resize(bits < 0x800000, Element::i32) + 0x400000;
+  return intrinsic("umin", {binary("lshr", rounded, 23), 0xff});
+}
+
+/// Its fields are moved into an f16, whose bias is 8 greater.
+Value widened_e4m3(const Value& byte) {
+  Value bits = (resize(byte, Element::i16) << 7) & -0x4080;
+  Value not_a_number = bits | 0x4000;
+  return widened_f16(select((bits & 0x3f80) == 0x3f80, not_a_number, bits)) * 256;
+}
+
+/// The first code is a subnormal and the last is NaN, and both have the fraction's first bit set.
+Value widened_e8m0(const Value& byte) {
+  Value code = resize(byte, Element::i32, false), bits = code << 23, marked = bits | 0x400000;
+  return bitcast(select(compare("icmp ugt", code - 1, 253), marked, bits), Element::f32);
+}
+
 Value less(const Value& a, const Value& b, DType dtype) {
   return is_unsigned(dtype) ? compare("icmp ult", a, b) : a < b;
 }
@@ -124,22 +160,40 @@ Element memory_element(DType dtype) {
 }
 
 Value from_memory(const Value& stored, DType dtype) {
-  if (dtype == boolean) return stored != 0;
-  if (dtype == f16) return cast("fpext", bitcast(stored, Element::f16), Element::f32);
-  return dtype == bf16 ? bitcast(resize(stored, Element::i32, false) << 16, Element::f32) : stored;
+  switch (dtype) {
+    case boolean: return stored != 0;
+    case f16: return widened_f16(stored);
+    case bf16: return bitcast(resize(stored, Element::i32, false) << 16, Element::f32);
+    case f8_e4m3: return widened_e4m3(stored);
+    case f8_e5m2: return widened_f16(resize(stored, Element::i16, false) << 8);
+    case f8_e8m0: return widened_e8m0(stored);
+    default: return stored;
+  }
 }
 
 Value to_memory(const Value& value, DType dtype, bool is_rounded) {
-  if (dtype == boolean) return resize(value, Element::i8, false);
-  if (dtype == f16) return bitcast(cast("fptrunc", value, Element::f16), Element::i16);
-  if (dtype != bf16) return value;
-  return resize(binary("lshr", is_rounded ? bitcast(value, Element::i32) : bf16_rounded(value), 16),
-                Element::i16);
+  switch (dtype) {
+    case boolean: return resize(value, Element::i8, false);
+    case f16: return bitcast(cast("fptrunc", value, Element::f16), Element::i16);
+    case bf16:
+      return resize(binary("lshr", is_rounded ? bitcast(value, Element::i32) : bf16_rounded(value), 16),
+                    Element::i16);
+    case f8_e4m3: return resize(byte_float_code(value, 3, -6, 0x7f), Element::i8);
+    case f8_e5m2: return resize(byte_float_code(value, 2, -14, 0x7c), Element::i8);
+    case f8_e8m0: return resize(e8m0_code(value), Element::i8);
+    default: return value;
+  }
 }
 
-Value round_to(const Value& value, DType half) {
-  if (half == f16) return cast("fpext", cast("fptrunc", value, Element::f16), Element::f32);
-  return bitcast(bf16_rounded(value) & -0x10000, Element::f32);
+Value round_to(const Value& value, DType narrow) {
+  if (narrow == f16) return cast("fpext", cast("fptrunc", value, Element::f16), Element::f32);
+  if (narrow == bf16) return bitcast(bf16_rounded(value) & -0x10000, Element::f32);
+  return from_memory(to_memory(value, narrow), narrow);
+}
+
+Value reinterpret(const Value& value, DType real) {
+  if (value.type.is_float()) return bitcast(to_memory(value, real), integer_of(8 * size_of(real)));
+  return from_memory(bitcast(value, memory_element(real)), real);
 }
 
 Value convert(const Value& value, DType from, DType to) {

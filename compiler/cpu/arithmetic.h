@@ -18,6 +18,8 @@ Value to_memory(const Value& value, DType dtype, bool is_rounded = false);
 /// `dtype` is that of the last operand.
 Value apply_fn(ir::Fn fn, DType dtype, Operands operands, bool approximate = false);
 Value convert(const Value& value, DType from, DType to);
-Value round_to(const Value& value, DType half);
+Value round_to(const Value& value, DType narrow);
+/// The bits of a float of type `real` as an integer, or such an integer as that float.
+Value reinterpret(const Value& value, DType real);
 
 }  // namespace fusewright::cpugen

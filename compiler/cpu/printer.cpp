@@ -87,8 +87,9 @@ Value Printer::evaluate(StepId id) {
             code.named(ir::info(apply.fn).name);
             return apply_fn(apply.fn, operand_type(), operands, apply.approximate);
           },
-          [&](const Convert&) {
+          [&](const Convert& op) {
             code.named("convert");
+            if (op.bits_of) return reinterpret(operands[0], *op.bits_of);
             return convert(operands[0], operand_type(), step.dtype);
           },
           [&](const Round& round) {

@@ -2,6 +2,7 @@
 
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
+#include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -42,7 +43,7 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
   if (!step.varies || step.is(fusion::Reduce::Kind::across)) return 0;
   if (const auto* load = step.as<fusion::Load>()) {
     if (is_gathered(schedule.patterns[load->access])) return 2 * schedule.lanes;
-    return 1 + is_half(body.accesses[load->access].dtype);
+    return 1 + ir::is_narrow(body.accesses[load->access].dtype);
   }
   if (const auto* random = step.as<fusion::Random>())
     return schedule.pattern_of(body, random->index) == Pattern::contiguous ? kPolynomial : 6 * kPolynomial;

@@ -105,7 +105,21 @@ std::string real_literal(Number value, DType dtype) {
 
 }  // namespace
 
-std::string_view c_type(DType dtype) { return detail::info(dtype).cuda; }
+std::string_view c_type(DType dtype) { return dtype == boolean ? "bool" : stored_type(dtype); }
+std::string_view stored_type(DType dtype) { return detail::info(dtype).cuda; }
+
+std::string_view pack_name(DType dtype) {
+  return !ir::is_narrow(dtype) ? "Pack" : is_half(dtype) ? "HalfPack" : "BytePack";
+}
+
+std::string c_loaded(DType dtype, const std::string& element, bool is_in_pack) {
+  bool converts = dtype == boolean || (ir::is_narrow(dtype) && !is_in_pack);
+  return converts ? fmt::format("{}({})", c_type(ir::compute_type(dtype)), element) : element;
+}
+
+std::string c_stored(DType dtype, const std::string& value) {
+  return ir::is_narrow(dtype) ? fmt::format("{}::narrow({})", stored_type(dtype), value) : value;
+}
 
 std::string c_literal(Number value, DType dtype) {
   if (is_floating(dtype)) return real_literal(value, dtype);
@@ -119,6 +133,13 @@ std::string c_expression(const Body& body, const Step& step, std::span<const std
   DType from = body.steps[step.operands.back()].dtype;
   if (const auto* apply = step.as<Apply>()) return applied(*apply, from, operands);
   if (const auto* round = step.as<Round>()) return call(fmt::format("{}::round", round->to), operands);
+  if (std::optional<DType> real = step.as<Convert>()->bits_of) {
+    if (is_floating(from))
+      return call(fmt::format("bit_cast<{}>", c_type(step.dtype)), {{c_stored(*real, operands[0])}});
+    // C computes short integers as `int`, so the operand is narrowed again.
+    return c_loaded(*real, fmt::format("bit_cast<{}>({})", stored_type(*real), call(c_type(from), operands)),
+                    false);
+  }
   if (is_floating(from) && is_integer(step.dtype))
     return call(fmt::format("saturate_to<{}>", c_type(step.dtype)), operands);
   return call(c_type(step.dtype), operands);

@@ -9,7 +9,15 @@
 
 namespace fusewright::cudagen {
 
+/// How a type is spelled in a register, and in memory. There a boolean is a byte, which need not be 0 or 1.
 std::string_view c_type(DType dtype);
+std::string_view stored_type(DType dtype);
+/// The template that holds neighbouring elements.
+std::string_view pack_name(DType dtype);
+/// An element that was read from memory, in its compute type; and a computed value, ready to be stored alone.
+std::string c_loaded(DType dtype, const std::string& element, bool is_in_pack);
+std::string c_stored(DType dtype, const std::string& value);
+
 std::string c_literal(Number value, DType dtype);
 
 /// An `Apply`, `Convert` or `Round` on operands that are primary expressions.

@@ -7,6 +7,9 @@ constexpr Helper kMemoryHelpers[] = {
     {"DEVICE", "#define DEVICE __device__ __forceinline__"},
     {"UNROLL", R"(#define UNROLL _Pragma("unroll"))"},
     {"ROLLED", R"(#define ROLLED _Pragma("unroll 1"))"},
+    {"HAS_FP8", R"cuda(
+// CUDA 12.0 has the instructions for sm_90 alone.
+#define HAS_FP8 (__CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ > 1200)))cuda"},
     {"u8", "using u8 = unsigned char;"},
     {"i8", "using i8 = signed char;"},
     {"u16", "using u16 = unsigned short;"},
@@ -70,6 +73,72 @@ struct bf16 {
   DEVICE operator float() const { return widen(bits, 0); }
 };)cuda"},
 
+    {"ByteFloat", R"cuda(
+// An 8-bit float with a sign. Codes rise with magnitudes up to Overflow, which is e4m3's NaN or e5m2's infinity.
+template <int Fraction, int LeastExponent, u32 Overflow> struct ByteFloat {
+  u8 bits;
+  static DEVICE float widen(u32 word, int i) {
+    if (Fraction == 2) return f16::widen(__byte_perm(word, 0, i / 2 ? 0x3424 : 0x1404), i % 2);
+#if HAS_FP8
+    u16 pair = i / 2 ? word >> 16 : word;
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    return f16::widen(halves, i % 2);
+#else
+    // The fields are moved into an f16, whose bias is 8 greater.
+    u32 code = word >> 8 * i & 0x7f, sign = word >> 8 * i & 0x80;
+    return f16::widen(code == 0x7f ? 0x7fff : sign << 8 | code << 7, 0) * 256;
+#endif
+  }
+  static DEVICE u32 narrow(float low, float high) {
+    u32 signs = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x73) & 0x8080;
+#if HAS_FP8
+    u16 pair;
+    if (Fraction == 2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    if (Fraction == 3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    // The instruction saturates, to the code just before Overflow, and drops a NaN's sign.
+    u32 codes = pair | signs;
+    if (Fraction == 2 ? fabsf(low) >= 61440 : fabsf(low) > 464) codes += 1;
+    if (Fraction == 2 ? fabsf(high) >= 61440 : fabsf(high) > 464) codes += 0x100;
+    return codes;
+#else
+    auto code_of = [](float x) -> u32 {
+      constexpr u32 dropped = 23 - Fraction;
+      u32 bits = __float_as_uint(x) & 0x7fffffff;
+      if (x != x) return 0x7f;
+      // Beside this power of two, an f32's last bit is worth the least subnormal.
+      const float aligner = __uint_as_float((127 + LeastExponent + dropped) << 23);
+      if (bits < (127 + LeastExponent) << 23) return __float_as_uint(fabsf(x) + aligner) & 0xff;
+      bits += (1 << (dropped - 1)) - 1 + (bits >> dropped & 1) - ((126 + LeastExponent) << 23);
+      return min(bits >> dropped, Overflow);
+    };
+    return code_of(low) | code_of(high) << 8 | signs;
+#endif
+  }
+  static DEVICE ByteFloat narrow(float x) { return {u8(narrow(x, 0))}; }
+  static DEVICE float round(float x) { return widen(narrow(x, 0), 0); }
+  DEVICE operator float() const { return widen(bits, 0); }
+};)cuda"},
+    {"f8_e4m3", "using f8_e4m3 = ByteFloat<3, -6, 0x7f>;"},
+    {"f8_e5m2", "using f8_e5m2 = ByteFloat<2, -14, 0x7c>;"},
+
+    {"f8_e8m0", R"cuda(
+// A power of two. The first code is a subnormal f32 and the last is NaN.
+struct f8_e8m0 {
+  u8 bits;
+  static DEVICE float widen(u32 word, int i) {
+    u32 code = word >> 8 * i & 0xff;
+    return __uint_as_float(code << 23 | (code - 1 > 253 ? 0x400000 : 0));
+  }
+  static DEVICE f8_e8m0 narrow(float x) {
+    u32 bits = __float_as_uint(x) & 0x7fffffff;
+    return {u8(min((bits + 0x400000 - (bits < 0x800000)) >> 23, 0xffu))};
+  }
+  static DEVICE u32 narrow(float low, float high) { return narrow(low).bits | narrow(high).bits << 8; }
+  static DEVICE float round(float x) { return narrow(x); }
+  DEVICE operator float() const { return widen(bits, 0); }
+};)cuda"},
+
     {"Pack", R"cuda(
 // Neighbouring elements, moved in accesses as wide as their alignment.
 template <class T, int N, int Alignment> struct alignas(Alignment) Pack {
@@ -90,6 +159,20 @@ template <class T, int N, int Alignment> struct alignas(Alignment) HalfPack {
   static DEVICE HalfPack of(const float (&values)[N]) {
     HalfPack pack;
     UNROLL for (int i = 0; i < N; i += 2) pack.pairs[i / 2] = T::narrow(values[i], values[i + 1]);
+    return pack;
+  }
+};)cuda"},
+
+    {"BytePack", R"cuda(
+// Neighbouring 8-bit floats, held four to a register and converted in pairs.
+template <int N> struct Word { using type = u32; };
+template <> struct Word<2> { using type = u16; };
+template <class T, int N, int Alignment> struct alignas(Alignment) BytePack {
+  typename Word<N>::type words[(N + 3) / 4];
+  DEVICE float operator[](int i) const { return T::widen(words[i / 4], i % 4); }
+  static DEVICE BytePack of(const float (&values)[N]) {
+    BytePack pack = {};
+    UNROLL for (int i = 0; i < N; i += 2) pack.words[i / 4] |= T::narrow(values[i], values[i + 1]) << i % 4 * 8;
     return pack;
   }
 };)cuda"},

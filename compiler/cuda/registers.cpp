@@ -4,6 +4,8 @@
 
 #include "compiler/fusion/across.h"
 
+#include "compiler/ir/scalar.h"
+
 namespace fusewright::cudagen {
 namespace {
 
@@ -15,7 +17,7 @@ constexpr int64_t kMinCachedReuse = 8;
 constexpr int kRegisterBytes = 4;
 
 int own_cost(const Body& body, const Step& step) {
-  if (const auto* load = step.as<Load>()) return is_half(body.accesses[load->access].dtype);
+  if (const auto* load = step.as<Load>()) return ir::is_narrow(body.accesses[load->access].dtype);
   if (step.as<Random>()) return kWorthHolding;
   const auto* apply = step.as<Apply>();
   if (!apply) return step.as<Round>() || step.as<Convert>() ? 1 : 0;

@@ -84,8 +84,8 @@ TilePrinter::Form TilePrinter::form_of(const Store& store) const {
 
 std::string TilePrinter::pack_type(int access, const Form& form) const {
   DType dtype = body_.accesses[access].dtype;
-  return fmt::format("{}<{}, {}, {}>", is_half(dtype) ? "HalfPack" : "Pack", c_type(dtype),
-                     width(*form.vector), form.alignment);
+  return fmt::format("{}<{}, {}, {}>", pack_name(dtype), stored_type(dtype), width(*form.vector),
+                     form.alignment);
 }
 
 bool TilePrinter::is_one_vector(int access, const Form& form) const {
@@ -95,7 +95,7 @@ bool TilePrinter::is_one_vector(int access, const Form& form) const {
 
 std::string TilePrinter::pointer(int id) {
   const Access& access = body_.accesses[id];
-  std::string type = fmt::format("{}{}*{}", body_.is_stored(id) ? "" : "const ", c_type(access.dtype),
+  std::string type = fmt::format("{}{}*{}", body_.is_stored(id) ? "" : "const ", stored_type(access.dtype),
                                  access.aliased ? "" : " __restrict__");
   return source_.parameter(
       type, access_name(body_, id),
@@ -170,8 +170,7 @@ std::string TilePrinter::value(StepId id) {
             std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
             std::string element =
                 fmt::format("x{}{}{}", id, chunk_subscript(id), form.vector == Side::rows ? c + r : r + c);
-            return !form.vector && is_half(body_.accesses[load.access].dtype) ? "float(" + element + ")"
-                                                                              : element;
+            return c_loaded(body_.accesses[load.access].dtype, element, form.vector.has_value());
           },
           [&](const auto&) {
             if (!declared_[id]) return fmt::format("t{}", id);
@@ -193,8 +192,8 @@ void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefi
                         extent(step.varies & cols_ ? schedule_.col_width : 1));
   }
   Form form = form_of(id);
-  std::string type =
-      form.vector ? pack_type(load->access, form) : std::string(c_type(body_.accesses[load->access].dtype));
+  std::string type = form.vector ? pack_type(load->access, form)
+                                 : std::string(stored_type(body_.accesses[load->access].dtype));
   bool may_be_skipped = body_.access_of(step).guard || schedule_.is_ragged();
   source_.line("{} {}{}{}{}{}{};", type, load_prefix, id, chunks,
                extent(form.vector == Side::rows ? 1 : form.rows),
@@ -322,7 +321,7 @@ void TilePrinter::write(const Store& store, bool is_last) {
   std::string values = fmt::format("y{}{}{}", number_of(store), subscript("r", rows), subscript("c", cols));
   std::string at = offset(access.index, rows > 1, cols > 1);
   if (!form.vector) {
-    if (is_half(access.dtype)) values = fmt::format("{}::narrow({})", access.dtype, values);
+    values = c_stored(access.dtype, values);
     return source_.line("{}{}[{}] = {};", head, pointer(store.access), at, values);
   }
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();

@@ -69,8 +69,11 @@ struct Apply {
   bool approximate;  ///< May use a form that is only good enough for a 16-bit result.
 };
 /// To the step's type. Floats saturate into integers, NaN giving 0; anything but zero is true.
-struct Convert {};
-/// Rounds an f32 to a 16-bit type's precision; the result is still an f32.
+struct Convert {
+  /// If given, the bits stay as they are, and this is the type that the float side has in memory.
+  std::optional<DType> bits_of = {};
+};
+/// Rounds an f32 to a narrow type's precision; the result is still an f32.
 struct Round {
   DType to;
 };

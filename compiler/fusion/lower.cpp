@@ -147,7 +147,13 @@ void Lowering::store_at(const Write& write, const IndexMap& map, StepId result) 
   if (const auto* round = step(result).as<Round>(); round && round->to == write.to.dtype) {
     result = step(result).operands[0];
   }
-  if (auto access = add_access(graph_[write.node].shape, write.to, map))
+  Placement to = write.to;
+  // A bitcast's integers are stored as they are, since widening a narrow NaN would change its bits.
+  if (const auto* convert = step(result).as<Convert>(); convert && convert->bits_of == to.dtype) {
+    result = step(result).operands[0];
+    to.dtype = step(result).dtype;
+  }
+  if (auto access = add_access(graph_[write.node].shape, to, map))
     result_.body.stores.push_back({*access, result});
 }
 

@@ -83,28 +83,32 @@ StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
   const Node& node = graph_[id];
   DType dtype = ir::compute_type(node.dtype);
   if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan>()) return cut_reshape(map);
-  return std::visit(
-      ir::Match{
-          [&](const ir::Scalar& op) { return add({Scalar{op.argument}, dtype}); },
-          [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },
-          [&](const ir::Extent& op) { return add({Extent{op.value}, dtype}); },
-          [&](const ir::Iota&) { return position(map.positions[0]); },
-          [&](const ir::Random&) { return random(node, map); },
-          [&](const ir::Pointwise& op) {
-            Step apply{Apply{op.fn, op.approximate}, dtype};
-            for (NodeId operand : node.operands) apply.operands.push_back(value(operand, map, guard));
-            return add(std::move(apply));
-          },
-          [&](const ir::Cast& op) { return cast(value(node.operands[0], map, guard), node.dtype, op); },
-          [&](const ir::Concat& op) { return concat(node, op.axis, map, guard); },
-          [&](const ir::Reduce& op) { return reduce(id, op, map, guard); },
-          [&](const ir::Scan& op) { return scan(id, op, map, guard); },
-          [&](const ir::Stored& op) {
-            return homes_[id] ? value(node.operands[0], map, guard) : cut(id, op.reason);
-          },
-          [&](const auto&) -> StepId { throw Error("internal error: cannot lower %{}", id); },
-      },
-      node.op);
+  return std::visit(ir::Match{
+                        [&](const ir::Scalar& op) { return add({Scalar{op.argument}, dtype}); },
+                        [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },
+                        [&](const ir::Extent& op) { return add({Extent{op.value}, dtype}); },
+                        [&](const ir::Iota&) { return position(map.positions[0]); },
+                        [&](const ir::Random&) { return random(node, map); },
+                        [&](const ir::Pointwise& op) {
+                          Step apply{Apply{op.fn, op.approximate}, dtype};
+                          for (NodeId operand : node.operands)
+                            apply.operands.push_back(value(operand, map, guard));
+                          return add(std::move(apply));
+                        },
+                        [&](const ir::Cast& op) {
+                          StepId source = value(node.operands[0], map, guard);
+                          return op.keeps_bits ? bitcast(source, graph_[node.operands[0]].dtype, node.dtype)
+                                               : cast(source, node.dtype, op);
+                        },
+                        [&](const ir::Concat& op) { return concat(node, op.axis, map, guard); },
+                        [&](const ir::Reduce& op) { return reduce(id, op, map, guard); },
+                        [&](const ir::Scan& op) { return scan(id, op, map, guard); },
+                        [&](const ir::Stored& op) {
+                          return homes_[id] ? value(node.operands[0], map, guard) : cut(id, op.reason);
+                        },
+                        [&](const auto&) -> StepId { throw Error("internal error: cannot lower %{}", id); },
+                    },
+                    node.op);
 }
 
 StepId Lowering::position(const Affine& index) {
@@ -123,7 +127,21 @@ StepId Lowering::random(const Node& node, const IndexMap& map) {
 StepId Lowering::cast(StepId source, DType to, const ir::Cast& op) {
   if (stopped()) return kNoStep;
   if (step(source).dtype != ir::compute_type(to)) source = add({Convert{}, ir::compute_type(to), {source}});
-  return op.rounds && is_half(to) ? add({Round{to}, f32, {source}}) : source;
+  return op.rounds && ir::is_narrow(to) ? add({Round{to}, f32, {source}}) : source;
+}
+
+// Widening a narrow NaN changes its bits, so they are taken from before that wherever they can be.
+StepId Lowering::bitcast(StepId source, DType from, DType to) {
+  if (stopped()) return kNoStep;
+  const Step& held = step(source);
+  if (held.as<Convert>() && held.as<Convert>()->bits_of == from) return held.operands[0];
+  std::vector<Access>& accesses = result_.body.accesses;
+  if (held.as<Load>() && ir::is_narrow(from) && result_.body.access_of(held).dtype == from) {
+    accesses.push_back(result_.body.access_of(held));
+    accesses.back().dtype = to;
+    return add({Load{static_cast<int>(accesses.size()) - 1}, to});
+  }
+  return add({Convert{is_floating(from) ? from : to}, ir::compute_type(to), {source}});
 }
 
 StepId Lowering::negative(const Affine& index) {

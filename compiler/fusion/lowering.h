@@ -92,6 +92,7 @@ class Lowering {
   StepId position(const Affine& index);
   StepId random(const ir::Node& node, const IndexMap& map);
   StepId cast(StepId source, DType to, const ir::Cast& op);
+  StepId bitcast(StepId source, DType from, DType to);
   StepId negative(const Affine& index);
   StepId concat(const ir::Node& node, int axis, const IndexMap& map, const Guard& guard);
 

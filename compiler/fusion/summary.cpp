@@ -44,7 +44,7 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
             std::string first = known[step.operands[0]].as_operand();
             return Expression{fmt::format("{} {} {}", first, fn.symbol, last), true};
           },
-          [&](const Convert&) { return called(to_string(step.dtype), 1); },
+          [&](const Convert& op) { return called(op.bits_of ? "bitcast" : to_string(step.dtype), 1); },
           [&](const Round& round) { return called(to_string(round.to), 1); },
           [&](const Scan& scan) {
             return called(fmt::format("{}{}", body.scan->reverse ? "reverse_" : "", name_of(scan.yield)), 4);

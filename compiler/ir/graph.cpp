@@ -74,7 +74,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
 }
 
 bool is_exact_in_memory(const Graph& graph, NodeId id) {
-  if (!is_half(graph[id].dtype)) return true;
+  if (!is_narrow(graph[id].dtype)) return true;
   while (graph[id].is_view() || graph[id].is<Stored>()) id = graph[id].operands[0];
   return graph[id].is<Input>() || graph[id].rounds();
 }
@@ -91,7 +91,8 @@ std::vector<bool> returned_nodes(const Graph& graph) {
       reached_from(graph, graph.roots(), [&](NodeId id) { return rearranges(id) || graph[id].is<Call>(); });
   // A call stands for the nodes inside it, which hash-consing may share with another operation's insides.
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].is<Call>()) returned[id] = through_calls[id] && graph[id].is_operation();
+    if (graph[id].is<Call>())
+      returned[id] = (through_calls[id] || graph[id].as<Call>()->rounds) && graph[id].is_operation();
   }
   return returned;
 }

@@ -68,6 +68,7 @@ struct Pointwise {
 /// Converts to the node's type. A promotion to a 16-bit type does not round; a user's cast does.
 struct Cast {
   bool rounds = false;
+  bool keeps_bits = false;  ///< Rereads a float as the integer of its width, or the reverse. It `rounds` too.
   auto operator<=>(const Cast&) const = default;
 };
 
@@ -140,6 +141,7 @@ struct Call {
   std::string name;
   int result = 0;
   bool nested = false;  ///< Made inside another call, so not a kernel of its own.
+  bool rounds = false;  ///< A 16-bit result is rounded, as if it were returned.
   auto operator<=>(const Call&) const = default;
 };
 

@@ -16,7 +16,9 @@ std::string label(const Op& op) {
           [](const Pointwise& p) {
             return fmt::format("{}{}", info(p.fn).name, p.approximate ? ".approx" : "");
           },
-          [](const Cast& cast) { return std::string(cast.rounds ? "cast" : "promote"); },
+          [](const Cast& cast) {
+            return std::string(cast.keeps_bits ? "bitcast" : cast.rounds ? "cast" : "promote");
+          },
           [](const Broadcast&) { return std::string("broadcast"); },
           [](const Permute& permute) { return fmt::format("permute[{}]", fmt::join(permute.order, ",")); },
           [](const Reshape&) { return std::string("reshape"); },

@@ -1,5 +1,6 @@
 #include "compiler/ir/scalar.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -36,6 +37,36 @@ uint16_t to_bf16(float value) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// An 8-bit float with a sign. Codes rise with magnitudes up to `overflow`, and those after it are NaN.
+struct ByteFloat {
+  int fraction_bits, least_exponent;
+  int overflow;
+  double overflow_value;
+
+  double decode(uint8_t byte) const {
+    int code = byte & 0x7f, octaves = std::max((code >> fraction_bits) - 1, 0);
+    double size = std::ldexp(code - (octaves << fraction_bits), octaves + least_exponent - fraction_bits);
+    if (code >= overflow) size = code == overflow ? overflow_value : NAN;
+    return std::copysign(size, byte & 0x80 ? -1 : 1);
+  }
+
+  uint8_t encode(float value) const {
+    int sign = std::signbit(value) ? 0x80 : 0;
+    if (!std::isfinite(value)) return sign | (std::isnan(value) ? 0x7f : overflow);
+    int exponent = std::max(std::ilogb(value), least_exponent);
+    auto steps =
+        static_cast<int>(std::nearbyint(std::ldexp(std::abs(double{value}), fraction_bits - exponent)));
+    return sign | std::min(((exponent - least_exponent) << fraction_bits) + steps, overflow);
+  }
+};
+constexpr ByteFloat kE4m3 = {3, -6, 0x7f, NAN}, kE5m2 = {2, -14, 0x7c, INFINITY};
+
+// As PyTorch's: the sign is dropped, ties go up, and nothing is below 2^-127.
+uint8_t to_e8m0(float value) {
+  auto bits = std::bit_cast<uint32_t>(std::abs(value));
+  return std::min((bits + 0x400000 - (bits < 0x800000)) >> 23, 255u);
+}
+
 }  // namespace
 
 Number read_element(const void* address, DType dtype) {
@@ -49,6 +80,10 @@ Number read_element(const void* address, DType dtype) {
     case bf16: return std::bit_cast<float>(uint32_t{read<uint16_t>(address)} << 16);
     case f32: return read<float>(address);
     case f64: return read<double>(address);
+    case i16: return read<int16_t>(address);
+    case f8_e4m3: return kE4m3.decode(read<uint8_t>(address));
+    case f8_e5m2: return kE5m2.decode(read<uint8_t>(address));
+    case f8_e8m0: return read<uint8_t>(address) == 0xff ? NAN : std::ldexp(1.0, read<uint8_t>(address) - 127);
   }
   __builtin_unreachable();
 }
@@ -65,6 +100,10 @@ void write_element(void* address, DType dtype, Number number) {
     case bf16: return write(address, to_bf16(number.as<float>()));
     case f32: return write(address, number.as<float>());
     case f64: return write(address, number.as<double>());
+    case i16: return write(address, to_integer<int16_t>(number));
+    case f8_e4m3: return write(address, kE4m3.encode(number.as<float>()));
+    case f8_e5m2: return write(address, kE5m2.encode(number.as<float>()));
+    case f8_e8m0: return write(address, to_e8m0(number.as<float>()));
   }
 }
 

@@ -11,7 +11,7 @@ constexpr DType compute_type(DType dtype) { return detail::info(dtype).compute; 
 /// Whether the type is a float that is computed in f32, and so holds fewer digits than its values may have.
 constexpr bool is_narrow(DType dtype) { return compute_type(dtype) != dtype; }
 
-/// The value that a cast to `dtype` yields: floats round to nearest even (through f32 for the 16-bit ones),
+/// The value that a cast to `dtype` yields: floats round to nearest even (through f32 for the narrow ones),
 /// integers wrap, and floats saturate into integers, NaN giving 0.
 Number convert(Number number, DType dtype);
 

@@ -129,7 +129,9 @@ Run Interpreter::compute(ir::NodeId id, const Task& task) const {
             return apply_to_runs(op.fn, dtype, runs);
           },
           [&](const ir::Cast& op) {
-            return cast(*runs[0], graph_[node.operands[0]].dtype, node.dtype, op.rounds);
+            DType from = graph_[node.operands[0]].dtype;
+            return op.keeps_bits ? bitcast(*runs[0], from, node.dtype)
+                                 : cast(*runs[0], from, node.dtype, op.rounds);
           },
           [&](const ir::Broadcast&) {
             return gathered([&](size_t i) { return (*runs[0])[task.spread[i]]; });
@@ -173,7 +175,7 @@ Run Interpreter::load(const ir::Node& input, const Positions& positions) const {
 
 void Interpreter::round(ir::NodeId id, Run& run) const {
   const ir::Node& node = graph_[id];
-  if (!is_half(node.dtype) || !(returned_[id] || (eager_ && node.is_operation()))) return;
+  if (!ir::is_narrow(node.dtype) || !(returned_[id] || (eager_ && node.is_operation()))) return;
   for (Cell& cell : run) {
     Real rounded = rounded_to(node.dtype, cell.real);
     cell.real = returned_[id] ? rounded : either(cell.real.value, cell.real, rounded);

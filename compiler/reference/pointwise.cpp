@@ -44,6 +44,32 @@ Run select(DType dtype, const Run& condition, const Run& a, const Run& b) {
   return run;
 }
 
+Run bitcast(const Run& operand, DType from, DType to) {
+  auto reread = [&](Number number) {
+    int64_t element = 0;
+    ir::write_element(&element, from, number);
+    return ir::read_element(&element, to);
+  };
+  // Among floats of one sign, the bits rise or fall with the values. A NaN may have any.
+  if (is_floating(from)) {
+    return generate(operand.size(), [&](size_t i) {
+      const Real& x = operand[i].real;
+      auto bits = [&](double real) { return reread(real).as<int64_t>(); };
+      if (x.is_nan() || std::signbit(x.low) != std::signbit(x.high))
+        return Integer::unknown(bits(x.value), to);
+      return Integer{bits(x.value), std::min(bits(x.low), bits(x.high)), std::max(bits(x.low), bits(x.high))};
+    });
+  }
+  return generate(operand.size(), [&](size_t i) {
+    const Integer& x = operand[i].integer;
+    auto real = [&](int64_t bits) { return reread(bits).as<double>(); };
+    Real y = either(real(x.value), Real::exactly(real(x.low)), Real::exactly(real(x.high)));
+    bool is_monotonic =
+        !y.is_nan() && (x.low < 0) == (x.high < 0) && std::signbit(y.low) == std::signbit(y.high);
+    return x.is_exact() || is_monotonic ? y : Real::unknown(y.value);
+  });
+}
+
 Run cast(const Run& operand, DType from, DType to, bool rounds) {
   size_t count = operand.size();
   if (to == boolean) return apply_to_runs(ir::Fn::ne, from, operand, Run(count, cell_of(0, from)));

@@ -21,6 +21,8 @@ inline Run apply_to_runs(ir::Fn fn, DType dtype, const Run& a, const Run& b) {
 
 Run select(DType dtype, const Run& condition, const Run& a, const Run& b);
 Run cast(const Run& operand, DType from, DType to, bool rounds);
+/// Between a float and the integer of its width.
+Run bitcast(const Run& operand, DType from, DType to);
 
 /// Builds a run from one `Real`, `Integer` or `Cell` for each position.
 template <class F>

@@ -12,7 +12,7 @@
 
 namespace fusewright {
 
-enum class DType : uint8_t { boolean, u8, i8, i32, i64, f16, bf16, f32, f64 };
+enum class DType : uint8_t { boolean, u8, i8, i32, i64, f16, bf16, f32, f64, i16, f8_e4m3, f8_e5m2, f8_e8m0 };
 using enum DType;
 
 namespace detail {
@@ -28,21 +28,25 @@ struct TypeInfo {
   DType compute;          ///< The type in which its values are computed.
   std::string_view cuda;  ///< How CUDA C spells it in memory. In LLVM IR it is an integer of its width, or
                           ///< else `float` or `double`.
-  uint8_t dlpack;  ///< Its `DLDataTypeCode`.
+  uint8_t dlpack;         ///< Its `DLDataTypeCode`.
 };
 
 /// The table of types, in the order of `DType`.
 // clang-format off
 inline constexpr TypeInfo kTypes[] = {
-    {"boolean", TypeInfo::truth,   1, 1,  boolean, "bool",   6},
-    {"u8",      TypeInfo::natural, 1, 8,  u8,      "u8",     1},
-    {"i8",      TypeInfo::whole,   1, 7,  i8,      "i8",     0},
-    {"i32",     TypeInfo::whole,   4, 31, i32,     "int",    0},
-    {"i64",     TypeInfo::whole,   8, 63, i64,     "i64",    0},
-    {"f16",     TypeInfo::real,    2, 11, f32,     "f16",    2},
-    {"bf16",    TypeInfo::real,    2, 8,  f32,     "bf16",   4},
-    {"f32",     TypeInfo::real,    4, 24, f32,     "float",  2},
-    {"f64",     TypeInfo::real,    8, 53, f64,     "double", 2},
+    {"boolean", TypeInfo::truth,   1, 1,  boolean, "u8",      6},
+    {"u8",      TypeInfo::natural, 1, 8,  u8,      "u8",      1},
+    {"i8",      TypeInfo::whole,   1, 7,  i8,      "i8",      0},
+    {"i32",     TypeInfo::whole,   4, 31, i32,     "int",     0},
+    {"i64",     TypeInfo::whole,   8, 63, i64,     "i64",     0},
+    {"f16",     TypeInfo::real,    2, 11, f32,     "f16",     2},
+    {"bf16",    TypeInfo::real,    2, 8,  f32,     "bf16",    4},
+    {"f32",     TypeInfo::real,    4, 24, f32,     "float",   2},
+    {"f64",     TypeInfo::real,    8, 53, f64,     "double",  2},
+    {"i16",     TypeInfo::whole,   2, 15, i16,     "short",   0},
+    {"f8_e4m3", TypeInfo::real,    1, 4,  f32,     "f8_e4m3", 10},
+    {"f8_e5m2", TypeInfo::real,    1, 3,  f32,     "f8_e5m2", 12},
+    {"f8_e8m0", TypeInfo::real,    1, 1,  f32,     "f8_e8m0", 14},
 };
 // clang-format on
 
@@ -56,6 +60,8 @@ constexpr bool is_floating(DType dtype) { return detail::info(dtype).kind == det
 constexpr bool is_integer(DType dtype) { return dtype != boolean && !is_floating(dtype); }
 /// The 16-bit floats, which are computed in f32.
 constexpr bool is_half(DType dtype) { return is_floating(dtype) && size_of(dtype) == 2; }
+/// The 8-bit floats, which can be cast, selected and moved, but not computed with.
+constexpr bool is_storage_only(DType dtype) { return is_floating(dtype) && size_of(dtype) == 1; }
 
 std::string to_string(DType dtype);
 template <>

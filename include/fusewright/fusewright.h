@@ -7,6 +7,7 @@
 #include <fusewright/jit.h>
 #include <fusewright/math.h>
 #include <fusewright/norms.h>
+#include <fusewright/quantization.h>
 #include <fusewright/random.h>
 #include <fusewright/reductions.h>
 #include <fusewright/scans.h>

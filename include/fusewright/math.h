@@ -132,6 +132,14 @@ Value nan_to_num(Value x, const NanToNumOptions& options = {});
 /// Floats round to nearest even, integers wrap, and floats saturate into integers, NaN giving 0.
 Value cast(Value x, DType dtype);
 
+struct CastOptions {
+  bool saturate = false;  ///< What is beyond the type's finite values becomes the nearest of them. NaN stays.
+};
+Value cast(Value x, DType dtype, const CastOptions& options);
+
+/// The same bits as another type of the same width. No gradient flows through it.
+Value bitcast(Value x, DType dtype);
+
 /// A tensor filled with a number or a 0-d value. A number gives boolean, i64 or f32 by default.
 Value full(const Shape& shape, Value value, std::optional<DType> dtype = {});
 /// `start`, `start + step`, ... short of `end`: by default i64 if all are integers, else f32. They fix a

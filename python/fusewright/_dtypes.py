@@ -17,6 +17,10 @@ class DType(enum.Enum):
     bfloat16 = 6
     float32 = 7
     float64 = 8
+    int16 = 9
+    float8_e4m3fn = 10
+    float8_e5m2 = 11
+    float8_e8m0fnu = 12
 
     def __eq__(self, other: object):  # type: ignore[no-untyped-def]  # `bool` is a member here.
         return _name_of(other) == self.name
@@ -50,5 +54,6 @@ def option_for(dtype: object, context: str) -> int:
     return -1 if dtype is None else as_dtype(dtype, context).value
 
 
-boolean, u8, i8, i32, i64, f16, bf16, f32, f64 = DType
-uint8, int8, int32, int64, float16, bfloat16, float32, float64 = list(DType)[1:]
+boolean, u8, i8, i32, i64, f16, bf16, f32, f64, i16, f8_e4m3, f8_e5m2, f8_e8m0 = DType
+uint8, int8, int32, int64, float16, bfloat16, float32, float64 = list(DType)[1:9]
+int16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu = list(DType)[9:]

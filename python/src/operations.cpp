@@ -5,6 +5,7 @@
 #include <fusewright/math.h>
 #include <fusewright/norms.h>
 #include <fusewright/prepared.h>
+#include <fusewright/quantization.h>
 #include <fusewright/random.h>
 #include <fusewright/reductions.h>
 #include <fusewright/scans.h>
@@ -55,6 +56,7 @@ Values listed(const std::tuple<Each...>& results) {
 }
 Values listed(Scanned result) { return {result.h, result.last}; }
 Values listed(Extremes result) { return {result.values, result.indices}; }
+Values listed(Quantized result) { return {result.q, result.scale}; }
 Values listed(Value result) { return {result}; }
 Values listed(Values results) { return results; }
 
@@ -84,7 +86,8 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(nan_to_num, nan_to_num(in[0], {in[1], in.optional(2), in.optional(3)})),
     OPERATION(clamp, clamp(in[0], in.optional(1), in.optional(2))),
     OPERATION(where, where(in[0], in[1], in[2])),
-    OPERATION(cast, cast(in[0], DType(in.option))),
+    OPERATION(cast, cast(in[0], DType(in.option), {!in.integers.empty() && in.integers[0] != 0})),
+    OPERATION(bitcast, bitcast(in[0], DType(in.option))),
     OPERATION(full, full(in.integers, in[0], in.dtype())),
     OPERATION(arange, arange(in[0], in[1], in[2], in.dtype())),
 
@@ -139,6 +142,11 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(hgrn, hgrn(in[0], in[1], {in.optional(2), in.optional(3), ScanSchedule(in.option)})),
     OPERATION(cumsum, cumsum(in[0], in.axis())),
     OPERATION(cumprod, cumprod(in[0], in.axis())),
+
+    UNARY(pack_fp4),
+    OPERATION(unpack_fp4, unpack_fp4(in[0], DType(in.option))),
+    OPERATION(quantize, quantize(in[0], Format(in.option), {in.integers, in.optional(1), in.optional(2)})),
+    OPERATION(dequantize, dequantize(in[0], in[1], Format(in.option), {DType(in.axis()), in.optional(2)})),
 
     UNARY(detach),
     OPERATION(grad, grad(in[0], in.from(2), in.optional(1))),

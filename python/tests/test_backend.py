@@ -14,17 +14,17 @@ def launches_of(action):
 
 
 def test_the_report_says_what_stayed_with_pytorch_and_why():
-    def function(x, w, short):
-        return torch.sort((x * 2).tanh() @ w).values + 1, short + 1
+    def function(x, w, other):
+        return torch.sort((x * 2).tanh() @ w).values + 1, other + 1
 
-    inputs = randn(3, 4, grad=False), randn(4, 4, grad=False), torch.ones(2, dtype=torch.int16)
+    inputs = randn(3, 4, grad=False), randn(4, 4, grad=False), torch.ones(2, dtype=torch.cfloat)
     assert str(check(function, *inputs)).splitlines() == [
         "inference: operations fused: 3, regions: 2, left to PyTorch: 3",
         "  fused: mul, tanh",
         "  fused: add",
         "  left mm: a matrix product",
         "  left sort: not a supported operation",
-        "  left add: torch.int16 is not a supported type",
+        "  left add: torch.complex64 is not a supported type",
     ]
 
 

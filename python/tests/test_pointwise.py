@@ -161,6 +161,9 @@ def test_types_promote_as_in_pytorch():
     table = {"*": operator.mul, "/": operator.truediv, "==": operator.eq}
     traced = {}
 
+    def type_of(i):
+        return getattr(operands[i], "dtype", None)
+
     def record(xs):
         for name, (i, j) in itertools.product(table, pairs):
             traced[name, i, j] = table[name](xs[i], xs[j]).dtype
@@ -169,7 +172,8 @@ def test_types_promote_as_in_pytorch():
     fw.jit(record)(operands)
     for (name, i, j), dtype in traced.items():
         expected = table[name](operands[i], operands[j]).dtype
-        assert dtype == (torch.int32 if expected == torch.int16 else expected), (name, i, j)
+        widens = expected == torch.int16 and torch.int16 not in map(type_of, (i, j))
+        assert dtype == (torch.int32 if widens else expected), (name, i, j)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)

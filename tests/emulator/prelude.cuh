@@ -138,6 +138,29 @@ inline unsigned ptx_cvt_rn_bf16x2_f32(float high, float low) { return (unsigned)
 inline float ptx_max_NaN_f32(float a, float b) { return a != a || b != b ? __int_as_float(0x7fffffff) : a > b || (a == b && signbit(b)) ? a : b; }
 inline float ptx_min_NaN_f32(float a, float b) { return a != a || b != b ? __int_as_float(0x7fffffff) : a < b || (a == b && signbit(a)) ? a : b; }
 #endif
+#if __CUDA_ARCH__ >= 890
+// The nearest of the finite codes up to `last`, ties going to the even one.
+inline double fp8_value(int code, int fraction, int bias) {
+  int exponent = code >> fraction, steps = code & ((1 << fraction) - 1);
+  return (exponent ? steps + (1 << fraction) : 2 * steps) * exp2(double(exponent - bias - fraction));
+}
+inline unsigned fp8_saturated(float x, int fraction, int bias, int last) {
+  if (x != x) return 0x7f;
+  int low = 0, high = last;
+  while (low < high) {
+    int code = (low + high) / 2;
+    double between = (fp8_value(code, fraction, bias) + fp8_value(code + 1, fraction, bias)) / 2;
+    if (fabsf(x) > between || (fabsf(x) == between && code % 2)) low = code + 1; else high = code;
+  }
+  return low | (signbit(x) ? 0x80 : 0);
+}
+inline unsigned short ptx_cvt_rn_satfinite_e4m3x2_f32(float high, float low) { return fp8_saturated(high, 3, 7, 0x7e) << 8 | fp8_saturated(low, 3, 7, 0x7e); }
+inline unsigned short ptx_cvt_rn_satfinite_e5m2x2_f32(float high, float low) { return fp8_saturated(high, 2, 15, 0x7b) << 8 | fp8_saturated(low, 2, 15, 0x7b); }
+inline unsigned ptx_cvt_rn_f16x2_e4m3x2(unsigned short pair) {
+  auto half = [](int byte) -> unsigned { return (byte & 0x7f) == 0x7f ? 0x7fff : (byte & 0x80) << 8 | emulator_to_f16(fp8_value(byte & 0x7f, 3, 7)); };
+  return half(pair >> 8) << 16 | half(pair & 0xff);
+}
+#endif
 
 // How the driver finds a kernel; machine.h has the same struct.
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];

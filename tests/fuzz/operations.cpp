@@ -84,6 +84,18 @@ std::span<const Operation> operations() {
       OP(1, kAnything, lerp(x, z, y)),
       OP(1, kAnything, nan_to_num(x, {.nan = number})),
       OP(14, kAnything, cast(x, dtype)),
+      OP(2, kAnything, cast(x, dtype, {.saturate = true})),
+      OP(2, kAnything, cast(cast(x, byte_float, {flag}), dtype)),
+      OP(4, kTensor, cast(flip(materialize(cast(x, byte_float, {flag})), axes), f32)),
+      OP(2, kAnything, bitcast(cast(x, i16), flag ? f16 : bf16)),
+      OP(1, kAnything, bitcast(cast(x, f32), i32)),
+      OP(1, kAnything, bitcast(cast(x, byte_float), i8)),
+      OP(2, kAxis, unpack_fp4(pack_fp4(stack({x, like}, -1)), dtype)),
+      OP(4, kFloat | kAxis,
+         [](Value v, Format f, bool by_row) {
+           auto [q, s] = quantize(v, f, {.block = by_row && f < Format::mxfp8 ? Shape{-1} : Shape{}});
+           return dequantize(q, s, f, {.dtype = v.dtype()});
+         }(pad(x, to_whole_blocks), Format(format), flag)),
 
       OP(3, kAnything, relu(x)),
       OP(1, kNumeric, squared_relu(x)),

@@ -29,9 +29,11 @@ struct Roles {
   int axis, other_axis;
   std::vector<int> axes, kept_axes, order;
   Shape regrouped, expanded, widths;
+  Shape to_whole_blocks;  ///< Widths that pad the last axis to a multiple of 32.
   int64_t start, stop, step, extent, chunks, groups;
   bool flag;
-  DType dtype;
+  DType dtype, byte_float;
+  int format;
   Activation activation;
   ScanSchedule schedule;
 };

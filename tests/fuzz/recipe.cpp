@@ -147,7 +147,7 @@ int64_t bulk_of(const Shape& shape) {
 
 DType draw_dtype(Dice& dice) {
   return dice.among(
-      {f32, f32, f32, f32, f32, f32, bf16, bf16, f16, f16, f64, f64, i64, i32, i32, i8, u8, boolean});
+      {f32, f32, f32, f32, f32, f32, bf16, bf16, f16, f16, f64, f64, i64, i32, i32, i16, i8, u8, boolean});
 }
 
 Recipe draw_recipe(uint64_t seed, std::string_view focus) {

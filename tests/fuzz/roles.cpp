@@ -59,6 +59,9 @@ class RoleDraw {
   void draw_options() {
     ROLE(flag, dice_.one_in(2));
     ROLE(dtype, draw_dtype(dice_));
+    ROLE(byte_float, dice_.among({f8_e4m3, f8_e4m3, f8_e5m2, f8_e8m0}));
+    ROLE(format, dice_.below(7));
+    ROLE(to_whole_blocks, Shape{0, -shape_.back() & 31});
     ROLE(activation, static_cast<Activation>(dice_.below(6)));
     ROLE(schedule, static_cast<ScanSchedule>(dice_.below(3)));
     ROLE(step, dice_.among({1, 1, 2, 2, 3}));

@@ -17,7 +17,7 @@ using Integers = std::vector<int64_t>;
 inline constexpr double kInf = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr DType kFloatTypes[] = {f16, bf16, f32, f64};
-inline constexpr DType kAllTypes[] = {boolean, u8, i8, i32, i64, f16, bf16, f32, f64};
+inline constexpr DType kAllTypes[] = {boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64};
 
 /// A lambda of one, two or three `Value`s, or of a vector of them, that returns `Values`.
 struct Lambda {

@@ -11,6 +11,7 @@ from fusewright._ops.activations import *
 from fusewright._ops.gradients import *
 from fusewright._ops.math import *
 from fusewright._ops.norms import *
+from fusewright._ops.quantization import *
 from fusewright._ops.random import *
 from fusewright._ops.reductions import *
 from fusewright._ops.scans import *

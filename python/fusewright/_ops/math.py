@@ -136,9 +136,17 @@ def masked_fill(input: Value, mask: Value, value: Operand) -> Value:
     return where(mask, cast(value, input.dtype), input)
 
 
-def cast(input: Operand, dtype: object) -> Value:
-    """Floats round to nearest even, integers wrap, and floats saturate into integers."""
-    return apply("cast", input, option=as_dtype(dtype, "cast").value)
+def cast(input: Operand, dtype: object, *, saturate: bool = False) -> Value:
+    """Floats round to nearest even, integers wrap, and floats saturate into integers.
+
+    With `saturate`, what is beyond the type's finite values becomes the nearest of them.
+    """
+    return apply("cast", input, integers=[bool(saturate)], option=as_dtype(dtype, "cast").value)
+
+
+def bitcast(input: Operand, dtype: object) -> Value:
+    """The same bits as another type of the same width."""
+    return apply("bitcast", input, option=as_dtype(dtype, "bitcast").value)
 
 
 def full(size: Sequence[int], fill_value: Operand, *, dtype: object = None) -> Value:
