@@ -209,9 +209,10 @@ Values primitive_gradients(Value y, Value dy) {
       [&](const ir::Reduce& op) { return Values{reduction_gradient(op, x, y, dy)}; },
       // Named one by one, so that a new primitive without a gradient does not compile.
       [&]<class Op>(const Op&) -> Values
-        requires std::is_constructible_v<std::variant<ir::Input, ir::Scalar, ir::Constant, ir::Extent,
-                                                      ir::Iota, ir::Random, ir::Slice, ir::Scan, ir::Call>,
-                                         Op>
+        requires std::is_constructible_v<
+                     std::variant<ir::Input, ir::Scalar, ir::Constant, ir::Extent, ir::Iota, ir::Random,
+                                  ir::Slice, ir::Scan, ir::Gather, ir::Scatter, ir::Call>,
+                     Op>
       { throw Error("internal error: %{} has no gradient of its own", id_of(y)); },
       },
       node.op);

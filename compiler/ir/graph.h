@@ -107,7 +107,8 @@ struct Contiguous {
 };
 
 /// A sum of `exp(x - max(x))`, or of `(x - mean(x))^2`, with all of its reductions over the same axes.
-enum class Statistic : uint8_t { none, exp_below_max, squared_deviation };
+/// `level` is a maximum or a minimum that matters only where all elements are equal and finite.
+enum class Statistic : uint8_t { none, exp_below_max, squared_deviation, level };
 
 /// Merges two or more elements along the sorted `axes`, which keep an extent of 1. Positions count
 /// row-major within those axes.
@@ -134,6 +135,32 @@ struct Scan {
   auto operator<=>(const Scan&) const = default;
 };
 std::string_view name_of(Scan::Yield yield);
+
+/// What becomes of an index that is out of range: it reads 0, or writes nothing.
+struct IndexRule {
+  std::string operation;  ///< Names the error, beside the index and the extent.
+  bool wraps = false;     ///< A negative index first has the extent added, once.
+  bool skips = false;     ///< There is no error.
+  auto operator<=>(const IndexRule&) const = default;
+};
+
+/// Reads the source at the positions along `axis` that the indices give. The operands are the source and the
+/// i32 or i64 indices, which have the node's shape. So has the source, but for a non-zero extent along
+/// `axis`.
+struct Gather {
+  int axis;
+  IndexRule rule;
+  auto operator<=>(const Gather&) const = default;
+};
+
+/// The base, with values written at the positions along `axis` that the indices give. The operands are the
+/// base, the indices and the values. The last two have one shape, which is the base's on all other axes.
+struct Scatter {
+  int axis;
+  IndexRule rule;
+  bool adds = false;  ///< An element's values are summed in rising position, and then added to the base.
+  auto operator<=>(const Scatter&) const = default;
+};
 
 /// Marks operand 0 as a result of an operation that PyTorch runs as one kernel, and so does eager mode.
 /// The other operands are that operation's arguments. Results of one call are consecutive nodes.
@@ -167,6 +194,9 @@ enum class CutReason : uint8_t {
   repeated_along_short_axis,
   too_large,
   input_still_read,
+  repeated,
+  scatter,
+  gathered,
 };
 
 /// The reason as a plan gives it.
@@ -181,7 +211,7 @@ struct Stored {
 };
 
 using Op = std::variant<Input, Scalar, Constant, Extent, Iota, Random, Pointwise, Cast, Broadcast, Permute,
-                        Reshape, Slice, Concat, Contiguous, Reduce, Scan, Call, Stored>;
+                        Reshape, Slice, Concat, Contiguous, Reduce, Scan, Gather, Scatter, Call, Stored>;
 
 struct Node {
   std::vector<NodeId> operands;

@@ -31,6 +31,8 @@ std::string label(const Op& op) {
           [](const Scan& s) {
             return fmt::format("{}[axis {}{}]", name_of(s.yield), s.axis, s.reverse ? ", reverse" : "");
           },
+          [](const Gather& g) { return fmt::format("gather[axis {}]", g.axis); },
+          [](const Scatter& s) { return fmt::format("scatter{}[axis {}]", s.adds ? "_add" : "", s.axis); },
           [](const Call& call) { return "call " + call.name; },
           [](const Stored&) { return std::string("stored"); },
       },
@@ -68,6 +70,9 @@ std::string_view text_of(CutReason reason) {
       return "repeated along a short axis, it can be read in whole vectors";
     case CutReason::too_large: return "the kernel would be too large";
     case CutReason::input_still_read: return "its output is an input that is still being read";
+    case CutReason::repeated: return "it is small, and would be computed again wherever it is repeated";
+    case CutReason::scatter: return "a scatter writes to memory";
+    case CutReason::gathered: return "it is gathered along an axis that its kernel must know in advance";
   }
   __builtin_unreachable();
 }

@@ -20,6 +20,11 @@ bool is_pointwise(const Graph& graph, const Node& node, Fn fn) {
   return accepts(about.domain, dtype) && node.dtype == (about.compares ? boolean : dtype);
 }
 
+bool are_indices(const Node& indices, const Node& indexed, int axis) {
+  return (indices.dtype == i32 || indices.dtype == i64) && indexed.shape.at(axis) > 0 &&
+         with_extent(indexed.shape, axis, indices.shape.at(axis)) == indices.shape;
+}
+
 }  // namespace
 
 bool is_well_formed(const Graph& graph, const Node& node) {
@@ -72,6 +77,16 @@ bool is_well_formed(const Graph& graph, const Node& node) {
                    is(1, node.dtype, first.shape) && is(2, node.dtype, state) &&
                    is(3, boolean, first.shape) &&
                    node.shape == (op.yield == Scan::Yield::last ? state : first.shape);
+          },
+          [&](const Gather& op) {
+            return same_type && are_indices(graph[node.operands.at(1)], first, op.axis) &&
+                   graph[node.operands[1]].shape == node.shape;
+          },
+          [&](const Scatter& op) {
+            const Node &indices = graph[node.operands.at(1)], &values = graph[node.operands.at(2)];
+            return same_type && first.shape == node.shape && are_indices(indices, first, op.axis) &&
+                   values.dtype == node.dtype && values.shape == indices.shape &&
+                   !(op.adds && node.dtype == boolean);
           },
           [&](const auto&) { return same_type && first.shape == node.shape; },
       },

@@ -50,6 +50,8 @@ Layout layout_of(const Graph& graph, const Node& node, const std::vector<Layout>
             return is_row_major(node.shape, from.strides) ? from : Layout{row_major(node.shape)};
           },
           [&](const Call& op) { return op.nested || source.is<Contiguous>() ? from : fresh(1); },
+          [&](const Gather&) { return Layout{row_major(node.shape)}; },
+          [&](const Scatter&) { return fresh(1); },
           [&](const Scan&) { return fresh(2); },
           [&](const auto&) { return fresh(node.operands.size()); },
       },
