@@ -33,6 +33,7 @@ def assert_same(function, ours, inputs, **tolerances):
 def check(function, *inputs, **tolerances):
     ours, report = compiled(function, fullgraph=True)
     assert_same(function, ours, inputs, **tolerances)
+    assert not any(graph.failures for graph in report.graphs), report
     return report
 
 

@@ -22,3 +22,13 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_quiet_fallback(caplog):
+    """The back end hands what it fails on to PyTorch, which would hide its faults from a test."""
+    yield
+    records = caplog.get_records("call")
+    assert not [
+        r.getMessage() for r in records if r.name.startswith("fusewright") and r.levelno > 20
+    ]

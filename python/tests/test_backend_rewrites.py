@@ -157,7 +157,7 @@ def test_cross_entropy_saves_its_logits_and_no_other_matrix(device):
     x = randn(8, 40, device=device, dtype=torch.bfloat16)
     before = fw.stats().launches
     loss = ours(x, torch.arange(8, device=device))
-    assert fw.stats().launches - before == 3  # The labels, one pass over the logits, and the mean.
+    assert fw.stats().launches - before <= 2  # One pass over the logits, and the mean.
     saved = [kept.data_ptr() for kept in loss.grad_fn.saved_tensors if kept.numel() > 8]
     assert saved == [x.data_ptr()]
     assert left(report) == {"_assert_async": "a check of the data"}

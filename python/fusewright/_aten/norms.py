@@ -7,7 +7,7 @@ from typing import Any
 from fusewright import _ops as fw
 from fusewright._value import Value
 
-from .table import Result, lowers, widened
+from .table import Result, Unsupported, lowers, widened
 
 Values = tuple[Value | None, ...]
 
@@ -58,6 +58,41 @@ def group_norm(_: Any, x: Value, weight: Value | None, bias: Value | None, *rest
     statistics = _statistics(grouped, range(2, grouped.ndim), eps)
     y = fw.group_norm(x, groups, weight, bias, eps)
     return y, *(statistic.reshape(batch, groups) for statistic in statistics)
+
+
+@lowers("native_group_norm_backward")
+def group_norm_backward(
+    _: Any, dy: Value, x: Value, mean: Value, rstd: Value, weight: Value | None, *sizes: Any
+) -> Values:
+    batch, channels, _, groups = sizes[:4]
+    shape, ones = (batch, groups, channels // groups, *x.shape[2:]), [1] * (x.ndim - 2)
+    mean, rstd = (widened(value).reshape(batch, groups, 1, ones) for value in (mean, rstd))
+    dy, positions = widened(dy).reshape(shape), range(3, len(shape))
+    normal = (widened(x).reshape(shape) - mean) * rstd
+    # All else follows from these two sums for each channel of each sample.
+    along, level = (y.sum(positions, True) if positions else y for y in (dy * normal, dy))
+    scale = 1.0 if weight is None else widened(weight).reshape(shape[1:3], ones)
+    count = _count(dy, range(2, len(shape)))
+    mean_along, mean_level = ((y * scale).sum(2, True) / count for y in (along, level))
+    dx = rstd * (dy * scale - mean_level - normal * mean_along)
+    return dx.reshape(x.shape), along.sum(0).reshape(channels), level.sum(0).reshape(channels)
+
+
+@lowers("_weight_norm_interface_backward")
+def weight_norm_backward(_: Any, dy: Value, v: Value, g: Value, norms: Value, dim: int) -> Values:
+    axes, norms = [axis for axis in range(v.ndim) if axis != dim], widened(norms)
+    along = (widened(dy) * v).sum(axes, True) if axes else widened(dy) * v
+    return g / norms * (dy - v * (along / (norms * norms))), along / norms
+
+
+@lowers("native_batch_norm")
+def batch_norm_in_any_mode(results: list[Result], x: Value, *args: Any) -> Values:
+    weight, bias, mean, var, training, momentum, eps = args
+    if not training:
+        return batch_norm_inference(results, x, weight, bias, mean, var, momentum, eps)
+    if mean is not None:
+        raise Unsupported("it writes to its running statistics")
+    return batch_norm_untracked(results, x, weight, bias, eps)
 
 
 @lowers("_native_batch_norm_legit_no_training")

@@ -9,7 +9,7 @@ import torch
 from fusewright import _ops as fw
 from fusewright._value import Value
 
-from .table import HALVES, LOWERINGS, Result, Unsupported, lowers
+from .table import HALVES, LOWERINGS, Result, Unsupported, lowers, widened
 
 
 def _same_as(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -26,7 +26,18 @@ def _comparing(function: Callable[..., Value]) -> Callable[..., Value]:
     def rounded(x: Any) -> Any:
         return x.to(x.dtype) if isinstance(x, Value) and x.dtype in HALVES else x
 
-    return lambda _, x, other: function(rounded(x), rounded(other))
+    def lowering(_: Result, x: Value, other: Any) -> Value:
+        # A float number makes an integer tensor one of PyTorch's default type, but of our f32.
+        is_number = not isinstance(other, Value) or (x + other).dtype is not other.dtype
+        if not _is_float(x) and _is_float(other) and is_number:
+            x = x.to(torch.get_default_dtype())
+        return function(rounded(x), rounded(other))
+
+    return lowering
+
+
+def _is_float(x: Any) -> bool:
+    return "float" in x.dtype.name if isinstance(x, Value) else isinstance(x, float)
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
@@ -36,10 +47,25 @@ for _name in ("gelu", "hardsigmoid", "hardswish", "mish", "silu", "softplus"):
 
 lowers("isposinf")(lambda _, x: x == math.inf)
 lowers("isneginf")(lambda _, x: x == -math.inf)
+lowers("__lshift__.Tensor __lshift__.Scalar")(_same_as(fw.bitwise_left_shift))
+lowers("__rshift__.Tensor __rshift__.Scalar")(_same_as(fw.bitwise_right_shift))
 lowers("sgn")(_same_as(fw.sign))
 lowers("clamp_min clamp_min.Tensor")(_same_as(fw.clamp))
 lowers("clamp_max clamp_max.Tensor")(lambda _, x, bound: fw.clamp(x, max=bound))
+lowers("fmax")(lambda _, x, y: fw.where(x.isnan(), y, fw.where(y.isnan(), x, fw.maximum(x, y))))
+lowers("fmin")(lambda _, x, y: fw.where(x.isnan(), y, fw.where(y.isnan(), x, fw.minimum(x, y))))
+lowers("signbit")(lambda _, x: fw.copysign(1.0, x) < 0 if _is_float(x) else x < 0)
 lowers("threshold_backward")(lambda _, dy, x, threshold: fw.where(x <= threshold, 0, dy))
+lowers("hardshrink_backward softshrink_backward")(
+    lambda _, dy, x, bound: fw.where((x >= -bound) & (x <= bound), 0, dy)
+)
+
+
+@lowers("round.decimals")
+def round_to(result: Result, x: Value, decimals: int) -> Value:
+    power, wide = 10.0 ** abs(decimals), widened(x)
+    rounded = (wide * power).round() / power if decimals >= 0 else (wide / power).round() * power
+    return result.converted(rounded)
 
 
 # A `Scalar` overload takes alpha by position.
@@ -60,9 +86,12 @@ def rsub(_: Result, x: Value, other: Value, alpha: Value | None = None) -> Value
 
 @lowers("div.Tensor_mode div.Scalar_mode")
 def div(_: Result, x: Value, other: Value, rounding_mode: str | None) -> Value:
-    if rounding_mode == "trunc":
-        raise Unsupported("it rounds towards zero")
-    return fw.div(x, other, rounding_mode=rounding_mode)
+    if rounding_mode != "trunc":
+        return fw.div(x, other, rounding_mode=rounding_mode)
+    if not _is_float(x + other):
+        return fw.floor_divide(x - fw.fmod(x, other), other)
+    quotient = fw.div(x, other)
+    return quotient.to(quotient.dtype).trunc()  # PyTorch rounds a 16-bit quotient first.
 
 
 @lowers("elu")
@@ -107,9 +136,17 @@ lowers("scalar_tensor full full_like new_full fill.Scalar fill.Tensor")(
 @lowers("arange arange.start arange.start_step")
 def arange(result: Result, *bounds: Value, **options: Any) -> Value:
     _refuse_pinning(options)
+    start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     steps = fw.arange(result.shape[0])
     if "float" in result.dtype.name:
-        steps = steps.double()
-    if len(bounds) > 2:
-        steps = steps * bounds[2]
-    return result.converted(steps + bounds[0] if len(bounds) > 1 else steps)
+        return result.converted(steps.double() * step + start)
+    return result.converted(steps * _whole(step) + _whole(start))
+
+
+def _whole(x: Any) -> Any:
+    return x if not _is_float(x) else x.long() if isinstance(x, Value) else int(x)
+
+
+LOWERINGS[torch.ops.prims.iota.default] = lambda result, length, start, step, **_: arange(
+    result, start, length, step
+)

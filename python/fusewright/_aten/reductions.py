@@ -1,12 +1,14 @@
 """Reductions, scans and softmax."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fusewright import _ops as fw
 from fusewright._value import Value
 
-from .table import Result, Unsupported, lowers
+from .table import Result, Unsupported, lowers, widened
 
 
 def _reducing(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -33,9 +35,6 @@ for _names, _function in {
 }.items():
     lowers(_names)(_reducing(_function))
 
-lowers("max.dim")(lambda _, x, *axis: (x.amax(*axis), x.argmax(*axis)))
-lowers("min.dim")(lambda _, x, *axis: (x.amin(*axis), x.argmin(*axis)))
-
 
 def _scanning(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda _, x, dim, dtype=None: function(x, dim, dtype=dtype)
@@ -47,27 +46,31 @@ lowers("cumprod")(_scanning(fw.cumprod))
 
 @lowers("linalg_vector_norm")
 def norm(result: Result, x: Value, order: Any = 2, *args: Any, **kwargs: Any) -> Value:
-    if isinstance(order, Value) or order != 2:
-        raise Unsupported("it is not the L2 norm")
-    return _reducing(fw.norm)(result, x, *args, **kwargs)
+    if isinstance(order, Value):
+        raise Unsupported("its order is known only at run time")
+    return _reducing(partial(_norm, order))(result, x, *args, **kwargs)
 
 
-@lowers("var.correction")
-def var(_: Any, x: Value, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Value:
-    return x.var(dim, keepdim=keepdim, correction=correction)
+def _norm(order: float, x: Value, **axes: Any) -> Value:
+    if order == 2:
+        return fw.norm(x, **axes)
+    if order in (math.inf, -math.inf):
+        return (fw.amax if order > 0 else fw.amin)(x.abs(), **axes)
+    if order == 0:
+        return fw.sum(x != 0, **axes)
+    sizes = widened(x).abs()
+    return fw.sum(sizes, **axes) if order == 1 else fw.sum(sizes**order, **axes) ** (1 / order)
 
 
-@lowers("std.correction")
-def std(result: Result, x: Value, *args: Any, **kwargs: Any) -> Value:
-    # A 16-bit variance is never rounded here, so it cannot overflow.
-    return var(result, x, *args, **kwargs).sqrt()
+def _with_mean(spread: Callable[..., Value]) -> Callable[..., tuple[Value, Value]]:
+    return lambda _, x, dim=None, correction=None, keepdim=False: (
+        spread(x, dim, keepdim=keepdim, correction=correction),
+        x.mean(dim, keepdim),
+    )
 
 
-@lowers("var_mean.correction")
-def var_mean(results: Any, x: Value, dim: Any = None, **options: Any) -> tuple[Value, Value]:
-    return var(results, x, dim, **options), x.mean(dim, options.get("keepdim", False))
-
-
+lowers("var_mean.correction")(_with_mean(fw.var))
+lowers("std_mean.correction")(_with_mean(fw.std))
 lowers("_softmax")(lambda result, x, dim, _: result.converted(x).softmax(dim))
 
 

@@ -88,7 +88,7 @@ def _namesake(operator: Any) -> Lowering | None:
     An option that we lack is refused unless it has its default. PyTorch's defaults are used.
     """
     name, schema = operator.overloadpacket.__name__, operator._schema
-    is_ours = operator.namespace == "aten" and name in fw.__all__ and name not in _FALSE_FRIENDS
+    is_ours = operator.namespace == "aten" and name in fw.NAMES and name not in _FALSE_FRIENDS
     if not is_ours or schema.is_mutable or torch.Tag.nondeterministic_seeded in operator.tags:
         return None
     function = getattr(fw, name)

@@ -39,7 +39,7 @@ def call(
 
 class _Tracer(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._decompositions = decompositions()
         # Holding each tensor keeps its id from being used again.
         self._values: dict[int, tuple[Tensor, Value]] = {}
@@ -114,7 +114,7 @@ class _Tracer(TorchDispatchMode):
 
 
 def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _result(tensor: Tensor) -> Result:

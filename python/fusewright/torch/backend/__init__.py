@@ -4,6 +4,7 @@ AOTAutograd traces the model into ATen graphs. In each, `operations` decides wha
 `regions` groups that, and `rewrite` replaces every group by one jitted function.
 """
 
+import copy
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,11 +12,13 @@ from typing import Any
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.debugging import aot_eager
+from torch._dynamo.exc import TorchDynamoException
 
 from .attention import drop_plain_masks
 from .decompositions import decompositions
 from .report import GraphReport, Report
-from .rewrite import rewrite
+from .rewrite import boxed, rewrite
 from .training import share_seeds, split_joint_graph
 
 __all__ = ["GraphReport", "Report", "compile_graph"]
@@ -39,19 +42,38 @@ def compile_graph(
         raise ValueError(f"fusewright: the only option is 'report', a Report; got {options}")
 
     def compile_aten(kind: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        if kind == "inference":
-            share_seeds(graph.graph)
-        run, outcome = rewrite(graph, kind)
+        outcome = GraphReport(kind)
+        try:
+            if kind == "inference":
+                share_seeds(graph.graph)
+            run = rewrite(graph, outcome)
+        except Exception as error:  # noqa: BLE001
+            outcome = _failed(kind, error)
+            run = boxed(graph, copy.deepcopy(graph.graph))
         report.graphs.append(outcome)
         logger.info("%s", outcome)
+        run = partial(run)
+        run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
-    drop_plain_masks(module)
-    return aot_autograd(
-        inference_compiler=partial(compile_aten, "inference"),
-        fw_compiler=partial(compile_aten, "forward"),
-        bw_compiler=partial(compile_aten, "backward"),
-        partition_fn=split_joint_graph,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    try:
+        drop_plain_masks(module)
+        return aot_autograd(
+            inference_compiler=partial(compile_aten, "inference"),
+            fw_compiler=partial(compile_aten, "forward"),
+            bw_compiler=partial(compile_aten, "backward"),
+            partition_fn=split_joint_graph,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )(module, example_inputs)
+    except TorchDynamoException:  # Such as its request to trace again.
+        raise
+    except Exception as error:  # noqa: BLE001
+        run = aot_eager(module, list(example_inputs))
+        report.graphs.append(_failed("whole", error))
+        return run
+
+
+def _failed(kind: str, error: Exception) -> GraphReport:
+    logger.warning("PyTorch runs a %s graph that fusewright failed on", kind, exc_info=error)
+    return GraphReport(kind, failures=[f"{type(error).__name__}: {error}"])

@@ -9,12 +9,14 @@ from torch.utils._pytree import tree_leaves
 
 from fusewright._aten import DTYPES
 
-from .simplify import RESHAPES, returned_nodes
+from .nodes import example_of, returned_nodes
+from .simplify import RESHAPES
 
 aten = torch.ops.aten
 
 _RESTRIDES = (
     *RESHAPES,
+    aten.alias.default,
     aten.expand.default,
     aten.permute.default,
     aten.select.int,
@@ -27,7 +29,7 @@ _RESTRIDES = (
 _PRODUCTS = (aten.addmm.default, aten.mm.default)
 
 _guards: Any = torch._C._dynamo.guards
-_reinterpret = _guards._reinterpret_tensor
+reinterpret = _guards._reinterpret_tensor
 
 # These take the same arguments, and are quicker to call than the same through `torch.ops`.
 _DIRECT: dict[Any, Any] = {
@@ -51,18 +53,22 @@ def restride_views(graph: fx.Graph, exact: set[fx.Node]) -> None:
     bases |= {node: node for node in graph.nodes if node.target in _PRODUCTS}
     returned = returned_nodes(graph)
     for node in list(graph.nodes):
+        if node.target is reinterpret:
+            bases[node] = bases[node.args[0]]
         if node.target not in _RESTRIDES or node.args[0] not in bases or node in returned:
             continue
         base = bases[node.args[0]]
-        view, whole = node.meta["val"], base.meta["val"]
+        view, whole = example_of(node), example_of(base)
+        if view is None or whole is None:
+            continue
         if view.dtype not in DTYPES or view.layout != torch.strided or view.is_neg():
             continue
         bases[node] = base
         layout = tuple(view.shape), view.stride(), view.storage_offset() - whole.storage_offset()
         if all(type(n) is int for n in tree_leaves(layout)):
-            node.target, node.args, node.kwargs = _reinterpret, (base, *layout), {}
+            node.target, node.args, node.kwargs = reinterpret, (base, *layout), {}
     graph.eliminate_dead_code(
-        lambda node: node.target is not _reinterpret and node.target not in _RESTRIDES
+        lambda node: node.target is not reinterpret and node.target not in _RESTRIDES
     )
 
 
@@ -75,7 +81,8 @@ def batch_copies(graph: fx.Graph, fresh: set[fx.Node]) -> None:
     batches: defaultdict[Any, list[fx.Node]] = defaultdict(list)
     node = output.prev
     while node.target is aten.copy_.default and node.args[1] in fresh and not node.users:
-        batches[node.meta["val"].dtype, node.meta["val"].device].append(node)
+        target = example_of(node.all_input_nodes[0])
+        batches[target.dtype, target.device].append(node)
         node = node.prev
     for batch in batches.values():
         targets, sources = ([copy.args[at] for copy in batch] for at in (0, 1))

@@ -1,25 +1,34 @@
 """A region as a function for `fw.jit`."""
 
+import logging
+from collections.abc import Callable
 from functools import lru_cache
 from operator import getitem
 from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
+from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import profiler
 
 import fusewright as fw
 from fusewright._aten import Result
 
-from .operations import Operations, name_of
+from .nodes import example_of, name_of
+from .operations import Operations
 from .regions import Region
+from .sizes import MAX_SHAPES, Bindings, evaluate, expression_of
+from .statistics import run_in_pytorch
 
-# Each dynamic shape has a function of its own, though they share their kernels.
-_MAX_SHAPES = 1024
+logger = logging.getLogger(__package__)
+
+_MAX_NAMES = 8
 
 
 class JittedRegion:
-    def __init__(self, region: Region, operations: Operations) -> None:
+    def __init__(self, region: Region, operations: Operations, failures: list[str]) -> None:
         self._operations = operations
+        self._failures = failures
         self._device = region.device
         self._members = set(region.nodes)
         self._traced: dict[fx.Node, int] = {}
@@ -28,19 +37,14 @@ class JittedRegion:
         for node in region.nodes:
             self._gather(node)
         self.names = tuple(name_of(node) for node in region.nodes if node.target is not getitem)
+        # Regions that are alike get the same name, and so the same kernels.
+        self._name = "_".join([*dict.fromkeys(name.strip("_") for name in self.names)][:_MAX_NAMES])
         self.inputs = list(self._inputs)
         self.outputs = [node for node in region.nodes if self._is_read_outside(node)]
-        tensors = [node for node in self.inputs if torch.is_tensor(node.meta["val"])]
-        self.read_on_host = {
-            node: node.meta["val"].dtype
-            for node in tensors
-            if node.meta["val"].device != region.device
-        }
-        """The 0-d CPU tensors that a GPU region takes as numbers."""
-        self.reads_device = len(tensors) > len(self.read_on_host)
         symbols = {symbol for node in self._traced for symbol in operations.supported[node].symbols}
         self.symbols = sorted(symbols, key=str)
-        self.for_sizes = lru_cache(_MAX_SHAPES)(self._jit)
+        # Each dynamic shape has a function of its own, though they share their kernels.
+        self.for_sizes = lru_cache(MAX_SHAPES)(self._for_sizes)
         """From a value for each of `symbols`, the function of `inputs` that gives `outputs`."""
 
     def _gather(self, node: fx.Node) -> None:
@@ -66,26 +70,96 @@ class JittedRegion:
             if not self._operations.sizes.is_derived(user)
         )
 
-    def _jit(self, *sizes: int) -> fw.Function:
-        bindings = dict(zip(self.symbols, sizes, strict=True))
+    def jit(self, bindings: Bindings) -> fw.Function:
         supported = self._operations.supported
 
         def body(*arguments: fw.Value) -> tuple[fw.Value, ...]:
             values: dict[fx.Node, Any] = dict(zip(self.inputs, arguments, strict=False))
-            for node, dtype in self.read_on_host.items():
-                values[node] = fw.full((), values[node], dtype=dtype)
+            for node in filter(self._is_on_host, self.inputs):
+                values[node] = fw.full((), values[node], dtype=example_of(node).dtype)
             # Kernels keep this order, and a small one between two large ones would hold them apart.
             for node in sorted(self._traced, key=self._traced.__getitem__):
                 values[node] = supported[node].trace(values, bindings)
             return tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
 
-        # Regions that are alike get the same name, and so the same kernels.
-        return fw.jit(body, name="_".join(dict.fromkeys(name.strip("_") for name in self.names)))
+        return fw.jit(body, name=self._name)
+
+    def _is_on_host(self, node: fx.Node) -> bool:
+        """Whether it is a 0-d CPU tensor, which a GPU region takes as a number."""
+        return torch.is_tensor(example_of(node)) and example_of(node).device != self._device
+
+    def _for_sizes(self, *sizes: int) -> Callable[..., Any]:
+        bindings = dict(zip(self.symbols, sizes, strict=True))
+        function = self._taking_inputs(self.jit(bindings))
+        label = f"fusewright::{self._name}"
+
+        def in_pytorch(*arguments: Any) -> tuple[Tensor, ...]:
+            return self._in_pytorch(bindings, arguments)
+
+        def region(*arguments: Any) -> Any:
+            nonlocal function
+            try:
+                if not profiler._is_profiler_enabled:
+                    return function(*arguments)
+                with _RecordFunctionFast(label):
+                    return function(*arguments)
+            except (fw.Error, TypeError) as refusal:
+                failure = str(refusal) if all(map(has_ordinary_memory, arguments)) else None
+            results = in_pytorch(
+                *arguments
+            )  # If the data is at fault, this raises PyTorch's error.
+            if failure:
+                function = in_pytorch
+                self._failures.append(failure)
+                logger.warning("PyTorch runs the region %s, since %s", self._name, failure)
+            return results
+
+        return region
+
+    def _taking_inputs(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        on_host = [at for at, node in enumerate(self.inputs) if self._is_on_host(node)]
+        tensors = sum(torch.is_tensor(example_of(node)) for node in self.inputs)
+        # A function learns its device from its arguments.
+        marker = [self._device] * (tensors == len(on_host))
+
+        def converting(*arguments: Any) -> Any:
+            given = [*arguments, *(torch.empty(0, device=device) for device in marker)]
+            for at in on_host:
+                given[at] = given[at].item()
+            return function(*given)
+
+        return converting if on_host or marker else function
+
+    def _in_pytorch(self, bindings: Bindings, arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        values = dict(zip(self.inputs, arguments, strict=True))
+
+        def value_of(node: fx.Node) -> Any:
+            if node in values:
+                return values[node]
+            return evaluate(expression_of(example_of(node)), bindings)
+
+        for node in self._traced:
+            values[node] = run_in_pytorch(
+                node, *fx.node.map_arg((node.args, node.kwargs), value_of)
+            )
+        supported = self._operations.supported
+        return tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
 
 
-def _laid_out(value: fw.Value, result: Any) -> fw.Value:
-    """New memory with the strides that PyTorch traced, which the views that follow rely on."""
+def has_ordinary_memory(x: Any) -> bool:
+    """Autograd may hand a backward lazy zeros, or a batch of gradients that looks like one."""
+    if not isinstance(x, Tensor):
+        return True
+    is_plain = type(x).__torch_dispatch__ is Tensor.__torch_dispatch__ and x.layout == torch.strided
+    return is_plain and torch._C._has_storage(x) and not x._is_zerotensor()
+
+
+def _laid_out(x: Any, result: Any) -> Any:
+    """New memory in the order that PyTorch traced, which the views that follow rely on."""
     assert isinstance(result, Result)
-    copy = fw.pad(value, ())  # Unlike the value itself, this is never a view of an input.
-    back = sorted(range(value.ndim), key=result.order.__getitem__)
-    return copy.permute(result.order).contiguous().permute(back)
+    back = sorted(range(x.ndim), key=result.order.__getitem__)
+    if isinstance(x, fw.Value):
+        copy = fw.pad(x, ())  # Unlike the value itself, this is never a view of an input.
+        return copy.permute(result.order).contiguous().permute(back)
+    copy = x.permute(result.order).clone(memory_format=torch.contiguous_format)
+    return copy if back == sorted(back) else copy.permute(back)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from operator import getitem, mul
 from typing import Any
@@ -16,28 +17,20 @@ import fusewright as fw
 from fusewright._aten import DTYPES, Lowering, Result, Unsupported, lower, lowering_for
 
 from .dropout import dropout_mask
+from .nodes import example_of, is_barrier, is_check, is_view, name_of
 from .sizes import Bindings, Sizes, evaluate, expression_of
 
 aten = torch.ops.aten
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_scaled_")
 _COPIES = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy_.default)
-_OPERAND_TYPES = {"Tensor", "Optional[Tensor]", "List[Tensor]", "number", "Optional[number]"}
+_OPERAND_TYPES = {"Tensor", "Optional[Tensor]", "List[Tensor]", "List[Optional[Tensor]]"}
+_OPERAND_TYPES |= {"number", "Optional[number]"}
 
-
-def name_of(node: fx.Node) -> str:
-    """`add` for `aten.add.Tensor`."""
-    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
-
-
-def is_view(node: fx.Node) -> bool:
-    if node.target is getitem:
-        return is_view(node.all_input_nodes[0])
-    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
-
-
-def writes_memory(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+# The reason for each refusal of a trial, or None. A model repeats the same few operations.
+_trials: dict[tuple[Lowering, str], str | None] = {}
+_MAX_TRIALS = 4096
+_UNKNOWN_EXTENT = 4096
 
 
 @dataclass(frozen=True)
@@ -50,25 +43,26 @@ class Operation:
     result: Result | list[Result | None]
     device: torch.device
 
-    @property
+    @cached_property
     def operands(self) -> list[fx.Node]:
         return [leaf for leaf in tree_leaves((self.args, self.kwargs)) if isinstance(leaf, fx.Node)]
 
-    @property
+    @cached_property
     def symbols(self) -> set[sympy.Symbol]:
         leaves = tree_leaves((self.args, self.kwargs, self.result))
         return {s for leaf in leaves if isinstance(leaf, sympy.Expr) for s in leaf.free_symbols}
 
-    @property
-    def is_scalar(self) -> bool:
-        return isinstance(self.result, Result) and not self.result.shape
+    def filled(self, values: Mapping[fx.Node, Any], bindings: Bindings) -> Any:
+        """(result, args, kwargs), with values for the operands and the sizes."""
 
-    def trace(self, values: Mapping[fx.Node, Any], bindings: Bindings) -> Any:
         def concrete(leaf: Any) -> Any:
             return values[leaf] if isinstance(leaf, fx.Node) else evaluate(leaf, bindings)
 
         everything: Any = (self.result, self.args, self.kwargs)
-        return lower(self.lowering, *fx.node.map_aggregate(everything, concrete))
+        return fx.node.map_aggregate(everything, concrete)
+
+    def trace(self, values: Mapping[fx.Node, Any], bindings: Bindings) -> Any:
+        return lower(self.lowering, *self.filled(values, bindings))
 
 
 class Operations:
@@ -89,6 +83,10 @@ class Operations:
         """Views, constants, masks and sizes belong to no region: each reader makes its own."""
         return node in self._repeated
 
+    def is_left(self, node: fx.Node) -> bool:
+        """Whether the node stays with PyTorch, in its place."""
+        return node not in self.supported and node not in self._repeated
+
     def is_traced_on(self, node: fx.Node, device: torch.device) -> bool:
         """Whether a region on the device repeats the node, and need not be given it."""
         operation = self.supported.get(node)
@@ -103,8 +101,13 @@ class Operations:
                 yield from self.sources(operand)
 
     def elements(self, node: fx.Node) -> int:
-        """Of a region's source, in the example that was traced."""
-        return math.prod(self._examples(getattr(node.meta["val"], "shape", ())))
+        """In the example that was traced. A size that depends on data counts as a large one."""
+        tensors = filter(torch.is_tensor, tree_leaves(example_of(node)))
+        return max((math.prod(map(self._estimate, x.shape)) for x in tensors), default=1)
+
+    def _estimate(self, size: Any) -> int:
+        size = expression_of(size)
+        return evaluate(size, self.sizes.examples) if self.sizes.is_known(size) else _UNKNOWN_EXTENT
 
     def _classify(self, node: fx.Node) -> None:
         try:
@@ -115,7 +118,7 @@ class Operations:
             self.refusals[node] = str(refusal)
             return
         self.supported[node] = operation
-        reads_tensors = any(torch.is_tensor(operand.meta["val"]) for operand in operation.operands)
+        reads_tensors = any(torch.is_tensor(example_of(operand)) for operand in operation.operands)
         is_constant = not reads_tensors and node.target is not getitem
         if is_view(node) or is_constant or node.target is dropout_mask:
             self._repeated.add(node)
@@ -125,16 +128,20 @@ class Operations:
             whole = self.supported.get(node.all_input_nodes[0])
             if whole is None:
                 raise Unsupported("it is a part of PyTorch's result")
-            result = self._result(node.meta["val"], gaps_matter=False)
-            return Operation(lambda _, parts, at: parts[at], node.args, {}, result, whole.device)
+            if example_of(node) is None:  # A gradient that was not asked for.
+                raise Unsupported("it is absent")
+            result = self._result(example_of(node), gaps_matter=False)
+            return Operation(_element, node.args, {}, result, whole.device)
         lowering = lowering_for(node.target)
         if lowering is None:
             raise Unsupported(_why_not_lowered(node))
         assert isinstance(node.target, torch._ops.OpOverload)
+        if example_of(node) is None or any(example_of(x) is None for x in node.all_input_nodes):
+            raise Unsupported("PyTorch traced no value for it")
         types = {argument.name: str(argument.type) for argument in node.target._schema.arguments}
         args = tuple(map(self._argument, node.args, types.values()))
         kwargs = {key: self._argument(value, types[key]) for key, value in node.kwargs.items()}
-        value = node.meta["val"]
+        value = example_of(node)
         gaps_matter = not is_view(node) and not _is_only_copied(node)
         result = fx.node.map_aggregate(value, lambda own: self._result(own, gaps_matter))
         result = result if isinstance(result, Result) else list(result)
@@ -148,7 +155,7 @@ class Operations:
         """A size that shapes the result is needed while tracing. One in arithmetic is not."""
         if schema_type in _OPERAND_TYPES:
             return argument
-        return fx.node.map_arg(argument, lambda node: _size_expression(node.meta["val"]))
+        return fx.node.map_arg(argument, lambda node: _size_expression(example_of(node)))
 
     def _result(self, tensor: Any, gaps_matter: bool) -> Any:
         if tensor is None:
@@ -159,8 +166,9 @@ class Operations:
             raise Unsupported(f"{tensor.dtype} is not a supported type")
         if tensor.device.type not in ("cpu", "cuda"):
             raise Unsupported(f"{tensor.device.type} is not a supported device")
-        if tensor.layout != torch.strided or tensor.is_neg():
-            raise Unsupported("a tensor is sparse or lazily negated")
+        is_lazy = tensor.is_neg() or tensor._is_zerotensor()
+        if tensor.layout != torch.strided or tensor.is_nested or is_lazy:
+            raise Unsupported("a tensor has no ordinary memory")
         shape = tuple(map(expression_of, tensor.shape))
         extents, strides = self._examples(shape), self._examples(tensor.stride())
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
@@ -173,32 +181,52 @@ class Operations:
         return Result(shape, DTYPES[tensor.dtype], tuple(order))
 
     def _examples(self, sizes: tuple[Any, ...]) -> list[int]:
-        try:
-            return [evaluate(expression_of(size), self.sizes.examples) for size in sizes]
-        except TypeError as error:
-            raise Unsupported("a size depends on data") from error
+        expressions = list(map(expression_of, sizes))
+        if not all(map(self.sizes.is_known, expressions)):
+            raise Unsupported("a size depends on data")
+        return [evaluate(size, self.sizes.examples) for size in expressions]
 
     def _try(self, operation: Operation) -> None:
         """Traces the operation alone, so that whatever the compiler would refuse is refused now."""
+        examples = self.sizes.examples
+        likes = {node: self._like(example_of(node), operation) for node in operation.operands}
 
-        def stand_in(value: Any, number: fw.Value) -> fw.Value:
-            if not isinstance(value, torch.Tensor):
-                return number * 1.0 if isinstance(value, torch.SymFloat | float) else number
-            # PyTorch lets a 0-d tensor on the CPU act as a number.
-            if value.device != operation.device and (value.dim() or value.device.type != "cpu"):
-                raise Unsupported("it moves data between devices")
-            like = self._result(value, gaps_matter=False)
-            return fw.full(self._examples(like.shape), number, dtype=like.dtype)
+        def stand_in(like: Any, number: fw.Value) -> fw.Value:
+            if isinstance(like, Result):
+                return fw.full(like.shape, number, dtype=like.dtype)
+            return number * 1.0 if like is float else number
 
         def trial(number: fw.Value) -> fw.Value:
-            values = {node: stand_in(node.meta["val"], number) for node in operation.operands}
-            operation.trace(values, self.sizes.examples)
+            operation.trace({x: stand_in(like, number) for x, like in likes.items()}, examples)
             return number
 
-        try:
-            fw.jit(trial).plan(1)
-        except (fw.Error, IndexError, TypeError, ValueError) as refusal:
-            raise Unsupported(refusal) from refusal
+        key = operation.lowering, repr(operation.filled(likes, examples))
+        if key not in _trials:
+            if len(_trials) == _MAX_TRIALS:
+                _trials.clear()
+            try:
+                fw.jit(trial).plan(1)
+                _trials[key] = None
+            except Exception as refusal:  # noqa: BLE001
+                _trials[key] = str(refusal) or type(refusal).__name__
+        if _trials[key]:
+            raise Unsupported(_trials[key])
+
+    def _like(self, value: Any, operation: Operation) -> Any:
+        """All that a trial needs of an operand."""
+        if isinstance(value, torch.SymInt | torch.SymBool | int):
+            return int
+        if isinstance(value, torch.SymFloat | float):
+            return float
+        like = self._result(value, gaps_matter=False)
+        # PyTorch lets a 0-d tensor on the CPU act as a number.
+        if value.device != operation.device and (value.dim() or value.device.type != "cpu"):
+            raise Unsupported("it moves data between devices")
+        return Result(tuple(self._examples(like.shape)), like.dtype)
+
+
+def _element(_: Result, parts: Any, at: int) -> Any:
+    return parts[at]
 
 
 def _why_not_lowered(node: fx.Node) -> str:
@@ -206,9 +234,12 @@ def _why_not_lowered(node: fx.Node) -> str:
         return "a matrix product"
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         return "it draws from PyTorch's generator"
-    if node.target is aten._assert_async.msg:
+    if is_check(node):
         return "a check of the data"
-    return "it writes to an input" if writes_memory(node) else "not a supported operation"
+    if node.target is aten.copy_.default:
+        return "it writes to an input"
+    has_effect = is_barrier(node) and isinstance(node.target, torch._ops.OpOverload)
+    return "it has a side effect" if has_effect else "not a supported operation"
 
 
 def _is_only_copied(node: fx.Node) -> bool:

@@ -13,11 +13,13 @@ class GraphReport:
     """One compiled graph. Views launch nothing, and are not listed."""
 
     kind: str
-    """`inference`, `forward` or `backward`."""
-    regions: list[tuple[str, ...]]
+    """`inference`, `forward` or `backward`, or `whole` if it failed before it was split."""
+    regions: list[tuple[str, ...]] = field(default_factory=list)
     """The operations of each jitted function, in the order in which they run."""
-    left: Counter[tuple[str, str]]
+    left: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How often each (operation, reason) stayed with PyTorch."""
+    failures: list[str] = field(default_factory=list)
+    """The errors after which PyTorch ran a region, or the whole graph, in our place."""
 
     def __str__(self) -> str:
         fused = f"operations fused: {sum(map(len, self.regions))}, regions: {len(self.regions)}"
@@ -27,7 +29,7 @@ class GraphReport:
             lines.append(f"  {_counted('fused', count)}: {operations}")
         for (operation, reason), count in self.left.items():
             lines.append(f"  left {_counted(operation, count)}: {reason}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"  failed: {failure}" for failure in self.failures)])
 
 
 @dataclass(eq=False)

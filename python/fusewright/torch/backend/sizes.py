@@ -1,15 +1,19 @@
 """Dynamic shapes: every symbolic size is an expression over sizes that the graph's inputs give."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from .nodes import example_of
 
 Bindings = Mapping[sympy.Symbol, int]
+
+# What depends on the sizes is kept for this many of them.
+MAX_SHAPES = 1024
 
 
 def expression_of(size: Any) -> Any:
@@ -29,32 +33,39 @@ class Sizes:
         # An input and its axis, which is None if the input is the size itself.
         self._origins: dict[sympy.Symbol, tuple[fx.Node, int | None]] = {}
         for node in graph.find_nodes(op="placeholder"):
-            value = node.meta.get("val")
+            value = example_of(node)
             sizes: Iterable[tuple[int | None, Any]]
             sizes = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
             for axis, size in sizes:
                 symbol = expression_of(size)
                 is_new = isinstance(symbol, sympy.Symbol) and symbol not in self.examples
-                if is_new and size.node.hint is not None:
-                    self.examples[symbol] = int(size.node.hint)
+                # A jagged axis has a symbol too, but no one extent.
+                if is_new and type(size.node.hint) is int:
+                    self.examples[symbol] = size.node.hint
                     self._origins[symbol] = node, axis
+
+    def is_known(self, size: Any) -> bool:
+        return not isinstance(size, sympy.Expr) or size.free_symbols <= self.examples.keys()
 
     def is_derived(self, node: fx.Node) -> bool:
         """Whether the node is an int that can be had without the tensors which it seems to read."""
-        value = node.meta.get("val")
-        return (
-            node.op == "call_function"
-            and isinstance(value, torch.SymInt)
-            and value.node.expr.free_symbols <= self.examples.keys()
-        )
+        value = example_of(node)
+        is_size = node.op == "call_function" and isinstance(value, torch.SymInt)
+        return is_size and self.is_known(value.node.expr)
 
     def compute(self, size: sympy.Expr, graph: fx.Graph, inputs: Mapping[fx.Node, Any]) -> Any:
         """Appends to `graph`, whose placeholders are `inputs`, the nodes that work out `size`."""
-        tracer = fx.proxy.GraphAppendingTracer(graph)
-        symbols = {}
-        for symbol in size.free_symbols:
-            node, axis = self._origins[symbol]
-            origin = fx.Proxy(inputs[node], tracer)
-            symbols[symbol] = origin if axis is None else origin.size(axis)
-        result = sympy_interp(PythonReferenceAnalysis, symbols, size)
-        return result.node if isinstance(result, fx.Proxy) else result
+        if size in self._origins:
+            node, axis = self._origins[size]
+            return inputs[node] if axis is None else graph.call_method("size", (inputs[node], axis))
+        symbols = sorted(size.free_symbols, key=str)
+        if not symbols:
+            return evaluate(size, {})
+
+        @lru_cache(MAX_SHAPES)
+        def derived_size(*values: int) -> Any:
+            return evaluate(size, dict(zip(symbols, values, strict=True)))
+
+        return graph.call_function(
+            derived_size, tuple(self.compute(symbol, graph, inputs) for symbol in symbols)
+        )

@@ -1,19 +1,25 @@
 """Splits the joint graph of a forward and its backward, choosing what the forward saves."""
 
 from typing import Any
+from unittest.mock import patch
 
+import networkx
 import torch
 from torch import fx
-from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch import config, partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .dropout import dropout_mask
+from .nodes import base_of, example_of, is_check, readers_of
+from .operations import Operations
+from .saving import choose_saved, must_save, overwritten_inputs
 from .simplify import shorten_views
+from .statistics import expose_statistics, restore_norms
 
 aten = torch.ops.aten
 
 _EXTREMES = (aten.amax.default, aten.amin.default, aten.max.default, aten.min.default)
+_pytorchs_choice = partitioners.choose_saved_values_set
 
 
 def split_joint_graph(
@@ -25,13 +31,56 @@ def split_joint_graph(
         # The gradient finds the extreme by equality, which a recomputed value could miss by a bit.
         # One that is only a part of a softmax has no gradient.
         if node.target in _EXTREMES and node.meta.get("original_aten", node.target) in _EXTREMES:
-            source = node.args[0]
-            while getattr(source.target, "is_view", False):
-                source = source.args[0]
+            source = base_of(node.all_input_nodes[0])
             node.meta["recompute"] = source.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    joint.graph.eliminate_dead_code()
+    expose_statistics(joint.graph, Operations(joint.graph))
+    # The partitioner takes no other chooser, and all the rest of its work is needed as it is.
+    with patch.object(partitioners, "choose_saved_values_set", _choose):
+        forward, backward = partitioners.min_cut_rematerialization_partition(
+            joint, inputs, **options
+        )
+    _drop_repeated_checks(forward.graph, backward.graph)
+    _save_without_aliases(forward.graph, options["num_fwd_outputs"])
+    for module in (forward, backward):
+        restore_norms(module.graph)
+        module.recompile()
+    return forward, backward
+
+
+def _choose(joint: fx.Graph, parts: Any, memory_budget: float = 1) -> list[fx.Node]:
+    if memory_budget == 1:
+        try:
+            return choose_saved(joint, parts)
+        except networkx.NetworkXUnbounded:
+            pass
     # Saving a view costs the host more than making it again, which a region does for nothing.
     with config.patch(recompute_views=True):
-        return min_cut_rematerialization_partition(joint, inputs, **options)
+        saved = _pytorchs_choice(joint, parts, memory_budget)
+    # Under a small budget PyTorch would draw again, or read an input that has since changed.
+    stale = {reader for node in overwritten_inputs(joint) for reader in readers_of(node)}
+    for node in filter(parts.is_required_fw, joint.nodes):
+        draws = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        can_repeat = not draws and (node not in stale or node.target is aten.copy_.default)
+        if (must_save(node) or not can_repeat) and not partitioners.must_recompute(node):
+            elements = node.users if isinstance(example_of(node), tuple | list) else [node]
+            saved = [*saved, *(x for x in elements if torch.is_tensor(example_of(x)))]
+    return list(dict.fromkeys(saved))
+
+
+def _drop_repeated_checks(forward: fx.Graph, backward: fx.Graph) -> None:
+    done = {node.name for node in forward.nodes if node.target is aten._assert_async.msg}
+    for node in list(backward.nodes):
+        if is_check(node) and node.name in done:
+            backward.erase_node(node)
+    backward.eliminate_dead_code()
+
+
+def _save_without_aliases(forward: fx.Graph, results: int) -> None:
+    output = forward.output_node()
+    every: Any = output.args[0]
+    saved = [x.args[0] if x.target is aten.alias.default else x for x in every[results:]]
+    output.args = ((*every[:results], *saved),)
 
 
 def share_seeds(graph: fx.Graph) -> None:
