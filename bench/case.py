@@ -20,6 +20,7 @@ DROPOUT_P = 0.1
 # With its outputs, such a case moves about twice as much or more.
 LARGE_INPUT_BYTES = 16_000_000
 _TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
+_TYPE_NAMES |= {torch.float64: "f64", torch.uint8: "u8", torch.int32: "i32"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Random:
     """Its bounds. Without them the values are normal."""
     deviation: float = 1
     strides: Shape = ()
+    lookups: int = 0
+    """If it is a table: how many random rows are read from it."""
+
+    @property
+    def bytes_read(self) -> int:
+        share = -math.expm1(-self.lookups / self.shape[0]) if self.lookups else 1
+        return round(self.span * self.dtype.itemsize * share)
 
     @property
     def span(self) -> int:
@@ -72,6 +80,13 @@ class Case:
     single_threaded: bool = False
     transform: Callable[..., list[Any]] = lambda *inputs: list(inputs)
     """From the independent draws to the inputs."""
+    trained: int = 0
+    """In place of `cotangents`: how many leading inputs get gradients, from all the outputs."""
+
+    @property
+    def is_real(self) -> bool:
+        """Such a case also runs through the back end, and beside the floor."""
+        return self.suite == "real"
 
     @property
     def name(self) -> str:

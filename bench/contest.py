@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import floor
 import stopwatch
 import torch
 from case import DROPOUT_P, Body, Case, Random, Seed
@@ -17,13 +18,14 @@ from torch.utils._pytree import tree_leaves
 
 import fusewright as fw
 
-OURS = ("eager", "fused")
+OURS = ("eager", "fused", "backend")
 PEERS = ("pytorch", "inductor", "fla", "liger")
 _PACKAGES = {"fla": "fla", "liger": "liger_kernel"}
 
 # By the narrowest input: the error allowed in the L2 norm, and in the greatest magnitude. Eager
 # contestants round after each operation, so it is a few roundings of the 16-bit types.
 _TOLERANCES = {torch.bfloat16: 2**-5, torch.float16: 2**-8, torch.float32: 1e-4}
+_TOLERANCES[torch.float64] = 1e-10
 # A peer draws masks of its own, so only the norms of its results can be compared.
 _RANDOM_TOLERANCE = 0.05
 
@@ -47,14 +49,20 @@ class Entry:
     """Whether its first call compiled all that it ran."""
     is_scalar_code: bool = False
 
+    @property
+    def has_failed(self) -> bool:
+        return self.error.startswith("failed")
+
 
 def contestants(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body]:
-    chosen: dict[str, Body] = {
-        "eager": fw.eager(case.body, name=case.operator),
-        "fused": fw.jit(case.body, name=case.operator),
-    }
+    fused = fw.jit(case.body, name=case.operator)
+    chosen: dict[str, Body]
+    if case.is_real:
+        chosen = {"fused": fused, "backend": _compiled(case.body, "fusewright")}
+    else:
+        chosen = {"eager": fw.eager(case.body, name=case.operator), "fused": fused}
     for name, body in peer_bodies(case, device, peers).items():
-        chosen[name] = _inductor(body) if name == "inductor" else body
+        chosen[name] = _compiled(body, name) if name == "inductor" else body
     return chosen
 
 
@@ -70,30 +78,41 @@ def peer_bodies(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body
     }
 
 
-def _inductor(body: Body) -> Body:
-    torch._dynamo.reset()  # Dynamo refuses to compile one function for more than a few shapes.
-    return torch.compile(body, dynamic=False, fullgraph=True)
+def _compiled(body: Body, backend: str) -> Body:
+    """Dynamo keeps what it compiles with the code, and so each case gets a copy of its own."""
+
+    def own(*inputs: Any) -> Any:
+        return body(*inputs)
+
+    own.__code__ = own.__code__.replace()
+    return torch.compile(own, backend=backend, dynamic=False, fullgraph=True)
 
 
 def draw(case: Case, device: str) -> Arguments:
     inputs = case.transform(*(x.draw(device) if isinstance(x, Random) else x for x in case.inputs))
-    for x in _floats(inputs):
-        x.requires_grad_(bool(case.cotangents))
-    plain = [int(x) if isinstance(x, Seed) else x for x in inputs]
-    return plain, [cotangent.draw(device) for cotangent in case.cotangents]
+    cotangents = [cotangent.draw(device) for cotangent in case.cotangents]
+    if case.trained:
+        cotangents = [torch.randn_like(y) for y in tree_leaves(case.body(*inputs))]
+    for x in _floats(inputs[: case.trained or None]):
+        x.requires_grad_(bool(cotangents))
+    return [int(x) if isinstance(x, Seed) else x for x in inputs], cotangents
 
 
 def _floats(values: list[Any]) -> list[Tensor]:
     return [x for x in values if isinstance(x, Tensor) and x.is_floating_point()]
 
 
+def _trained(inputs: list[Any]) -> list[Tensor]:
+    return [x for x in _floats(inputs) if x.requires_grad]
+
+
 def run(body: Body, arguments: Arguments) -> list[Tensor]:
     """The outputs, and then the gradients if there are cotangents."""
     inputs, cotangents = arguments
     result = body(*inputs)
-    outputs = list(result) if isinstance(result, tuple) else [result]
+    outputs = list(result) if isinstance(result, tuple | list) else [result]
     if cotangents:
-        outputs += torch.autograd.grad(outputs, _floats(inputs), cotangents)
+        outputs += torch.autograd.grad(outputs, _trained(inputs), cotangents)
     return outputs
 
 
@@ -120,18 +139,21 @@ def _reference(case: Case, arguments: Arguments, dtype: torch.dtype) -> list[Ten
     return [result.detach() for result in run(case.body, (inputs, cotangents))]
 
 
-def check(results: list[Tensor], reference: list[Tensor], tolerance: float, exact: bool) -> None:
+def check(
+    results: list[Tensor], reference: list[Tensor], tolerance: float, norms: Sequence[float]
+) -> None:
+    """Holds the difference to the tolerance in each of the `norms`, or with none only the size."""
     for at, (result, wanted) in enumerate(zip(results, reference, strict=True)):
         if result.shape != wanted.shape:
             raise ValueError(f"result {at} has shape {result.shape}, not {wanted.shape}")
-        wanted = wanted if wanted.is_floating_point() else wanted.float()
+        wanted = wanted if wanted.itemsize > 1 and wanted.is_floating_point() else wanted.float()
         got = result.detach().to(wanted.dtype)
-        if exact:
+        if norms:
             difference = got - wanted
-            error = torch.maximum(*(difference.norm(p) / wanted.norm(p) for p in (2, torch.inf)))
+            error = torch.stack([difference.norm(p) / wanted.norm(p) for p in norms]).max()
         else:
             error = (got.norm() / wanted.norm() - 1).abs()
-        if not error <= (tolerance if exact else _RANDOM_TOLERANCE):
+        if not error <= (tolerance if norms else _RANDOM_TOLERANCE):
             raise ValueError(f"result {at} is {error:.2g} off the reference, relatively")
 
 
@@ -181,38 +203,87 @@ def _traffic(fused: Body, arguments: Arguments) -> int:
     return sum(tensor.untyped_storage().nbytes() for tensor in tensors)
 
 
-def hold(case: Case, device: str, peers: Sequence[str], repeat: int) -> list[Entry]:
-    """A contestant that fails gets an error, and the others go on."""
-    bodies = contestants(case, device, peers)
-    entries = {name: Entry(name) for name in bodies}
-    torch.manual_seed(0)
-    sets = [draw(case, device)]
-    tolerance = max(_TOLERANCES.get(x.dtype, 0) for x in case.tensors)
-    is_narrow = tolerance > _TOLERANCES[torch.float32]
-    reference = _reference(case, sets[0], torch.float32 if is_narrow else torch.float64)
-    is_random = any(isinstance(x, Seed) for x in case.inputs)
-    # Fused goes first, or it would find eager's kernel for a single operation compiled.
-    for name, body in ({"fused": bodies["fused"]} | bodies).items():
-        with _recording_failure(entries[name]):
-            exact = name in OURS or not is_random
-            check(_first_call(entries[name], body, sets[0], device), reference, tolerance, exact)
-    del reference
+def _passes(case: Case, body: Body, arguments: Arguments) -> list[floor.Traffic]:
+    """A backward's floor reads the inputs again, whichever of them it needs."""
+    inputs, cotangents = arguments
+    read = sum(x.bytes_read for x in case.tensors)
+    written = sum(y.nbytes for y in run(body, (inputs, [])))
+    gradients = sum(x.nbytes for x in _trained(inputs))
+    backward = floor.Traffic(read + written, gradients)
+    return [floor.Traffic(read, written), *[backward] * bool(cotangents)]
 
-    launches = entries["fused"].kernels != 0
-    traffic = _traffic(bodies["fused"], sets[0]) if launches else 0
-    batch: Callable[[stopwatch.Work], stopwatch.Batch]
-    if device == "cuda" and launches:
-        sets += [draw(case, device) for _ in range(1, stopwatch.cold_sets(traffic))]
-        batch = partial(stopwatch.gpu_batch, sets=len(sets), traffic=traffic)
-    else:
-        batch = partial(stopwatch.host_batch, traffic=traffic)
-    batches = {}
-    for name, body in bodies.items():
-        if not entries[name].error:
-            with _recording_failure(entries[name]):
-                batches[name] = batch(partial(_run_set, body, sets))
-    for name, (median, low, high) in stopwatch.time_interleaved(batches, repeat).items():
-        entry = entries[name]
-        entry.time, entry.p20, entry.p80 = median, low, high
-        entry.gb_per_s = traffic / median / 1e3
-    return list(entries.values())
+
+class Contest:
+    """Making one compiles and checks the contestants, and keeps none of their memory.
+
+    A contestant that fails gets an error, and the others go on.
+    """
+
+    def __init__(self, case: Case, device: str, peers: Sequence[str]) -> None:
+        self._case, self._device = case, device
+        self._bodies = contestants(case, device, peers)
+        self._entries = {name: Entry(name) for name in self._bodies}
+        torch.manual_seed(0)
+        arguments = draw(case, device)
+        if case.is_real:
+            self._skip_if_refused(arguments)
+        self._check(arguments)
+        self._passes = _passes(case, case.body, arguments) if case.is_real else []
+        self._traffic = sum(map(sum, self._passes))
+        if not case.is_real and self._entries["fused"].kernels != 0:
+            self._traffic = _traffic(self._bodies["fused"], arguments)
+
+    def _skip_if_refused(self, arguments: Arguments) -> None:
+        """A real graph may use what only the back end takes, by leaving it to PyTorch."""
+        try:
+            fw.jit(self._case.body).plan(*arguments[0])
+        except (TypeError, AttributeError) as refusal:
+            self._entries["fused"].error = f"skipped: {refusal}".splitlines()[0]
+
+    def _check(self, arguments: Arguments) -> None:
+        case = self._case
+        tolerance = max(_TOLERANCES.get(x.dtype, 0) for x in case.tensors)
+        is_narrow = tolerance > _TOLERANCES[torch.float32]
+        reference = _reference(case, arguments, torch.float32 if is_narrow else torch.float64)
+        is_random = any(isinstance(x, Seed) for x in case.inputs)
+        # In a real graph a rounding can move one element past a kink, or to another quantised level.
+        norms = (2,) if case.is_real else (2, torch.inf)
+        # Fused goes first, or it would find eager's kernel for a single operation compiled.
+        for name, body in ({"fused": self._bodies["fused"]} | self._bodies).items():
+            if not self._entries[name].error:
+                with _recording_failure(self._entries[name]):
+                    results = _first_call(self._entries[name], body, arguments, self._device)
+                    exact = name in OURS or not is_random
+                    check(results, reference, tolerance, norms if exact else ())
+
+    def time(self, repeat: int) -> list[Entry]:
+        case, device, traffic, entries = self._case, self._device, self._traffic, self._entries
+        torch.manual_seed(0)
+        count = stopwatch.cold_sets(traffic) if device == "cuda" and traffic else 1
+        sets = [draw(case, device) for _ in range(count)]
+        batch: Callable[[stopwatch.Work], stopwatch.Batch]
+        if device == "cuda" and traffic:
+            batch = partial(stopwatch.gpu_batch, sets=count, traffic=traffic)
+        else:
+            batch = partial(stopwatch.host_batch, traffic=traffic)
+        batches = {}
+        for name, body in self._bodies.items():
+            if not entries[name].error:
+                with _recording_failure(entries[name]):
+                    batches[name] = batch(partial(_run_set, body, sets))
+        if self._passes:
+            entries["floor"] = Entry("floor")
+            with _recording_failure(entries["floor"]):
+                # A captured graph does not keep its buffers alive.
+                ways = list(floor.ways(self._passes, device, count))
+                batches |= {f"floor {at}": batch(way) for at, way in enumerate(ways)}
+        for name, (median, low, high) in stopwatch.time_interleaved(batches, repeat).items():
+            entry = entries[name.split()[0]]
+            if not entry.time or median < entry.time:
+                entry.time, entry.p20, entry.p80 = median, low, high
+                entry.gb_per_s = traffic / median / 1e3
+        return list(entries.values())
+
+
+def hold(case: Case, device: str, peers: Sequence[str], repeat: int) -> list[Entry]:
+    return Contest(case, device, peers).time(repeat)

@@ -15,6 +15,7 @@ import random
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from functools import partial
@@ -25,6 +26,7 @@ import suites
 import torch
 from case import Case, Random
 from contest import OURS, PEERS, Entry
+from real_suite import real
 from scan_suite import scans
 from summary import Result, summarise
 
@@ -56,6 +58,8 @@ ENVIRONMENT = {
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"
     ":glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
+# Kernels run slower for a moment after gigabytes are freed.
+SETTLING_SECONDS = 0.5
 CACHE_FOLDERS = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
@@ -80,6 +84,7 @@ def chosen_cases(options: argparse.Namespace) -> list[Case]:
         *suites.models(),
         *suites.dropouts(),
         *scans(),
+        *(() if options.sample else real()),
     )
     filters = [*options.filter, *(re.compile(f"^{name}$") for name in HARD if options.hard)]
     cases = [
@@ -98,10 +103,12 @@ class Worker:
     options: argparse.Namespace
     cases: list[Case]
     threads: int
+    prepared: dict[tuple[int, str], contest.Contest]
 
     @classmethod
     def start(cls, options: argparse.Namespace) -> None:
         cls.options, cls.cases, cls.threads = options, chosen_cases(options), fw.threads()
+        cls.prepared = {}
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What peers print is no part of the CSV.
         if "inductor" in options.peers:
             from torch._inductor import compile_fx, config  # noqa: F401
@@ -134,8 +141,18 @@ class Worker:
             torch.cuda.empty_cache()
 
     @classmethod
+    def prepare(cls, position: int, device: str) -> None:
+        case = cls.case(position)
+        cls.prepared[position, device] = contest.Contest(case, device, cls.options.peers)
+        if cls.options.workers:
+            torch.cuda.empty_cache()
+
+    @classmethod
     def hold(cls, position: int, device: str) -> list[Entry]:
-        return contest.hold(cls.case(position), device, cls.options.peers, cls.options.repeat)
+        if (position, device) not in cls.prepared:
+            cls.prepare(position, device)
+        cls.case(position)
+        return cls.prepared.pop((position, device)).time(cls.options.repeat)
 
     @staticmethod
     def probe(device: str) -> None:
@@ -143,42 +160,76 @@ class Worker:
         torch.rand(1, device=device).item()
 
 
-def run_all(cases: list[Case], options: argparse.Namespace) -> Iterator[Result]:
-    context = multiprocessing.get_context("spawn")
-    pool = partial(
-        ProcessPoolExecutor, mp_context=context, initializer=Worker.start, initargs=(options,)
-    )
-    idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
+Job = tuple[int, str]
+"""A case's position and a device."""
 
-    def hold(job: tuple[int, str]) -> Result:
-        (position, device), worker = job, idle.get()
+
+class Child:
+    """A worker's process, which is started anew if a case leaves it unusable."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self.pool = start_pool(1, options)
+        self.pool.submit(Worker.probe, "cpu")  # It starts up while the others compile.
+
+    def hold(self, job: Job) -> list[Entry]:
         try:
-            entries = worker.submit(Worker.hold, *job).result()
+            entries = self.pool.submit(Worker.hold, *job).result()
         except Exception as error:  # noqa: BLE001
             reason = f"failed: {type(error).__name__}: {error}".splitlines()[0]
-            entries = [Entry(name, error=reason) for name in OURS]
+            entries = [Entry(name, error=reason) for name in ("eager", "fused")]
         try:
-            if any(entry.error for entry in entries):
-                worker.submit(Worker.probe, device).result()
+            if any(entry.has_failed for entry in entries):
+                self.pool.submit(Worker.probe, job[1]).result()
         except Exception:  # noqa: BLE001
-            worker.shutdown()
-            worker = pool(1)
-        idle.put(worker)
-        return Result(cases[position], device, entries)
+            self.pool.shutdown()
+            self.pool = start_pool(1, self._options)
+        return entries
 
-    for worker in (pool(1) for _ in range(options.jobs)):
-        worker.submit(Worker.probe, "cpu")  # It starts up while the others compile.
-        idle.put(worker)
+
+def start_pool(size: int, options: argparse.Namespace) -> ProcessPoolExecutor:
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(size, context, initializer=Worker.start, initargs=(options,))
+
+
+def run_all(cases: list[Case], options: argparse.Namespace) -> Iterator[Result]:
+    children = [Child(options) for _ in range(options.workers or options.jobs)]
+    idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
+    for child in children:
+        idle.put(child)
+
+    def hold(job: Job) -> Result:
+        child = idle.get()
+        entries = child.hold(job)
+        idle.put(child)
+        return Result(cases[job[0]], job[1], entries)
+
+    def prepare(job: Job) -> Child:
+        child = idle.get()
+        with contextlib.suppress(Exception):
+            child.pool.submit(Worker.prepare, *job).result()
+        idle.put(child)
+        return child
+
     jobs = [(position, device) for device in options.devices for position in range(len(cases))]
+    # What fails while it is warmed or prepared fails again when it is timed, and is reported then.
     if options.warm:
         compilers = [name for name in (*reversed(options.peers), *OURS) if name != "pytorch"]
-        with pool(options.warm) as warmers:
-            # What fails here fails again below, and is reported there.
+        with start_pool(options.warm, options) as warmers:
             wait([warmers.submit(Worker.warm, *job, name) for name in compilers for job in jobs])
-    with ThreadPoolExecutor(options.jobs) as threads:
-        yield from threads.map(hold, jobs)
-    while not idle.empty():
-        idle.get().shutdown()
+    with ThreadPoolExecutor(len(children)) as threads:
+        if not options.workers:
+            yield from threads.map(hold, jobs)
+        else:
+            owners = list(threads.map(prepare, jobs))
+            for child in children:
+                for job, owner in zip(jobs, owners, strict=True):
+                    if owner is child:
+                        yield Result(cases[job[0]], job[1], child.hold(job))
+                child.pool.shutdown()  # Its memory is then free for the next.
+                time.sleep(SETTLING_SECONDS)
+    for child in children:
+        child.pool.shutdown()
 
 
 def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
@@ -212,6 +263,7 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     add("-j", "--jobs", type=positive, default=1, help="cases timed at once, to go with -t 1")
     cache = parser.add_mutually_exclusive_group().add_argument
     cache("--warm", type=positive, metavar="N", help="first fills the caches, with N processes")
+    cache("--workers", type=positive, metavar="N", help="N compile at once, then time in turn")
     cache("--cold", action="store_true", help="uses empty caches, to compare first calls")
     add("--list", action="store_true", help="only names the cases")
     options = parser.parse_args(arguments)
@@ -220,6 +272,8 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     options.devices = options.devices or ["cpu", *["cuda"] * torch.cuda.is_available()]
     if options.jobs > 1 and "cuda" in options.devices:
         parser.error("--jobs needs -d cpu, since cases cannot share a GPU")
+    if options.jobs > 1 and options.workers:
+        parser.error("--workers time in turn, and so do not go with --jobs")
     return options
 
 
@@ -247,7 +301,7 @@ def main() -> None:
                 writer.writerow(vars(result.case) | vars(entry) | row | {"device": result.device})
             sys.stdout.flush()
             print(result, file=sys.stderr)
-    failures = sum(any(entry.error for entry in result.entries) for result in results)
+    failures = sum(any(entry.has_failed for entry in result.entries) for result in results)
     print(
         *summarise(results), f"{len(results)} cases, {failures} failed", sep="\n", file=sys.stderr
     )

@@ -52,6 +52,10 @@ def read_points(path: Path, metric: str) -> list[Point]:
         reader = csv.DictReader(file, restval="")
         missing = [name for name in COLUMNS if name not in (reader.fieldnames or ())]
         if missing:
+            header = ",".join(reader.fieldnames or ())
+            for separator, name in {";": "semicolons", "\t": "tabs"}.items():
+                if separator in header:
+                    raise ValueError(f"{path} is separated by {name}; save it with commas")
             raise ValueError(f"{path} has no column {', '.join(missing)}")
         for row in reader:
             # Files that were joined end to end repeat the header.

@@ -9,6 +9,8 @@ from contest import OURS, Entry
 
 # Timings of one kernel differ by about this much.
 NOISE = 1.03
+# The traffic from which the floor is a fair limit.
+LARGE_KB = 32_000
 
 
 @dataclass
@@ -21,13 +23,21 @@ class Result:
         return next((entry for entry in self.entries if entry.fuser == fuser), Entry(fuser))
 
     @property
+    def ours(self) -> Entry:
+        """`fw.jit` where the function traces, and else the back end."""
+        is_skipped = self.entry("fused").error.startswith("skipped")
+        return self.entry("backend" if is_skipped else "fused")
+
+    @property
     def best_peer(self) -> Entry:
-        timed = [entry for entry in self.entries if entry.time and entry.fuser not in OURS]
+        timed = [
+            entry for entry in self.entries if entry.time and entry.fuser not in (*OURS, "floor")
+        ]
         return min(timed, key=lambda entry: entry.time, default=Entry("no peer"))
 
     @property
     def speed_up(self) -> float:
-        return _ratio(self.best_peer.time, self.entry("fused").time)
+        return _ratio(self.best_peer.time, self.ours.time)
 
     def __str__(self) -> str:
         times = ", ".join(f"{e.fuser} {e.error or f'{e.time:,.1f} µs'}" for e in self.entries)
@@ -51,14 +61,19 @@ def _overview(what: str, ratios: dict[str, float]) -> Iterator[str]:
 
 def _of_device(results: list[Result]) -> Iterator[str]:
     # A view launches nothing, and would compare the hosts' bookkeeping.
-    results = [r for r in results if r.entry("fused").kernels]
+    results = [r for r in results if r.ours.kernels]
     yield from _overview("Fused over the best peer", {r.case.name: r.speed_up for r in results})
     for suite in dict.fromkeys(r.case.suite for r in results):
         own = {r.case.name: r.speed_up for r in results if r.case.suite == suite}
         yield from _overview(f"  {suite}", own)
     for r in results:
-        if 0 < r.speed_up < 1 / NOISE and r.best_peer.p80 < r.entry("fused").p20:
+        if 0 < r.speed_up < 1 / NOISE and r.best_peer.p80 < r.ours.p20:
             yield f"  {r.best_peer.fuser} wins beyond noise: {r.speed_up:.2f}× on {r.case.name}"
+
+    floored = [r for r in results if r.entry("floor").gb_per_s * r.entry("floor").time >= LARGE_KB]
+    for name in ("fused", "backend", "inductor"):
+        own = {r.case.name: _ratio(r.entry("floor").time, r.entry(name).time) for r in floored}
+        yield from _overview(f"{name.capitalize()} over the floor, on large cases", own)
 
     large = [r for r in results if r.case.is_large]
     eager = {r.case.name: _ratio(r.entry("pytorch").time, r.entry("eager").time) for r in large}

@@ -43,7 +43,7 @@ def shrunk(case):
 def test_the_cases_are_the_programs(flags):
     # The shapes of `sweep` are drawn inside the program, and are held only against the floor.
     listed = run("-m", "fusewright", "bench", "--list", "-x", "^sweep/", *flags).stdout.split()
-    assert [case.name for case in cases(*flags)] == listed
+    assert [case.name for case in cases("-x", "^real/", *flags)] == listed
 
 
 def test_every_hard_case_exists():
@@ -92,6 +92,20 @@ def test_a_case_is_checked_and_timed_for_each_contestant(pattern):
     assert all(not entry.error and entry.p20 <= entry.time <= entry.p80 for entry in entries)
 
 
+@pytest.mark.parametrize("pattern", ["real/adaln_bwd", "real/decode_sample/32"])
+def test_a_real_graph_also_runs_through_the_back_end_and_beside_the_floor(pattern):
+    (case,) = cases("-k", pattern)
+    entries = contest.hold(shrunk(case), "cpu", ["pytorch"], repeat=2)
+    assert [entry.fuser for entry in entries] == ["fused", "backend", "pytorch", "floor"]
+    assert all(not entry.error and entry.time for entry in entries)
+
+
+def test_every_real_graph_takes_its_inputs():
+    for case in cases("-k", "^real/", "-x", "_bwd/"):
+        inputs = [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in case.inputs]
+        assert all(y.numel() for y in contest.run(case.body, (inputs, [])))
+
+
 def test_a_wrong_contestant_fails_and_the_others_go_on():
     (case,) = cases("-k", "pointwise/add/small$")
     wrong = replace(case, body=lambda a, b: a + b if torch.is_tensor(a) else a + b * 1.001)
@@ -102,7 +116,7 @@ def test_a_wrong_contestant_fails_and_the_others_go_on():
 
 def test_peers_writes_the_programs_csv(device):
     flags = ["-k", "micro/sum/64$", "-d", device, "-n", "2"]
-    ours = run(BENCH / "peers.py", *flags, "--peers", "pytorch")
+    ours = run(BENCH / "peers.py", *flags, "--peers", "pytorch", "--workers", "1")
     program = run("-m", "fusewright", "bench", *flags, "--format", "csv")
     assert ours.returncode == 0, ours.stderr
     assert ours.stdout.splitlines()[0] == program.stdout.splitlines()[0]
@@ -117,3 +131,12 @@ def test_models_checks_and_times_a_model(device):
     rows = list(csv.DictReader(result.stdout.splitlines()))
     assert [row["backend"] for row in rows] == ["eager", "fusewright"]
     assert all(float(row["step_ms"]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize(("separator", "name"), [(";", "semicolons"), ("\t", "tabs")])
+def test_plot_names_a_separator_that_is_not_a_comma(separator, name, tmp_path):
+    plot = pytest.importorskip("plot")
+    path = tmp_path / "saved_again.csv"
+    path.write_text(peers.HEADER.replace(",", separator) + "\n")
+    with pytest.raises(ValueError, match=f"is separated by {name}"):
+        plot.read_points(path, "time")
