@@ -6,10 +6,10 @@ from torch.utils._pytree import tree_leaves
 from fusewright.torch.backend import Report
 
 
-def compiled(function, **arguments):
+def compiled(function, options=(), **arguments):
     torch._dynamo.reset()
     report = Report()
-    options = {"report": report}
+    options = {"report": report, **dict(options)}
     return torch.compile(function, backend="fusewright", options=options, **arguments), report
 
 

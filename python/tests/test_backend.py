@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -28,11 +30,64 @@ def test_the_report_says_what_stayed_with_pytorch_and_why():
     ]
 
 
-@pytest.mark.parametrize("arguments", [{"mode": "max-autotune"}, {"options": {"fast": True}}])
+@pytest.mark.parametrize(
+    "arguments", [{"mode": "fast"}, {"options": {"fast": True}}, {"options": {"cudagraphs": "no"}}]
+)
 def test_an_unknown_option_is_refused(arguments):
     torch._dynamo.reset()
-    with pytest.raises(Exception, match="fusewright: the (back end has no modes|only option is)"):
+    with pytest.raises(Exception, match="fusewright: the (mode|option) '.*' (is not one|must be)"):
         torch.compile(lambda x: x + 1, backend="fusewright", **arguments)(torch.ones(2))
+
+
+@pytest.mark.parametrize("mode", torch._inductor.list_mode_options())
+def test_every_standard_mode_is_accepted(mode, device):
+    torch._dynamo.reset()
+    ours = torch.compile(lambda x: x + 1, backend="fusewright", mode=mode)
+    for value in range(3):
+        assert ours(torch.full((2,), value, device=device)).tolist() == [value + 1] * 2
+
+
+def test_the_report_says_why_a_graph_is_not_recorded():
+    ours, report = compiled(lambda x: x.sin(), options={"cudagraphs": True})
+    outcome(ours, [randn(2)])
+    reasons = [graph.not_recorded for graph in report.graphs]
+    assert reasons == ["its tensors are not all on one GPU", "its forward is not recorded"]
+
+
+@pytest.mark.cuda
+def test_a_recorded_step_trains_as_eager_does_and_launches_nothing_from_the_host():
+    def step(model, x):
+        return torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
+
+    layers = torch.nn.Linear(8, 16), torch.nn.BatchNorm1d(16), torch.nn.GELU()
+    model = torch.nn.Sequential(*layers).cuda()
+    twin = copy.deepcopy(model)
+    ours, report = compiled(twin, options={"cudagraphs": True})
+    for _ in range(5):
+        x, before = torch.randn(32, 8, device="cuda"), fw.stats().launches
+        torch.testing.assert_close(step(ours, x), step(model, x), rtol=1e-3, atol=1e-3)
+    assert fw.stats().launches == before
+    torch.testing.assert_close(list(twin.buffers()), list(model.buffers()))
+    assert [graph.not_recorded for graph in report.graphs] == ["", ""]
+
+
+@pytest.mark.cuda
+def test_a_replay_never_quietly_changes_an_earlier_result():
+    ours, _ = compiled(lambda x: x * 2, options={"cudagraphs": True})
+    with torch.no_grad():
+        for _ in range(3):
+            first = ours(torch.tensor([1.0, 2.0], device="cuda"))
+        assert ours(torch.tensor([10.0, 20.0], device="cuda")).tolist() == [20, 40]
+    with pytest.raises(RuntimeError, match="overwritten"):
+        first.tolist()
+
+
+def test_the_profiler_names_each_region():
+    ours, _ = compiled(lambda x: x.sin() * 2)
+    ours(torch.ones(2))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+        ours(torch.ones(2))
+    assert "fusewright::sin_mul" in [event.name for event in trace.events()]
 
 
 def test_a_region_never_spans_an_operation_that_reads_and_feeds_it(device):
@@ -57,6 +112,53 @@ def test_a_layer_norm_is_one_kernel_with_its_residual_and_its_statistics(device)
     ours, _ = compiled(lambda x, r, w, b: F.layer_norm(x + r, (64,), w, b))
     inputs = [randn(*shape, device=device) for shape in [(32, 64), (32, 64), (64,), (64,)]]
     assert launches_of(lambda: ours(*inputs)) == 1
+
+
+def saved_elements(y, *inputs):
+    """Of what the backward keeps besides the inputs, largest first."""
+    given = {x.data_ptr() for x in inputs}
+    kept = [x.numel() for x in y.grad_fn.saved_tensors if x.data_ptr() not in given]
+    return sorted(kept, reverse=True)
+
+
+def rms(x, w):
+    return w * (x.float() * x.float().square().mean(-1, keepdim=True).rsqrt()).to(x.dtype)
+
+
+SAVES = {
+    "two norms": (lambda x, w: rms(rms(x, w) + x, w), [128, 128]),
+    "softmax in f32": (lambda x, w: (x + w).float().softmax(-1).to(x.dtype), []),
+    "batch norm": (lambda x, w: F.silu(F.batch_norm(x, None, None, w, training=True)), [256, 256]),
+    "group norm": (lambda x, w: F.silu(F.group_norm(x, 2, w)), [256, 256]),
+    "layer norm": (lambda x, w: F.layer_norm(x, (256,)) * (1 + w), [128, 128]),
+}
+
+
+@pytest.mark.parametrize("name", SAVES)
+def test_a_backward_keeps_a_regions_inputs_and_statistics_alone(name):
+    function, expected = SAVES[name]
+    inputs = randn(128, 256, dtype=torch.bfloat16), randn(256, dtype=torch.bfloat16)
+    assert saved_elements(compiled(function)[0](*inputs), *inputs) == expected
+
+
+def test_a_chain_of_residual_sums_is_not_made_again_from_its_start():
+    def function(h, w):
+        for _ in range(3):
+            h = h + rms(rms(h, 1) @ w, 1)
+        return h
+
+    backward = check(function, randn(64, 64), randn(64, 64), rtol=1e-3, atol=1e-3).graphs[1]
+    assert max(region.count("add") for region in backward.regions) <= 4
+
+
+def test_independent_results_and_the_tensors_of_lists_share_a_region(device):
+    def function(q, k, *others):
+        scaled = torch._foreach_addcmul(others, others, torch._foreach_sqrt(others), [1, 2, 3])
+        return q.sin(), k.sum(0), scaled, torch.stack(torch._foreach_norm(others)).norm()
+
+    inputs = [torch.rand(n, 3, device=device, requires_grad=True) for n in range(2, 7)]
+    report = check(function, *inputs)
+    assert [(len(graph.regions), len(graph.left)) for graph in report.graphs] == [(1, 0)] * 2
 
 
 def test_outputs_have_eagers_strides(device):

@@ -6,6 +6,7 @@ AOTAutograd traces the model into ATen graphs. In each, `operations` decides wha
 
 import copy
 import logging
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from torch._dynamo.exc import TorchDynamoException
 
 from .attention import drop_plain_masks
 from .decompositions import decompositions
+from .options import Options
 from .report import GraphReport, Report
 from .rewrite import boxed, rewrite
 from .training import share_seeds, split_joint_graph
@@ -34,12 +36,12 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs. `options={"report": Report()}` records what became of it."""
-    unknown = dict(options or {})
-    report = unknown.pop("report", Report())
-    if mode is not None:
-        raise ValueError(f"fusewright: the back end has no modes; leave out mode={mode!r}")
-    if unknown or not isinstance(report, Report):
-        raise ValueError(f"fusewright: the only option is 'report', a Report; got {options}")
+    chosen = Options.parse(mode, options)
+    report, recorder = chosen.report, None
+    if chosen.cudagraphs:
+        from .cudagraphs import Recorder  # It loads much of Inductor.
+
+        recorder = Recorder()
 
     def compile_aten(kind: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         outcome = GraphReport(kind)
@@ -47,6 +49,8 @@ def compile_graph(
             if kind == "inference":
                 share_seeds(graph.graph)
             run = rewrite(graph, outcome)
+            if recorder:
+                run = recorder.wrap(run, graph, outcome)
         except Exception as error:  # noqa: BLE001
             outcome = _failed(kind, error)
             run = boxed(graph, copy.deepcopy(graph.graph))
@@ -72,6 +76,14 @@ def compile_graph(
         run = aot_eager(module, list(example_inputs))
         report.graphs.append(_failed("whole", error))
         return run
+
+
+def _reset() -> None:
+    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+        trees.reset_cudagraph_trees()
+
+
+compile_graph.reset = _reset  # type: ignore[attr-defined]  # For `torch.compiler.reset()`.
 
 
 def _failed(kind: str, error: Exception) -> GraphReport:

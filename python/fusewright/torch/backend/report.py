@@ -20,6 +20,8 @@ class GraphReport:
     """How often each (operation, reason) stayed with PyTorch."""
     failures: list[str] = field(default_factory=list)
     """The errors after which PyTorch ran a region, or the whole graph, in our place."""
+    not_recorded: str = ""
+    """Why it is not replayed as a CUDA graph, if that was asked for."""
 
     def __str__(self) -> str:
         fused = f"operations fused: {sum(map(len, self.regions))}, regions: {len(self.regions)}"
@@ -29,6 +31,8 @@ class GraphReport:
             lines.append(f"  {_counted('fused', count)}: {operations}")
         for (operation, reason), count in self.left.items():
             lines.append(f"  left {_counted(operation, count)}: {reason}")
+        if self.not_recorded:
+            lines.append(f"  no CUDA graph: {self.not_recorded}")
         return "\n".join([*lines, *(f"  failed: {failure}" for failure in self.failures)])
 
 
