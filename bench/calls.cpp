@@ -1,5 +1,7 @@
 #include "bench/calls.h"
 
+#include <fusewright/prepared.h>
+
 #include "bench/buffers.h"
 #include "compiler/ir/shape.h"
 #include "ops/backward.h"
@@ -83,17 +85,24 @@ std::vector<Argument> arguments_of(const Call& call, const std::vector<Argument>
   return arguments;
 }
 
+std::vector<std::vector<Argument>> planned_arguments(const std::vector<Call>& calls,
+                                                     std::vector<Argument> values) {
+  std::vector<std::vector<Argument>> lists;
+  for (const Call& call : calls) {
+    lists.push_back(arguments_of(call, values));
+    if (lists.size() == calls.size()) break;
+    for (const Prepared::Output& output : planned_outputs(call.function, lists.back()))
+      values.emplace_back(output.spec);
+  }
+  return lists;
+}
+
 std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& calls,
                             std::vector<Argument> values) {
   std::vector<Plan> plans;
-  for (const Call& call : calls) {
-    const std::vector<Argument> arguments = arguments_of(call, values);
+  for (const std::vector<Argument>& arguments : planned_arguments(calls, std::move(values))) {
+    const Call& call = calls[plans.size()];
     plans.push_back(call.function.plan_for(target, arguments));
-    const std::vector<detail::ArgumentRef> borrowed = detail::borrow(arguments);
-    const runtime::Call planned{call.function.definition(), borrowed};
-    const Device device = device_of(planned);
-    const ir::Graph graph = trace(planned);
-    for (ir::NodeId id : graph.outputs) values.emplace_back(Spec{graph[id].shape, graph[id].dtype, device});
   }
   return plans;
 }

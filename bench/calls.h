@@ -46,6 +46,10 @@ class BoundCall {
 /// The call's arguments, out of the inputs and the earlier outputs.
 std::vector<Argument> arguments_of(const Call& call, const std::vector<Argument>& values);
 
+/// Each call's arguments, with specs for the outputs of earlier ones. The inputs are specs and numbers.
+std::vector<std::vector<Argument>> planned_arguments(const std::vector<Call>& calls,
+                                                     std::vector<Argument> values);
+
 /// The calls' plans for a target such as "cpu" or "sm_90". The inputs are specs and numbers.
 std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& calls,
                             std::vector<Argument> values);

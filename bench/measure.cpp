@@ -1,11 +1,15 @@
 #include <fusewright/bench.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "bench/buffers.h"
 #include "bench/calls.h"
 #include "bench/floor.h"
 #include "bench/gpu.h"
+#include "compiler/ir/scalar.h"
+#include "compiler/ir/shape.h"
+#include "compiler/reference/positions.h"
 #include "runtime/check.h"
 #include "runtime/disk_cache.h"
 
@@ -14,13 +18,23 @@ namespace {
 
 // Of each output. The interpreter is slow, and this already spans many rows and both ends.
 constexpr int64_t kCheckedElements = 2048;
+// Beyond these, fused and eager do not vouch for each other, and the reference decides.
+constexpr double kAgreementUlps = 2, kSumTolerance = 1e-5;
 
 /// A workload's calls on one set of buffers.
 using Pass = std::vector<BoundCall>;
 
+/// One run of a call, copied to the host.
+struct Sample {
+  std::vector<Argument> arguments;
+  std::vector<Tensor> outputs;
+};
+
 struct Contestant {
+  std::string_view name;
   const std::vector<Call>& calls;
   std::vector<Pass> sets = {};
+  std::vector<Sample> samples = {};  ///< One for each call.
   Result result = {};
 
   Work work() const {
@@ -38,11 +52,11 @@ std::vector<Argument> on_host(std::vector<Argument> values) {
   return values;
 }
 
-/// Compiles the calls, runs each once, and holds its outputs against the reference.
-Contestant checked(std::string_view name, const std::vector<Call>& calls, std::vector<Argument> values,
+/// Compiles the calls, and runs each once.
+Contestant entered(std::string_view name, const std::vector<Call>& calls, std::vector<Argument> values,
                    std::vector<Argument> host_values) {
   if (calls.empty()) throw Error("bench: the workload has no {} call", name);
-  Contestant contestant{calls};
+  Contestant contestant{name, calls};
   Pass& pass = contestant.sets.emplace_back();
   for (const Call& call : calls) {
     const std::vector<Argument> arguments = arguments_of(call, values);
@@ -58,14 +72,64 @@ Contestant checked(std::string_view name, const std::vector<Call>& calls, std::v
       values.emplace_back(output);
       if (output.device() != cpu) output = clone(output, cpu);
     }
-    const std::vector<Argument> host_arguments = arguments_of(call, host_values);
-    if (auto mismatch =
-            runtime::find_mismatch(call.function, host_arguments, outputs, kCheckedElements, threads())) {
-      throw Error("bench: {} differs from the reference: {}", name, *mismatch);
-    }
+    contestant.samples.push_back({arguments_of(call, host_values), outputs});
     host_values.insert(host_values.end(), outputs.begin(), outputs.end());
   }
   return contestant;
+}
+
+/// Whether evenly spread elements differ by no more, in the root of their mean square, than eager's extra
+/// roundings explain.
+bool agree(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape() || a.dtype() != b.dtype()) return false;
+  reference::Positions positions;
+  const int64_t step = a.numel() / kCheckedElements | 1;
+  for (int64_t position = a.numel() - 1; position >= 0; position -= step) positions.push_back(position);
+  auto elements_of = [&](const Tensor& x) {
+    std::vector<double> elements;
+    for (int64_t offset : reference::relocate(positions, x.shape(), x.strides())) {
+      const void* element = static_cast<const std::byte*>(x.data()) + offset * size_of(x.dtype());
+      elements.push_back(ir::read_element(element, x.dtype()).as<double>());
+    }
+    return elements;
+  };
+  const std::vector<double> first = elements_of(a), second = elements_of(b);
+  double difference = 0, size = 0;
+  for (size_t i = 0; i < first.size(); ++i) {
+    difference += (first[i] - second[i]) * (first[i] - second[i]);
+    size += first[i] * first[i];
+  }
+  const double tolerance =
+      is_floating(a.dtype())
+          ? std::max(kAgreementUlps * std::exp2(1 - detail::info(a.dtype()).digits), kSumTolerance)
+          : 0;
+  return std::sqrt(difference) <= tolerance * std::sqrt(size) && std::isfinite(size);
+}
+
+/// Holds each call's outputs against the reference, or where that would be slow, against the rival's.
+void check(const Contestant& contestant, const Contestant& rival, bool in_full) {
+  for (size_t call = 0; call < contestant.calls.size(); ++call) {
+    const Sample& sample = contestant.samples[call];
+    std::vector<reference::Coverage> coverage;
+    auto against_reference = [&](bool is_quick) {
+      if (auto mismatch =
+              runtime::find_mismatch(contestant.calls[call].function, sample.arguments, sample.outputs,
+                                     kCheckedElements, threads(), &coverage, is_quick)) {
+        throw Error("bench: {} differs from the reference: {}", contestant.name, *mismatch);
+      }
+    };
+    against_reference(!in_full);
+    const std::vector<Tensor> others =
+        call < rival.samples.size() ? rival.samples[call].outputs : std::vector<Tensor>();
+    for (size_t i = 0; i < sample.outputs.size(); ++i) {
+      if (!coverage[i].was_given_up) continue;
+      // Eager's further outputs are what it keeps for its backward, whose results vouch for them.
+      const bool is_kept = i >= others.size() && call + 1 < rival.samples.size();
+      if (is_kept || (i < others.size() && agree(sample.outputs[i], others[i]))) continue;
+      against_reference(/*is_quick=*/false);
+      break;
+    }
+  }
 }
 
 std::vector<Argument> cloned(const std::vector<Argument>& inputs) {
@@ -134,8 +198,11 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   if (options.time_compiles) bypass.emplace();
 
   const std::vector<Argument> host_inputs = on_host(inputs);
-  Contestant fused = checked("fused", workload.fused, inputs, host_inputs);
-  Contestant eager = checked("eager", workload.eager, inputs, host_inputs);
+  Contestant fused = entered("fused", workload.fused, inputs, host_inputs);
+  Contestant eager = entered("eager", workload.eager, inputs, host_inputs);
+  check(fused, eager, options.full_check);
+  check(eager, fused, options.full_check);
+  fused.samples = eager.samples = {};
   if (!options.time_compiles) fused.result.compile_ms = eager.result.compile_ms = 0;
   Comparison comparison{.device = device,
                         .timed = !is_emulated(device),

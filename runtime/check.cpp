@@ -1,6 +1,5 @@
 #include "runtime/check.h"
 
-#include "compiler/reference/reference.h"
 #include "runtime/call.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/float_mode.h"
@@ -9,7 +8,8 @@ namespace fusewright::runtime {
 
 std::optional<std::string> find_mismatch(const Function& function, const std::vector<Argument>& arguments,
                                          const std::vector<Tensor>& outputs, int64_t max_elements,
-                                         int threads) {
+                                         int threads, std::vector<reference::Coverage>* coverage,
+                                         bool is_quick) {
   const StandardFloatMode mode;
   std::vector<detail::ArgumentRef> borrowed = detail::borrow(arguments);
   ir::Graph graph = trace({function.definition(), borrowed});
@@ -35,9 +35,12 @@ std::optional<std::string> find_mismatch(const Function& function, const std::ve
     const Tensor& copy = on_host.emplace_back(output.to(cpu));
     results.push_back({copy.data(), copy.strides()});
   }
-  return reference::find_mismatch(
-      graph, inputs, results,
-      {function.definition().eager, max_elements, {threads, std::bind_front(for_each_on_threads, threads)}});
+  return reference::find_mismatch(graph, inputs, results,
+                                  {function.definition().eager,
+                                   max_elements,
+                                   {threads, std::bind_front(for_each_on_threads, threads)},
+                                   is_quick},
+                                  coverage);
 }
 
 }  // namespace fusewright::runtime

@@ -4,12 +4,17 @@
 
 #include <optional>
 
+#include "compiler/reference/reference.h"
+
 namespace fusewright::runtime {
 
 /// Holds the outputs of `function(arguments)`, on any device, against the reference interpreter, and
-/// describes the first mismatch. Outputs of more than `max_elements` are sampled.
+/// describes the first mismatch. Outputs of more than `max_elements` are sampled. The reference's header
+/// explains the last two.
 std::optional<std::string> find_mismatch(const Function& function, const std::vector<Argument>& arguments,
                                          const std::vector<Tensor>& outputs, int64_t max_elements,
-                                         int threads = 1);
+                                         int threads = 1,
+                                         std::vector<reference::Coverage>* coverage = nullptr,
+                                         bool is_quick = false);
 
 }  // namespace fusewright::runtime

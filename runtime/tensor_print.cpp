@@ -19,7 +19,7 @@ struct Printer {
 
   void element(const Tensor& tensor) {
     Number number = ir::read_element(tensor.to(cpu).data(), tensor.dtype());
-    if (is_half(tensor.dtype())) {
+    if (ir::is_narrow(tensor.dtype())) {
       text += fmt::format("{:.5g}", number.as<float>());
     } else {
       text += tensor.dtype() == f32 ? fmt::to_string(number.as<float>()) : to_string(number);

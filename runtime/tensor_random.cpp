@@ -87,7 +87,8 @@ template <class Distribution>
 Tensor draw(std::string_view op, const Spec& spec, const Distribution& distribution) {
   runtime::checked_spec(op, spec);
   DType dtype = spec.dtype;
-  if (!is_floating(dtype)) throw Error("{}: needs a floating type, got {}", op, dtype);
+  if (!is_floating(dtype) || is_storage_only(dtype))
+    throw Error("{}: needs a floating type of 16 bits or more, got {}", op, dtype);
   Tensor host = empty(spec.shape, dtype);
   const Generator start{Generator{next_call++}.next()};
 

@@ -165,7 +165,8 @@ bool run_bench(const BenchOptions& options) {
   // Only a plain table shows no compile times, and so only it can use the disk cache.
   const bench::Options method{
       .repeat = options.repeat.value_or(options.quick ? kQuickRepeat : bench::Options{}.repeat),
-      .time_compiles = options.report.verbose || options.report.format != bench::Format::table};
+      .time_compiles = options.report.verbose || options.report.format != bench::Format::table,
+      .full_check = options.full_check};
   std::vector<Venue> venues;
   for (Device device : usable_devices(options.devices)) {
     if (method.time_compiles) start_compiler(device);

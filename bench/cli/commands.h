@@ -21,6 +21,7 @@ struct BenchOptions {
   Variants variants;
   std::optional<int> repeat, threads;
   bool quick = false;
+  bool full_check = false;
   bool list = false;
   bench::ReportOptions report;
 };

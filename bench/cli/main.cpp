@@ -32,6 +32,8 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   command->add_flag("--transpose", options.variants.transpose, "Transpose the micro suite's last input");
   command->add_flag("--broadcast", options.variants.broadcast, "Make the micro suite's last input 1 x n");
   command->add_flag("--quick", options.quick, "Fewer timings, and without -k a few cases from each suite");
+  command->add_flag("--full-check", options.full_check,
+                    "Check sums over whole tensors against the reference too, which is slow");
   command->add_flag("--list", options.list, "Print the cases' names, and run nothing");
   static const std::map<std::string, bench::Format> formats{
       {"table", bench::Format::table}, {"csv", bench::Format::csv}, {"json", bench::Format::json}};

@@ -29,10 +29,13 @@ Interpreter::Interpreter(const ir::Graph& graph, std::span<const Argument> argum
       returned_(ir::returned_nodes(graph)),
       reduced_(graph.size()) {}
 
-Run Interpreter::evaluate(ir::NodeId id, const Positions& positions) {
+std::optional<Run> Interpreter::evaluate_within(int64_t limit, ir::NodeId id, const Positions& positions) {
   for (;;) {
-    if (std::optional<Run> run = attempt(id, positions)) return std::move(*run);
-    while (!jobs_.empty()) advance_last_job();
+    if (std::optional<Run> run = attempt(id, positions)) return run;
+    while (!jobs_.empty()) {
+      if (least_work_for(jobs_.back()) > limit - work_) return jobs_.clear(), std::nullopt;
+      advance_last_job();
+    }
   }
 }
 

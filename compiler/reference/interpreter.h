@@ -23,7 +23,11 @@ class Interpreter {
   /// With `eager`, the 16-bit result of any call may have been rounded. `workers` share long reductions.
   Interpreter(const ir::Graph& graph, std::span<const Argument> arguments, bool eager, Workers workers = {});
 
-  Run evaluate(ir::NodeId id, const Positions& positions);
+  Run evaluate(ir::NodeId id, const Positions& positions) {
+    return *evaluate_within(INT64_MAX, id, positions);
+  }
+  /// Gives up once it is clear that `work()` would pass the limit.
+  std::optional<Run> evaluate_within(int64_t limit, ir::NodeId id, const Positions& positions);
   /// How many elements of all nodes have been computed.
   int64_t work() const { return work_; }
 
@@ -72,6 +76,7 @@ class Interpreter {
   void request_operands(const ir::Node& node, Task& task, Tasks& tasks) const;
   void find_missing(ir::NodeId id, const Task& task, Missing& missing) const;
   void queue(Missing missing);
+  int64_t least_work_for(const Job& job) const;
   void advance_last_job();
   std::vector<Piece> try_next_pieces(const Job& job, int64_t length) const;
   void advance_reduction(Job& job);

@@ -30,6 +30,14 @@ bool Interpreter::is_known(ir::NodeId id, int64_t result) const {
   return reduced_[id].contains(result) || scanned_.contains({id, result});
 }
 
+int64_t Interpreter::least_work_for(const Job& job) const {
+  const ir::Node& node = graph_[job.id];
+  const Shape& operand = graph_[node.operands[0]].shape;
+  const auto* scan = node.as<ir::Scan>();
+  const int64_t length = scan ? operand[scan->axis] : ir::numel(operand) / ir::numel(node.shape);
+  return std::ssize(job.results) * length - job.merged;
+}
+
 void Interpreter::advance_last_job() {
   Job& job = jobs_.back();
   while (!job.results.empty() && is_known(job.id, job.results.back())) job.results.pop_back();

@@ -16,40 +16,74 @@ constexpr int64_t kSampleLength = 64;
 // Each sample may need whole rows reduced. Beyond the first and the last, they stop after this many
 // elements of all nodes, which take about half a second.
 constexpr int64_t kSamplingWork = int64_t{1} << 25;
+// A quick check's limits for each output: on its samples, and on its first and last elements.
+constexpr int64_t kQuickSamplingWork = int64_t{1} << 21, kQuickWork = int64_t{1} << 23;
+
+/// Whether the bounds would let through a result that is off by its own size, and by more than 1.
+bool is_unchecked(const Cell& cell, DType dtype) {
+  auto is_wide = [](const auto& x) {
+    const double width = static_cast<double>(x.high) - static_cast<double>(x.low);
+    return std::isinf(width) || width > std::max(1.0, std::abs(static_cast<double>(x.value)));
+  };
+  if (dtype == boolean) return !cell.integer.is_exact();
+  if (!is_floating(dtype)) return is_wide(cell.integer);
+  // Bounds on either side of an overflow still pin a value down.
+  const Real& x = cell.real;
+  return (std::isfinite(x.low) && std::isfinite(x.high)) || x.low * x.high <= 0 ? is_wide(x) : false;
+}
 
 class Checker {
  public:
   Checker(const ir::Graph& graph, std::span<const Argument> arguments, const CheckOptions& options)
-      : graph_(graph),
-        interpreter_(graph, arguments, options.eager, options.workers),
-        max_elements_(options.max_elements) {}
+      : graph_(graph), interpreter_(graph, arguments, options.eager, options.workers), options_(options) {}
 
-  std::optional<std::string> check(int index, const Output& output) {
-    int64_t count = ir::numel(graph_[graph_.outputs[index]].shape);
+  std::optional<std::string> check(int index, const Output& output, Coverage& coverage) {
+    const ir::NodeId id = graph_.outputs[index];
+    const int64_t count = ir::numel(graph_[id].shape);
     std::optional<std::string> mismatch;
+    int64_t limit = INT64_MAX;
+    // Returns whether to go on.
     auto check_run = [&](int64_t first, int64_t length) {
-      if (!mismatch) mismatch = compare(index, output, consecutive(first, length));
+      const Positions positions = consecutive(first, length);
+      const std::optional<Run> expected = interpreter_.evaluate_within(limit, id, positions);
+      if (!expected) return false;
+      coverage.compared += length;
+      for (const Cell& cell : *expected) coverage.unchecked += is_unchecked(cell, graph_[id].dtype);
+      mismatch = compare(index, output, positions, *expected);
+      return !mismatch;
     };
-    if (count <= std::max(max_elements_, 2 * kSampleLength)) {
-      for (int64_t first = 0; first < count; first += kRunLength)
-        check_run(first, std::min(kRunLength, count - first));
+    auto check_ends = [&](int64_t length) {
+      return check_run(0, length) && check_run(count - length, length);
+    };
+
+    if (options_.is_quick && count > 0) {
+      limit = interpreter_.work() + kQuickWork;
+      coverage.was_given_up = !check_ends(1) && !mismatch;
+      if (coverage.was_given_up || mismatch) return mismatch;
+      limit = interpreter_.work() + kQuickSamplingWork;
+    }
+    if (count <= std::max(options_.max_elements, 2 * kSampleLength)) {
+      const int64_t length = options_.is_quick ? kSampleLength : kRunLength;
+      for (int64_t first = 0; first < count && check_run(first, std::min(length, count - first));)
+        first += length;
       return mismatch;
     }
-    check_run(0, kSampleLength);
-    check_run(count - kSampleLength, kSampleLength);
-    int64_t limit = interpreter_.work() + kSamplingWork;
-    for (int64_t i = 1; (i + 2) * kSampleLength <= max_elements_ && interpreter_.work() < limit; ++i) {
+    if (!check_ends(kSampleLength)) return mismatch;
+    limit = std::min(limit, interpreter_.work() + kSamplingWork);
+    for (int64_t i = 1; (i + 2) * kSampleLength <= options_.max_elements; ++i) {
       // Multiples of the golden ratio spread evenly however early they stop, and align with no shape.
       double fraction = std::fmod(static_cast<double>(i) * std::numbers::phi, 1.0);
-      check_run(static_cast<int64_t>(fraction * static_cast<double>(count - kSampleLength)), kSampleLength);
+      if (!check_run(static_cast<int64_t>(fraction * static_cast<double>(count - kSampleLength)),
+                     kSampleLength))
+        break;
     }
     return mismatch;
   }
 
  private:
-  std::optional<std::string> compare(int index, const Output& output, const Positions& positions) {
+  std::optional<std::string> compare(int index, const Output& output, const Positions& positions,
+                                     const Run& expected) const {
     const ir::Node& node = graph_[graph_.outputs[index]];
-    Run expected = interpreter_.evaluate(graph_.outputs[index], positions);
     Positions offsets = relocate(positions, node.shape, output.strides);
     for (size_t i = 0; i < positions.size(); ++i) {
       Number actual = ir::read_element(
@@ -78,7 +112,7 @@ class Checker {
 
   const ir::Graph& graph_;
   Interpreter interpreter_;
-  int64_t max_elements_;
+  const CheckOptions& options_;
 };
 
 }  // namespace
@@ -99,10 +133,13 @@ std::vector<Number> evaluate(const ir::Graph& graph, std::span<const Argument> a
 }
 
 std::optional<std::string> find_mismatch(const ir::Graph& graph, std::span<const Argument> arguments,
-                                         std::span<const Output> outputs, const CheckOptions& options) {
+                                         std::span<const Output> outputs, const CheckOptions& options,
+                                         std::vector<Coverage>* coverage) {
   Checker checker(graph, arguments, options);
   for (int index = 0; index < std::ssize(outputs); ++index) {
-    if (std::optional<std::string> mismatch = checker.check(index, outputs[index])) return mismatch;
+    Coverage unwanted;
+    if (auto mismatch = checker.check(index, outputs[index], coverage ? coverage->emplace_back() : unwanted))
+      return mismatch;
   }
   return std::nullopt;
 }

@@ -41,10 +41,22 @@ struct CheckOptions {
   bool eager = false;           ///< Allows a rounding after every operation.
   int64_t max_elements = 4096;  ///< Larger outputs are checked on sampled runs, the first and last included.
   Workers workers = {};
+  /// Gives up on an output whose first or last element takes more than a moment, as a sum over a large tensor
+  /// does.
+  bool is_quick = false;
+};
+
+/// How much of one output a check has pinned down.
+struct Coverage {
+  int64_t compared = 0;
+  int64_t unchecked = 0;  ///< Those of them whose bounds are too wide to show a fault.
+  bool was_given_up = false;
 };
 
 /// Describes the first element that lies outside the bounds that the reference carries for it, if any does.
+/// `coverage` gets an entry for each output up to there.
 std::optional<std::string> find_mismatch(const ir::Graph& graph, std::span<const Argument> arguments,
-                                         std::span<const Output> outputs, const CheckOptions& options);
+                                         std::span<const Output> outputs, const CheckOptions& options,
+                                         std::vector<Coverage>* coverage = nullptr);
 
 }  // namespace fusewright::reference

@@ -66,6 +66,9 @@ struct Options {
   int repeat = 30;  ///< How many times each contestant is timed.
   /// Bypasses the disk cache, to measure `compile_ms`. Otherwise the cache is used, and that figure is 0.
   bool time_compiles = true;
+  /// An output that depends on millions of elements, such as a weight's gradient, takes the reference many
+  /// seconds. Unless this is set, it is spared those on which fused and eager agree.
+  bool full_check = false;
 };
 
 /// Checks fused and eager against the reference interpreter, throwing on a mismatch, and then times both

@@ -73,6 +73,31 @@ TEST_P(Compare, TheCheckFindsTheSameOnSeveralThreads) {
   }
 }
 
+TEST_P(Compare, TakesAFunctionAsItDoesALambda) {
+  const bench::Comparison result = bench::compare(jit([](Value x) { return x * x + x; }), sample({16}));
+  EXPECT_EQ(std::pair(result.eager.kernels, result.fused.kernels), std::pair(2, 1));
+}
+
+TEST(Check, SaysWhatItLeftUncheckedOrGaveUp) {
+  // The gap is anything within a sum's error, so its reciprocal has no bounds.
+  const Function function = jit([](Value x, Value all) { return std::tuple{x, 1 / (sum(x) - 6), sum(all)}; });
+  const Tensor x = tensor({1, 2, 3}, {3}), ones = tensor({1}, {1}).expand({1 << 24}), zero = zeros({});
+  std::vector<reference::Coverage> seen;
+  EXPECT_EQ(runtime::find_mismatch(function, {x, ones}, {x, zero, zero}, 3, 1, &seen, true), std::nullopt);
+  ASSERT_EQ(seen.size(), 3);
+  EXPECT_EQ(seen[0].unchecked, 0);
+  EXPECT_EQ(seen[1].unchecked, seen[1].compared);
+  EXPECT_EQ(std::pair(seen[1].was_given_up, seen[2].was_given_up), std::pair(false, true));
+}
+
+TEST_P(Compare, TheReferenceDecidesALargeSumOnWhichFusedAndEagerDisagree) {
+  if (device().is_cuda()) GTEST_SKIP() << "the check is the same on every device";
+  int traces = 0;
+  const auto drifting = [&](Value x) { return sum(x) * ++traces; };
+  const Tensor ones = tensor({1}, {1}).expand({(1 << 23) + 1});
+  EXPECT_THAT([&] { bench::compare(drifting, ones); }, FailsWith("fused differs from the reference"));
+}
+
 TEST_P(Compare, BadRequestsNameTheirCause) {
   const bench::Workload once = bench::workload(&doubled);
   const Tensor x = sample({4});

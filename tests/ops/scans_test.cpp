@@ -106,12 +106,14 @@ TEST_P(FusedScans, GatesWhoseProductOverflowsLeaveAZeroStateZero) {
     Tensors out = run({filled({512}, 2), filled({512}, 0)},
                       [=](Value a, Value b) { return both(linear_scan(a, b, 0, {.schedule = schedule})); });
     EXPECT_TRUE(Exactly(out[0], Reals(512, 0)));
+    EXPECT_TRUE(Exactly(out[1], {0}));
     Reals closing(512, 2);
     closing[0] = 0;
     out = run({tensor(closing, {512}, f32, device()), filled({512}, 0)}, [=](Value a, Value b) {
       return both(linear_scan(a, b, 0, {.initial = 5, .schedule = schedule}));
     });
     EXPECT_TRUE(Exactly(out[0], Reals(512, 0)));
+    EXPECT_TRUE(Exactly(out[1], {0}));
   }
 }
 

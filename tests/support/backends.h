@@ -21,6 +21,7 @@ struct Backend {
 class OnBackend : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override;
+  void TearDown() override;
 
   static Device device() { return GetParam().device; }
   static bool is_eager() { return GetParam().eager; }
@@ -33,9 +34,13 @@ class OnBackend : public testing::TestWithParam<Backend> {
   /// Seeded values on the device: normal for floats, and of both signs and small for integers.
   static Tensor sample(const Shape& shape, DType dtype = f32);
 
-  /// Runs the function and expects every element to agree with the reference interpreter.
+  /// Runs the function and expects every element to agree with the reference interpreter. If its bounds
+  /// leave most of an output unchecked, the test must also hold that against values of its own.
   static std::vector<Tensor> check(const Function& function, const std::vector<Argument>& arguments);
 };
+
+/// Notes that the test has compared every element with a value of its own, as `Exactly` and `Near` do.
+void note_checked(const Tensor& output);
 
 /// "cpu_fused", "cuda_eager" and so on, by which a run chooses its back ends.
 std::string backend_name(const testing::TestParamInfo<Backend>& info);

@@ -7,6 +7,7 @@ namespace {
 
 template <class Agree>
 testing::AssertionResult compare(const Tensor& tensor, const Reals& expected, const Agree& agree) {
+  note_checked(tensor);
   Reals actual = reals(tensor);
   if (actual.size() != expected.size()) {
     return testing::AssertionFailure() << actual.size() << " elements, not " << expected.size();
