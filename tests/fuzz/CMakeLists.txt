@@ -1,7 +1,7 @@
 find_package(CLI11 2.1 REQUIRED)
 
 add_library(fuzzer STATIC agreement.cpp coverage.cpp listing.cpp memory.cpp operands.cpp operations.cpp recipe.cpp
-            roles.cpp shrink.cpp tracer.cpp trial.cpp)
+            roles.cpp shrink.cpp timing.cpp tracer.cpp trial.cpp)
 target_include_directories(fuzzer PUBLIC .. ${PROJECT_SOURCE_DIR})
 target_compile_options(fuzzer PUBLIC -O0)
 target_link_libraries(fuzzer PUBLIC fusewright)
@@ -20,6 +20,7 @@ add_fuzz_run(avx512 --device avx512 --count 2500 --all-schedules)
 add_fuzz_run(sm_90 --device sm_90 --count 4000 --all-schedules)
 add_fuzz_run(emulator --device cuda --seed 1000 --count 20)
 set_property(TEST fuzz.emulator APPEND PROPERTY ENVIRONMENT ${emulator_environment})
+add_fuzz_run(timed --timed --count 4 --elements 100000 --jobs 2)
 add_fuzz_run(gpu --device cuda --count 300)
 
 set(includes $<TARGET_PROPERTY:fuzzer,INCLUDE_DIRECTORIES> $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -8,8 +8,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <filesystem>
 
 #include "fuzz/coverage.h"
+#include "fuzz/timing.h"
 #include "fuzz/tracer.h"
 #include "runtime/targets.h"
 
@@ -19,11 +21,16 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxJobs = 256;
-constexpr size_t kMaxScheduleKinds = 64;
+constexpr size_t kMaxScheduleKinds = 128;
 // Even a large graph on the emulator, under a sanitizer, takes less.
 constexpr unsigned kHangSeconds = 300;
 // Up to this size, checking other values costs much less than compiling another graph.
 constexpr int64_t kMaxRerunElements = 1000;
+// Harsh values leave some elements without bounds. More than this would mean that the reference has gone
+// blind.
+constexpr double kMaxUncheckedShare = 0.1;
+// A timed graph's first input then takes about 32 MB on a GPU, and is past a core's own caches on a CPU.
+constexpr int64_t kTimedOnGpu = 1 << 24, kTimedOnCpu = 1 << 21;
 constexpr int kNoDevice = 77;  // Which ctest takes for a skip.
 
 struct Options {
@@ -37,14 +44,21 @@ struct Options {
   int jobs = 1;
   bool all_schedules = false;
   bool print = false;
+  bool timed = false;
+  int64_t elements = 0;
 
   bool only_plans() const { return device != "cpu" && device != "cuda"; }
   bool is_cuda() const { return device == "cuda" || device.starts_with("sm_"); }
+  Recipe recipe_for(uint64_t graph) const {
+    if (!timed) return draw_recipe(graph, focus);
+    return draw_large_recipe(graph, focus, elements > 0 ? elements : is_cuda() ? kTimedOnGpu : kTimedOnCpu);
+  }
 };
 
 /// Lies in memory that all the processes share.
 struct Tally {
   std::atomic<int64_t> started, finished, mismatches;
+  std::atomic<int64_t> outputs, unchecked_permille;  ///< The second adds up each output's share.
   std::atomic<int64_t> reached[kMaxScheduleKinds];
   std::atomic<uint64_t> running[kMaxJobs];  ///< Each job's seed.
 };
@@ -73,6 +87,7 @@ class Campaign {
 
   int run() {
     if (!options_.only_plans() && status_of([&] { return probe_device(); }) != 0) return kNoDevice;
+    if (options_.timed) return compile_and_time();
     for (int job = 0; job < options_.jobs; ++job) spawn([&] { return supervise(job); });
     while (wait(nullptr) > 0) continue;
     return summarize();
@@ -85,6 +100,31 @@ class Campaign {
   } catch (const Error& error) {
     fmt::print("{}\n", error.what());
     return 1;
+  }
+
+  // The jobs only fill a disk cache. One process then has the device to itself.
+  int compile_and_time() {
+    const std::filesystem::path cache =
+        std::filesystem::temp_directory_path() / fmt::format("fusewright_fuzz_{}", getpid());
+    setenv("FUSEWRIGHT_CACHE_DIR", cache.c_str(), /*replace=*/1);
+    auto compile_share = [&] {
+      for (int64_t index; (index = tally_.started++) < options_.count;)
+        compile_for_timing(prepare(options_.recipe_for(options_.seed + index)).trial, device_);
+      return 0;
+    };
+    for (int job = 0; options_.jobs > 1 && job < options_.jobs; ++job) spawn(compile_share);
+    while (wait(nullptr) > 0) continue;
+    const int status = status_of([&] {
+      Timings timings(device_);
+      for (int64_t index = 0; index < options_.count && elapsed() < options_.seconds; ++index) {
+        alarm(kHangSeconds);
+        timings.add(options_.seed + index, prepare(options_.recipe_for(options_.seed + index)));
+      }
+      return timings.summarize() ? 0 : 1;
+    });
+    std::filesystem::remove_all(cache);
+    if (WIFSIGNALED(status)) fmt::print("The next graph ended the run: {}\n", strsignal(WTERMSIG(status)));
+    return status != 0;
   }
 
   // This process never touches the device, so its children can.
@@ -127,10 +167,16 @@ class Campaign {
     alarm(kHangSeconds);
     Trial trial = prepare(recipe).trial;
     if (!options_.only_plans()) {
-      if (std::optional<std::string> fault = find_fault(trial, device_)) {
+      std::vector<reference::Coverage> coverage;
+      if (std::optional<std::string> fault = find_fault(trial, device_, &coverage)) {
         if (device_.is_cuda())
           zeros({1}, f32, device_).to(cpu);  // After a fault in a kernel, this ends the process.
         return fault;
+      }
+      for (const reference::Coverage& output : coverage) {
+        if (!counts || output.compared == 0) continue;
+        ++tally_.outputs;
+        tally_.unchecked_permille += 1000 * output.unchecked / output.compared;
       }
       if (!counts || !trial.outputs.empty())
         return std::nullopt;  // `into` may have run other schedules than the plan's.
@@ -168,6 +214,11 @@ class Campaign {
     fmt::print("{} graphs {} {} from seed {} in {:.1f} s, {} mismatches\n", tally_.finished.load(),
                options_.only_plans() ? "planned for" : "run on", options_.device, options_.seed, elapsed(),
                tally_.mismatches.load());
+    const double unchecked =
+        static_cast<double>(tally_.unchecked_permille) / 1000 / static_cast<double>(tally_.outputs);
+    if (tally_.outputs > 0)
+      fmt::print("The reference left {:.1f}% of the average output unchecked\n", 100 * unchecked);
+    if (tally_.outputs >= 100 && unchecked > kMaxUncheckedShare) return 1;
     bool is_complete = tally_.finished == std::min(tally_.started.load(), options_.count);
     return !is_complete || tally_.mismatches > 0 || (options_.all_schedules && reached < kinds_.size());
   }
@@ -184,7 +235,7 @@ class Campaign {
 void print_graphs(const Options& options) {
   fmt::print("{}", kPreamble);
   for (uint64_t seed = options.seed; seed < options.seed + options.count; ++seed)
-    fmt::print("\n{}", to_cpp(prepare(draw_recipe(seed, options.focus)), fmt::format("graph_{}", seed)));
+    fmt::print("\n{}", to_cpp(prepare(options.recipe_for(seed)), fmt::format("graph_{}", seed)));
 }
 
 }  // namespace
@@ -212,10 +263,18 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1, kMaxJobs));
   app.add_flag("--all-schedules", options.all_schedules, "Fail unless every schedule is reached");
   app.add_flag("--print", options.print, "Print the graphs as C++, and run nothing");
+  CLI::Option* timed = app.add_flag("--timed", options.timed,
+                                    "Time large graphs beside eager and the floor, and report the cliffs");
+  app.add_option("--elements", options.elements, "About how large a timed graph's first input is")
+      ->check(CLI::Range(1000, 1 << 28))
+      ->needs(timed);
   CLI11_PARSE(app, argc, argv);
+  if (options.timed && options.only_plans() && !options.print)
+    return app.exit(CLI::ValidationError("--timed", "needs --device cpu or cuda"));
 
   setenv("FUSEWRIGHT_CACHE_DIR", "off", /*replace=*/1);  // Kernels that run once would only flush the user's.
-  setenv("FUSEWRIGHT_UNCACHED_BYTES", "1024", /*replace=*/0);  // No graph is large enough for the default.
+  // No other graph is large enough for the default.
+  if (!options.timed) setenv("FUSEWRIGHT_UNCACHED_BYTES", "1024", /*replace=*/0);
   if (!options.print) return Campaign(options).run();
   print_graphs(options);
 }

@@ -165,4 +165,20 @@ Recipe draw_recipe(uint64_t seed, std::string_view focus) {
   return recipe;
 }
 
+Recipe draw_large_recipe(uint64_t seed, std::string_view focus, int64_t elements) {
+  Dice dice(seed);
+  const SizeClass size{1000, elements / 2, elements * 2, 6, 50};
+  const Spec input{draw_shape(dice, size), dice.among({f32, f32, bf16, bf16, f16})};
+  Recipe recipe{.steps = {{.input = input, .seed = dice.bits()}},
+                .outputs = {},
+                .seed = dice.bits(),
+                .backward = dice.one_in(4)};
+  add_chain(dice, size, focus, recipe);
+  for (Step& step : recipe.steps) {
+    step.plain_layouts = !dice.one_in(5);
+    step.plain_values = true;
+  }
+  return recipe;
+}
+
 }  // namespace fusewright::fuzz

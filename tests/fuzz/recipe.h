@@ -35,6 +35,9 @@ struct Recipe {
 
 /// With a `focus`, one step is an operation whose text holds it. There must be one.
 Recipe draw_recipe(uint64_t seed, std::string_view focus = {});
+/// A graph to be timed: floats of ordinary values, mostly dense, whose first input has about this many
+/// elements.
+Recipe draw_large_recipe(uint64_t seed, std::string_view focus, int64_t elements);
 DType draw_dtype(Dice& dice);
 /// The count of elements if no extent were 0. A reduction or an operand of an empty tensor may have as many.
 int64_t bulk_of(const Shape& shape);

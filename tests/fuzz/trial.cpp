@@ -29,7 +29,8 @@ bool have_same_bits(const Tensor& a, const Tensor& b) {
 
 class TrialRun {
  public:
-  TrialRun(const Trial& trial, Device device) : trial_(trial), device_(device) {}
+  TrialRun(const Trial& trial, Device device, std::vector<reference::Coverage>* coverage)
+      : trial_(trial), device_(device), coverage_(coverage) {}
 
   void run() {
     Arguments inputs, cotangents;
@@ -94,8 +95,8 @@ class TrialRun {
     return memory.tensor();
   }
 
-  static Tensors check(const Function& model, const Arguments& given, const Tensors& targets,
-                       const std::function<Tensors()>& call, const std::function<void()>& call_into) {
+  Tensors check(const Function& model, const Arguments& given, const Tensors& targets,
+                const std::function<Tensors()>& call, const std::function<void()>& call_into) const {
     Tensors results = targets;
     {
       set_threads(1);
@@ -107,7 +108,8 @@ class TrialRun {
       }
       if (!allocations.are_intact()) throw Error("memory beside a temporary or a new output was written");
     }
-    if (auto mismatch = runtime::find_mismatch(model, given, results, std::numeric_limits<int64_t>::max()))
+    if (auto mismatch =
+            runtime::find_mismatch(model, given, results, std::numeric_limits<int64_t>::max(), 1, coverage_))
       throw Error("{}", *mismatch);
     if (auto mismatch = find_disagreement(model, given, results))
       throw Error("given the other outputs, {}", *mismatch);
@@ -120,6 +122,7 @@ class TrialRun {
 
   const Trial& trial_;
   Device device_;
+  std::vector<reference::Coverage>* coverage_;
   std::vector<Slot> slots_;
   Arguments originals_;
 };
@@ -144,11 +147,12 @@ void require_writes_before_reads(const Program& program) {
 
 }  // namespace
 
-std::optional<std::string> find_fault(const Trial& trial, Device device) {
+std::optional<std::string> find_fault(const Trial& trial, Device device,
+                                      std::vector<reference::Coverage>* coverage) {
   std::optional<std::string> fault;
   int previous = threads();
   try {
-    TrialRun(trial, device).run();
+    TrialRun(trial, device, coverage).run();
   } catch (const std::exception& error) {
     fault = error.what();
   }

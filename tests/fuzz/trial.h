@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/reference/reference.h"
 #include "compiler/target.h"
 #include "fuzz/memory.h"
 
@@ -26,8 +27,10 @@ struct Trial {
 };
 
 /// Runs the trial. Describes a result outside the reference's bounds, outputs that disagree, a changed guard
-/// or input, a second call that differs from the first, or an exception.
-std::optional<std::string> find_fault(const Trial& trial, Device device);
+/// or input, a second call that differs from the first, or an exception. Adds what the reference saw
+/// to `coverage`.
+std::optional<std::string> find_fault(const Trial& trial, Device device,
+                                      std::vector<reference::Coverage>* coverage = nullptr);
 
 /// The schedule of each kernel, for aligned inputs and new outputs.
 /// Throws if a kernel reads what no earlier one has written.
