@@ -22,6 +22,8 @@ ir::Graph& graph();
 
 /// Whether it is an eager function's, which stores each operation's result.
 bool is_eager();
+/// Whether the function being traced, or one that it is inlined in, asked for `round_like_eager`.
+bool rounds_like_eager();
 
 /// A constant becomes a node here. Refuses a value that is unset or belongs to another trace.
 ir::NodeId id_of(Value value);

@@ -96,6 +96,13 @@ Value broadcast(Value x, const Shape& shape) {
 }
 
 Value apply(ir::Fn fn, const std::vector<Value>& operands) {
+  // A cheaper 16-bit form would now and then round to the other side.
+  if (DType dtype = operands.back().dtype();
+      rounds_like_eager() && is_half(dtype) && info(fn).cost != ir::Cost::simple) {
+    Values wide;
+    for (Value operand : operands) wide.push_back(promote(operand, f32));
+    return promote(ops::apply(fn, wide), dtype);
+  }
   Shape shape = common_shape(operands);
   std::vector<ir::NodeId> ids(operands.size());
   std::ranges::transform(operands, ids.begin(), [&](Value x) { return id_of(broadcast(x, shape)); });

@@ -23,6 +23,7 @@ struct Context {
   std::string_view operation;
   bool in_call = false;
   bool eager = false;
+  bool rounds_like_eager = false;
   bool allows_storage_types = false;
 };
 
@@ -101,6 +102,8 @@ std::map<ir::NodeId, GradientRule>& rules() {
 
 bool is_eager() { return context.eager; }
 
+bool rounds_like_eager() { return context.rounds_like_eager; }
+
 ir::NodeId id_of(Value value) { return ValueAccess::id(value); }
 
 const ir::Node& node_of(Value value) {
@@ -165,7 +168,9 @@ Value CallScope::mark(Value result, int position) const {
   operands.insert(operands.end(), arguments_.begin(), arguments_.end());
   const ir::Node& node = node_of(result);
   return value_of(
-      graph().add({std::move(operands), ir::Call{std::string(name_), position}, node.dtype, node.shape}));
+      graph().add({std::move(operands),
+                   ir::Call{std::string(name_), position, /*nested=*/false, context.rounds_like_eager},
+                   node.dtype, node.shape}));
 }
 
 std::vector<Value> CallScope::mark(std::vector<Value> results) const {
@@ -186,6 +191,11 @@ std::vector<Value> inline_call(const detail::Definition& definition, const std::
     throw Error("{}: the function takes {} argument{}, got {}", name_of(definition), definition.arity,
                 definition.arity == 1 ? "" : "s", arguments.size());
   }
+  struct Restore {
+    bool before = context.rounds_like_eager;
+    ~Restore() { context.rounds_like_eager = before; }
+  } restore;
+  context.rounds_like_eager |= definition.round_like_eager;
   return definition.body(arguments);
 }
 

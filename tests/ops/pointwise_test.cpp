@@ -217,6 +217,20 @@ TEST_P(Pointwise, ACastToTheSameHalfTypeRounds) {
   EXPECT_TRUE(Exactly(y[0], {0}));
 }
 
+TEST_P(PointwiseTables, RoundingLikeEagerRoundsEveryOperationInOneKernel) {
+  auto formula = [](Value x) { return std::tuple{cast(x / 3, f32), x + 1 - x}; };
+  auto rounded = jit(formula, {.round_like_eager = true});
+  Tensor x = list({448}, bf16);
+  Tensors y = check(rounded, {x});
+  EXPECT_TRUE(Exactly(y[0], {149}));
+  EXPECT_TRUE(Exactly(y[1], {0}));
+  EXPECT_EQ(rounded.plan(x).kernels().size(), 1);
+  // Inlined, it keeps its own roundings and adds none around it.
+  y = run({x}, [&](Value v) { return Values{std::get<1>(rounded(v)), (v - 1) - v}; });
+  EXPECT_TRUE(Exactly(y[0], {0}));
+  EXPECT_TRUE(Exactly(y[1], {-1}));
+}
+
 TEST_P(Pointwise, OtherUsersSeeAReturnedValueRounded) {
   Tensors y = run({list({300}, f16)}, [](Value x) { return Values{x * x, isinf(x * x)}; });
   EXPECT_TRUE(Exactly(y[0], {kInf}));
