@@ -10,6 +10,7 @@
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/gradients.h"
+#include "ops/indexing.h"
 #include "ops/promotion.h"
 
 namespace fusewright::ops {
@@ -207,12 +208,13 @@ Values primitive_gradients(Value y, Value dy) {
         return Values{slice(dy, op.axis, 0, seam), slice(dy, op.axis, seam, node.shape[op.axis])};
       },
       [&](const ir::Reduce& op) { return Values{reduction_gradient(op, x, y, dy)}; },
+      [&](const ir::Gather& op) { return gather_gradients(op, x, operands[1], dy); },
+      [&](const ir::Scatter& op) { return scatter_gradients(op, operands[1], dy); },
       // Named one by one, so that a new primitive without a gradient does not compile.
       [&]<class Op>(const Op&) -> Values
-        requires std::is_constructible_v<
-                     std::variant<ir::Input, ir::Scalar, ir::Constant, ir::Extent, ir::Iota, ir::Random,
-                                  ir::Slice, ir::Scan, ir::Gather, ir::Scatter, ir::Call>,
-                     Op>
+        requires std::is_constructible_v<std::variant<ir::Input, ir::Scalar, ir::Constant, ir::Extent,
+                                                      ir::Iota, ir::Random, ir::Slice, ir::Scan, ir::Call>,
+                                         Op>
       { throw Error("internal error: %{} has no gradient of its own", id_of(y)); },
       },
       node.op);

@@ -57,6 +57,35 @@ Value pad_axis(Value x, int axis, int64_t before, int64_t after, Value fill) {
   return join({border(before), take(x, axis, crop(before), kept), border(after)}, axis);
 }
 
+// Pads with x's own elements.
+Value extend_axis(Value x, int axis, int64_t before, int64_t after, PadMode mode) {
+  auto cropped = [&](Value v) {
+    return pad_axis(v, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0),
+                    convert(0, x.dtype()));
+  };
+  // As in PyTorch, only a circle is cropped before it is padded.
+  if (mode == PadMode::circular) x = cropped(x);
+  const int64_t length = x.shape()[axis], head = std::max<int64_t>(before, 0),
+                tail = std::max<int64_t>(after, 0);
+  int64_t most = mode == PadMode::reflect                   ? length - 1
+                 : mode == PadMode::circular || length == 0 ? length
+                                                            : ir::kMaxElements;
+  if (std::max(head, tail) > std::max<int64_t>(most, 0))
+    fail("widths {} and {} are too wide for this mode along axis {} of {}", before, after, axis, describe(x));
+  if (length == 0) return cropped(x);
+  auto copies = [&](int64_t at, int64_t count) {
+    return expand(take(x, axis, at, 1), with_extent(x.shape(), axis, count));
+  };
+  switch (mode) {
+    case PadMode::reflect:
+      return cropped(join({take(x, axis, head, head, -1), x, take(x, axis, length - 2, tail, -1)}, axis));
+    case PadMode::replicate: return cropped(join({copies(0, head), x, copies(length - 1, tail)}, axis));
+    case PadMode::circular:
+      return join({take(x, axis, length - head, head), x, take(x, axis, 0, tail)}, axis);
+    default: fail("there is no mode number {}", static_cast<int>(mode));
+  }
+}
+
 }  // namespace
 
 Value size(Value x, int axis) {
@@ -182,10 +211,14 @@ Value pad(Value x, const std::vector<int64_t>& widths, const PadOptions& options
            fmt::join(widths, ","));
     }
     require_single("the value", options.value);
+    if (options.mode != PadMode::constant && !is_constant(options.value, 0))
+      fail("only the constant mode takes a value");
     Value fill = convert(options.value, x.dtype());
     Value y = x;
     for (int i = 0; i < std::ssize(widths) / 2; ++i) {
-      y = pad_axis(y, rank - 1 - i, widths[2 * i], widths[2 * i + 1], fill);
+      int64_t before = widths[2 * i], after = widths[2 * i + 1];
+      y = options.mode == PadMode::constant ? pad_axis(y, rank - 1 - i, before, after, fill)
+                                            : extend_axis(y, rank - 1 - i, before, after, options.mode);
     }
     return y;
   });

@@ -53,7 +53,7 @@ Interpreter::Attempt Interpreter::try_evaluate(ir::NodeId root, Positions positi
   Attempt result;
   for (auto at = tasks.end(); at != tasks.begin();) {
     const auto& [id, list] = *--at;
-    if (graph_[id].is<ir::Reduce, ir::Scan>()) {
+    if (graph_[id].is<ir::Reduce, ir::Scan, ir::Gather, ir::Scatter>()) {
       for (const auto& task : list) find_missing(id, *task, result.missing);
     } else {
       for (const auto& task : list) request_operands(graph_[id], *task, tasks);
@@ -115,6 +115,8 @@ Run Interpreter::compute(ir::NodeId id, const Task& task) const {
   auto filled = [&](Number number) { return Run(positions.size(), cell_of(number, node.dtype)); };
   auto gathered = [&](const auto& cell_at) { return generate(positions.size(), cell_at); };
 
+  if (node.is<ir::Reduce, ir::Gather, ir::Scatter>())
+    return gathered([&](size_t i) { return reduced_[id].at(positions[i]); });
   return std::visit(
       ir::Match{
           [&](const ir::Input&) { return load(node, positions); },
@@ -145,9 +147,6 @@ Run Interpreter::compute(ir::NodeId id, const Task& task) const {
               int operand = concat_operand(graph_, node, positions[i]);
               return (*runs[operand])[taken[operand]++];
             });
-          },
-          [&](const ir::Reduce&) {
-            return gathered([&](size_t i) { return reduced_[id].at(positions[i]); });
           },
           [&](const ir::Scan&) {
             return gathered([&](size_t i) {

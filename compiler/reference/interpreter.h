@@ -81,6 +81,9 @@ class Interpreter {
   std::vector<Piece> try_next_pieces(const Job& job, int64_t length) const;
   void advance_reduction(Job& job);
   void advance_scan(Job& job);
+  void advance_indexed();
+  Run gather(const ir::Node& node, const Positions& positions);
+  Cell scatter(ir::NodeId id, int64_t position, const Cell& base);
   bool is_known(ir::NodeId id, int64_t result) const;
   Run compute(ir::NodeId id, const Task& task) const;
   Run load(const ir::Node& input, const Positions& positions) const;
@@ -92,7 +95,8 @@ class Interpreter {
   Workers workers_;
   std::vector<bool> returned_;
   std::vector<std::unordered_map<int64_t, Cell>> reduced_;
-  std::map<std::pair<ir::NodeId, int64_t>, Run> scanned_;  ///< By channel, in the order of the steps.
+  std::map<std::pair<ir::NodeId, int64_t>, Run> scanned_;      ///< By channel, in the order of the steps.
+  std::map<std::pair<ir::NodeId, int64_t>, Run> index_lines_;  ///< A scatter's indices along its axis.
   std::vector<Job> jobs_;
   int64_t work_ = 0;
 };

@@ -42,6 +42,7 @@ void Interpreter::advance_last_job() {
   Job& job = jobs_.back();
   while (!job.results.empty() && is_known(job.id, job.results.back())) job.results.pop_back();
   if (job.results.empty()) return jobs_.pop_back();
+  if (graph_[job.id].is<ir::Gather, ir::Scatter>()) return advance_indexed();
   graph_[job.id].is<ir::Scan>() ? advance_scan(job) : advance_reduction(job);
 }
 

@@ -4,6 +4,7 @@
 #include <fusewright/bench.h>
 #include <fusewright/device.h>
 #include <fusewright/gradients.h>
+#include <fusewright/indexing.h>
 #include <fusewright/jit.h>
 #include <fusewright/math.h>
 #include <fusewright/norms.h>
@@ -13,3 +14,4 @@
 #include <fusewright/scans.h>
 #include <fusewright/tensor.h>
 #include <fusewright/views.h>
+#include <fusewright/windows.h>

@@ -46,6 +46,12 @@ struct Extremes {
 Extremes max(Value x, int axis, const ReduceOptions& options = {});
 Extremes min(Value x, int axis, const ReduceOptions& options = {});
 
+struct TopkOptions {
+  bool largest = true;  ///< Otherwise the smallest.
+};
+/// The k greatest along an axis, in order, for k up to 64. NaN is greatest, and ties go to the lower index.
+Extremes topk(Value x, int64_t k, int axis = -1, const TopkOptions& options = {});
+
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);
 

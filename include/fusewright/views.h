@@ -60,8 +60,16 @@ std::array<Value, N> split(Value x, const std::vector<int64_t>& lengths, int axi
   return detail::exactly<N>("split", split(x, lengths, axis), axis);
 }
 
+enum class PadMode : uint8_t {
+  constant,
+  reflect,    ///< Mirrors about the edge element.
+  replicate,  ///< Repeats the edge element.
+  circular,   ///< Continues from the other end.
+};
+
 struct PadOptions {
   Value value = 0;
+  PadMode mode = PadMode::constant;
 };
 /// `widths` holds a (before, after) pair for the last axis, then one for the axis before it, and so on.
 /// A negative width crops.

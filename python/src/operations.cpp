@@ -2,6 +2,7 @@
 
 #include <fusewright/activations.h>
 #include <fusewright/gradients.h>
+#include <fusewright/indexing.h>
 #include <fusewright/math.h>
 #include <fusewright/norms.h>
 #include <fusewright/prepared.h>
@@ -10,6 +11,7 @@
 #include <fusewright/reductions.h>
 #include <fusewright/scans.h>
 #include <fusewright/views.h>
+#include <fusewright/windows.h>
 
 #include <unordered_map>
 
@@ -42,6 +44,19 @@ struct Operands {
     return all;
   }
 
+  /// One of several lists of one length that the integers hold, one after the other.
+  std::vector<int> list(size_t position, size_t of) const {
+    std::vector<int> all = axes();
+    return {all.begin() + position * all.size() / of, all.begin() + (position + 1) * all.size() / of};
+  }
+
+  bool bit(int position) const { return (option >> position & 1) != 0; }
+  IndexOptions indexing() const { return {bit(0), bit(1)}; }
+  MaxPoolOptions max_pool() const { return {list(1, 4), list(2, 4), list(3, 4), flag()}; }
+  /// The last list holds the divisor.
+  AvgPoolOptions avg_pool() const {
+    return {list(1, 4), list(2, 4), bit(0), bit(1), bit(2) ? std::optional(integers.back()) : std::nullopt};
+  }
   bool flag() const { return option > 0; }
   std::optional<DType> dtype() const { return option < 0 ? std::nullopt : std::optional(DType(option)); }
   ChannelNormOptions channel_norm() const { return {optional(1), optional(2), (*this)[3]}; }
@@ -57,6 +72,7 @@ Values listed(const std::tuple<Each...>& results) {
 Values listed(Scanned result) { return {result.h, result.last}; }
 Values listed(Extremes result) { return {result.values, result.indices}; }
 Values listed(Quantized result) { return {result.q, result.scale}; }
+Values listed(Convolved result) { return {result.y, result.last}; }
 Values listed(Value result) { return {result}; }
 Values listed(Values results) { return results; }
 
@@ -64,6 +80,9 @@ Values listed(Values results) { return results; }
 #define UNARY(name) OPERATION(name, name(in[0]))
 #define BINARY(name) OPERATION(name, name(in[0], in[1]))
 #define INFIX(name, symbol) OPERATION(name, in[0] symbol in[1])
+#define READ(name) OPERATION(name, name(in[0], in.axis(), in[1], in.indexing()))
+#define WRITE(name) OPERATION(name, name(in[0], in.axis(), in[1], in[2], in.indexing()))
+#define POOL(name, kind) OPERATION(name, name(in[0], in.list(0, 4), in.kind()))
 #define REDUCTION(name) OPERATION(name, name(in[0], in.axes(), {in.flag()}))
 
 // clang-format off
@@ -110,8 +129,24 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(slice, slice(in[0], in.axis(), in.integers.at(1), in.integers.at(2), in.integers.at(3))),
     OPERATION(flip, flip(in[0], in.axes())),
     OPERATION(chunk, chunk(in[0], in.integers.at(1), in.axis())),
-    OPERATION(pad, pad(in[0], in.integers, {in[1]})),
+    OPERATION(pad, pad(in[0], in.integers, {in[1], PadMode(in.option)})),
     OPERATION(cat, cat(in.from(0), in.axis())),
+
+    READ(index_select), READ(gather), WRITE(index_copy), WRITE(scatter), WRITE(index_add), WRITE(scatter_add),
+    OPERATION(embedding, embedding(in[0], in[1], {in.integers.empty() ? std::nullopt : std::optional(in.integers[0]),
+                                                  in.flag()})),
+    OPERATION(slice_scatter, slice_scatter(in[0], in[1], in.axis(), in.integers.at(1), in.integers.at(2),
+                                           in.integers.at(3))),
+
+    OPERATION(roll, roll(in[0], in.list(0, 2), in.flag() ? in.list(1, 2) : Axes())),
+    OPERATION(repeat, repeat(in[0], in.integers)),
+    OPERATION(repeat_interleave, repeat_interleave(in[0], in.integers.at(1), in.axis())),
+    OPERATION(unfold, unfold(in[0], in.axis(), in.integers.at(1), in.integers.at(2))),
+    OPERATION(pixel_shuffle, pixel_shuffle(in[0], in.integers.at(0))),
+    OPERATION(pixel_unshuffle, pixel_unshuffle(in[0], in.integers.at(0))),
+    POOL(avg_pool1d, avg_pool), POOL(avg_pool2d, avg_pool), POOL(max_pool1d, max_pool), POOL(max_pool2d, max_pool),
+    POOL(max_pool1d_with_indices, max_pool), POOL(max_pool2d_with_indices, max_pool),
+    OPERATION(causal_conv1d, causal_conv1d(in[0], in[1], {in.optional(2), in.optional(3)})),
 
     REDUCTION(sum), REDUCTION(prod), REDUCTION(amax), REDUCTION(amin), REDUCTION(argmax), REDUCTION(argmin),
     REDUCTION(any), REDUCTION(all), REDUCTION(mean), REDUCTION(norm), REDUCTION(logsumexp),
@@ -119,6 +154,7 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(std, std(in[0], in.axes(), {in[1], in.flag()})),
     OPERATION(max, max(in[0], in.axis(), {in.flag()})),
     OPERATION(min, min(in[0], in.axis(), {in.flag()})),
+    OPERATION(topk, topk(in[0], in.integers.at(1), in.axis(), {in.flag()})),
     OPERATION(softmax, softmax(in[0], in.axes())),
     OPERATION(log_softmax, log_softmax(in[0], in.axes())),
 

@@ -24,16 +24,19 @@ struct Roles {
   Value shift, scale, gate;             ///< In any form that `norm_scale_shift` takes.
   Value decay;                          ///< A scan's gate, which broadcasts to x.
   std::optional<Value> initial, reset;  ///< For a scan along `axis`, or else axis 1.
+  Value taps;                           ///< A convolution's weight.
   Value far;                            ///< Broadcasts with x, and is indexed past 2^32.
 
   int axis, other_axis;
   std::vector<int> axes, kept_axes, order;
   Shape regrouped, expanded, widths;
-  Shape to_whole_blocks;  ///< Widths that pad the last axis to a multiple of 32.
+  Shape repeats, own_widths;  ///< The second are narrow enough for any mode of padding.
+  Shape to_whole_blocks;      ///< Widths that pad the last axis to a multiple of 32.
   int64_t start, stop, step, extent, chunks, groups;
+  int64_t window;  ///< A few elements that fit along `axis`.
   bool flag;
   DType dtype, byte_float;
-  int format;
+  int format, mode;
   Activation activation;
   ScanSchedule schedule;
 };
@@ -60,6 +63,7 @@ struct Operation {
 };
 
 inline std::vector<Value> listed(Scanned scanned) { return {scanned.h, scanned.last}; }
+inline std::vector<Value> listed(Convolved result) { return {result.y, result.last}; }
 inline std::vector<Value> listed(Extremes found) { return {found.values, found.indices}; }
 std::vector<Value> listed(const auto& results) { return detail::flatten(results); }
 

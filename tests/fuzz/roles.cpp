@@ -79,6 +79,10 @@ class RoleDraw {
     ROLE(regrouped, regrouped());
     ROLE(expanded, expanded());
     ROLE(widths, widths());
+    ROLE(own_widths, own_widths());
+    ROLE(mode, 1 + dice_.below(3));
+    ROLE(window, std::min<int64_t>(1 + dice_.below(5), shape_[along()]));
+    ROLE(repeats, repeats());
   }
 
   void draw_operands() {
@@ -108,6 +112,7 @@ class RoleDraw {
     ROLE(scale, modulation());
     ROLE(gate, modulation());
     ROLE(far, far());
+    ROLE(taps, operands_.tensor({shape_[2], 1 + dice_.below(4)}, kFloat, x.dtype()));
   }
 
   bool mentions(std::string_view name) const { return std::ranges::count(words_, name) > 0; }
@@ -172,6 +177,21 @@ class RoleDraw {
       pairs.insert(pairs.end(), {crops_too_much ? 0 : before, crops_too_much ? 0 : after});
     }
     return pairs;
+  }
+
+  Shape own_widths() {
+    Shape pairs;
+    for (int axis = rank() - 1; axis >= std::max(rank() - 2, 0); --axis) {
+      int64_t choices = std::min<int64_t>(shape_[axis], 4);
+      pairs.insert(pairs.end(), {dice_.below(choices), dice_.below(choices)});
+    }
+    return pairs;
+  }
+
+  Shape repeats() {
+    Shape counts(rank(), 1);
+    counts[dice_.below(rank())] = 2 + dice_.below(2);
+    return counts;
   }
 
   Value mask(const Shape& shape) {

@@ -47,6 +47,31 @@ TEST_P(Views, PadStartsFromTheLastAxisAndCropsWhereNegative) {
   expect(y[0], {3, 3}, {9, 0, 1, 9, 3, 4, 9, 9, 9});
 }
 
+TEST_P(Views, WhatAPadCropsGetsNoGradient) {
+  Tensors y = run({tensor({1, 2, 3, 4}, {1, 4}, f32, device())}, [](Value x) {
+    Value padded = pad(x, {1, -2}, {.value = 7});
+    return Values{padded, grad(padded, x, padded)};
+  });
+  expect(y[0], {1, 3}, {7, 1, 2});
+  expect(y[1], {1, 4}, {1, 2, 0, 0});
+}
+
+TEST_P(Views, AConvolutionsStateIsCarriedOnEvenInPlace) {
+  Function step = define([](Value x, Value weight, Value state) {
+    auto [y, last] = causal_conv1d(x, weight, {.initial = state});
+    return Values{y, last};
+  });
+  Tensor x = tensor({4}, {1, 1, 1}, f32, device()),
+         weight = tensor({1, 10, 100, 1000}, {1, 4}, f32, device());
+  Tensor state = tensor({1, 2, 3}, {1, 1, 3}, f32, device());
+  Tensors y = check(step, {x, weight, state});
+  expect(y[0], {1, 1, 1}, {4321});
+  expect(y[1], {1, 1, 3}, {2, 3, 4});
+  step.into({x, state}, x, weight, state);
+  expect(x, {1, 1, 1}, {4321});
+  expect(state, {1, 1, 3}, {2, 3, 4});
+}
+
 TEST_P(Views, CatPromotesAndSkipsEmptyPieces) {
   Tensors y = run({counting(), tensor({7, 8}, {2, 1}, f32, device())}, [](Value x, Value column) {
     return Values{cat({column, slice(x, 1, 0, 0), x, column}, -1)};

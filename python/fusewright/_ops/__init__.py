@@ -16,6 +16,7 @@ from fusewright._ops.random import *
 from fusewright._ops.reductions import *
 from fusewright._ops.scans import *
 from fusewright._ops.views import *
+from fusewright._ops.windows import *
 from fusewright._value import Value
 
 NAMES = [

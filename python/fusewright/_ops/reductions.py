@@ -88,7 +88,7 @@ def _spread(
     name: str, input: Value, dim: Dims, unbiased: bool, keepdim: bool, correction: Operand | None
 ) -> Value:
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
+        return _spread(name, input, None, dim, keepdim, correction)
     less = int(unbiased) if correction is None else correction
     return apply(name, input, less, integers=listed(dim), option=bool(keepdim))
 
@@ -152,6 +152,13 @@ def min(
 ) -> Any:
     """(values, indices) along `dim`. Without one it is `amin`, and with a tensor `minimum`."""
     return _extreme("min", input, dim, keepdim, other)
+
+
+def topk(
+    input: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Extremes:
+    """The k greatest or least along `dim`, always in order, for k up to 64. Ties keep their order."""
+    return Extremes(*apply_many("topk", input, integers=[dim, k], option=bool(largest)))
 
 
 def softmax(input: Value, dim: Dims, dtype: object = None) -> Value:

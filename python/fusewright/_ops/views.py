@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from fusewright._trace import Dims, Operand, Value, apply, apply_many, listed, resolve_dim, spread
+
+_PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 
 def size(input: Value, dim: int) -> Value:
@@ -104,10 +107,27 @@ def unbind(input: Value, dim: int = 0) -> tuple[Value, ...]:
 def pad(
     input: Value, pad: Sequence[int], mode: str = "constant", value: Operand | None = None
 ) -> Value:
-    """`pad` holds (before, after) pairs from the last dimension backwards. Negative widths crop."""
-    if mode != "constant":
-        raise ValueError(f"pad: only the mode 'constant' is supported, got {mode!r}")
-    return apply("pad", input, 0 if value is None else value, integers=pad)
+    """`pad` holds (before, after) pairs from the last dimension backwards. Negative widths crop.
+
+    `mode` is "constant", "reflect", "replicate" or "circular".
+    """
+    if mode not in _PAD_MODES:
+        raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}")
+    fill = 0 if value is None else value
+    return apply("pad", input, fill, integers=pad, option=_PAD_MODES.index(mode))
+
+
+def slice_scatter(
+    input: Value,
+    src: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    """input, with its slice start:end:step along `dim` replaced by `src`."""
+    bounds = [start or 0, sys.maxsize if end is None else end]
+    return apply("slice_scatter", input, src, integers=[dim, *bounds, step])
 
 
 def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
