@@ -132,7 +132,11 @@ SliceGradient with_unit_step(const SliceGradient& piece) {
   }
   if (step > 1) {
     std::vector<int64_t> widths(2 * (shape.size() - axis));
-    widths.back() = step - 1;
+    // The cells start at a multiple of the step, since a shift by less would keep the reshape from being
+    // fused.
+    widths.end()[-2] = start % step;
+    widths.end()[-1] = step - 1 - start % step;
+    start -= start % step;
     shape[axis] = count * step;
     dy = reshape(pad(unsqueeze(dy, axis + 1), widths), shape);
   }

@@ -212,11 +212,17 @@ Value slice_scatter(Value x, Value source, int axis, int64_t start, int64_t stop
            fmt::join(expected, ","), describe(source));
     if (ir::numel(expected) == 0) return x;
     Value piece = broadcast(written_values(source, x, false), expected);
-    int64_t end = first + (count - 1) * step + 1;
+    int64_t end = first + count;
     if (count > 1 && step > 1) {
-      Value covered = slice(x, along, first, end),
-            spread = slice(repeat_interleave(piece, step, along), along, 0, end - first);
-      piece = where(positions_along(covered.shape(), along) % step == 0, spread, covered);
+      // Whole cells of one step are replaced, each with its own element at the same place.
+      const int64_t place = first % step;
+      first -= place;
+      end = std::min(first + count * step, shape[along]);
+      Value covered = slice(x, along, first, end);
+      Value is_place = repeat(arange(step) == place, {count});
+      Value mask =
+          reshape(slice(is_place, 0, 0, end - first), positions_along(covered.shape(), along).shape());
+      piece = where(mask, slice(repeat_interleave(piece, step, along), along, 0, end - first), covered);
     }
     return cat({slice(x, along, 0, first), piece, slice(x, along, end, shape[along])}, along);
   });
