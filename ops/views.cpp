@@ -72,7 +72,7 @@ Value extend_axis(Value x, int axis, int64_t before, int64_t after, PadMode mode
                                                             : ir::kMaxElements;
   if (std::max(head, tail) > std::max<int64_t>(most, 0))
     fail("widths {} and {} are too wide for this mode along axis {} of {}", before, after, axis, describe(x));
-  if (length == 0) return cropped(x);
+  if (length == 0) return mode == PadMode::circular ? x : cropped(x);
   auto copies = [&](int64_t at, int64_t count) {
     return expand(take(x, axis, at, 1), with_extent(x.shape(), axis, count));
   };

@@ -38,17 +38,24 @@ Value tiled(Value x, int axis, int position, int64_t count) {
   return reshape(copies, ir::with_extent(x.shape(), axis, x.shape()[axis] * count));
 }
 
-// `count` windows, along a new axis after `axis`. Cut into blocks of one step, a window is a few neighbouring
-// blocks, so the gradient is a sum of as few slices. Beyond its end, x is taken to hold `fill`.
-Value windows_along(Value x, int axis, int64_t count, int64_t size, int64_t step, Value fill) {
-  if (count == 1) step = size;
-  int64_t spanned = size == 0 ? 1 : ir::ceil_div(size, step), blocks = count + spanned - 1;
+// `count` windows from `start` on, along a new axis after `axis`. Outside its extent, x is taken to hold
+// `fill`. Cut into cells of one step, a window is a few neighbouring cells, so the gradient is a sum of as
+// few slices. The cells begin at x's first element, since a shift by less than one would keep that sum from
+// being fused.
+Value windows_along(Value x, int axis, int64_t start, int64_t count, int64_t size, int64_t step, Value fill) {
+  const int64_t length = x.shape()[axis];
+  if (count == 1) return unsqueeze(padded_along(x, axis, -start, start + size - length, fill), axis);
+  const int64_t before = ir::ceil_div(-start, step), lead = start + before * step;
+  const int64_t spanned = std::max<int64_t>(ir::ceil_div(lead + size, step), 1),
+                cells = ir::ceil_div(length, step);
   Shape shape = ir::with_extent(x.shape(), axis, step);
-  shape.insert(shape.begin() + axis, blocks);
-  Value cut = reshape(padded_along(x, axis, 0, blocks * step - x.shape()[axis], fill), shape);
+  shape.insert(shape.begin() + axis, cells);
+  Value cut = reshape(padded_along(x, axis, 0, cells * step - length, fill), shape);
+  cut = padded_along(cut, axis, before, count + spanned - 1 - before - cells, fill);
   Values pieces;
   for (int64_t i = 0; i < spanned; ++i)
-    pieces.push_back(slice(slice(cut, axis, i, i + count), axis + 1, 0, size - i * step));
+    pieces.push_back(
+        slice(slice(cut, axis, i, i + count), axis + 1, i == 0 ? lead : 0, lead + size - i * step));
   return cat(pieces, axis + 1);
 }
 
@@ -94,11 +101,9 @@ class Pooling {
   const AxisList& within() const { return within_; }
 
   Value windows(Value x, Value fill) const {
-    // All the padding comes first, while the axes are still whole.
-    for (int i = 0; i < std::ssize(axes_); ++i) x = padded_along(x, first_ + i, axes_[i].padding, 0, fill);
     for (int i = 0; i < std::ssize(axes_); ++i) {
       const PoolAxis& axis = axes_[i];
-      x = windows_along(x, within_[i] - 1, axis.count, axis.span(), axis.stride, fill);
+      x = windows_along(x, within_[i] - 1, -axis.padding, axis.count, axis.span(), axis.stride, fill);
       x = slice(x, within_[i], 0, axis.span(), axis.dilation);
     }
     return x;
@@ -243,7 +248,7 @@ Value unfold(Value x, int axis, int64_t size, int64_t step) {
     std::vector<int> order = ir::sequence(0, rank_of(x) + 1);
     order.erase(order.begin() + along + 1);
     order.push_back(along + 1);
-    return permute(windows_along(x, along, (length - size) / step + 1, size, step, 0), order);
+    return permute(windows_along(x, along, 0, (length - size) / step + 1, size, step, 0), order);
   });
 }
 
