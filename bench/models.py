@@ -8,8 +8,10 @@ then timed in turn while the others are idle.
 import argparse
 import copy
 import csv
+import itertools
 import multiprocessing
 import os
+import re
 import signal
 import statistics
 import sys
@@ -18,19 +20,30 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any
 
-MODELS = ("gpt2", "bert", "llama", "resnet18")
-MODES = ("training", "inference")
+MODES = ("training", "inference", "decode", "step")
+MODELS = {
+    **dict.fromkeys(("gpt2", "bert", "llama", "resnet18"), MODES[:2]),
+    "qwen3": ("training", "decode"),
+    **dict.fromkeys(("gemma2", "t5", "vit", "convnext", "efficientnet", "resnet26"), MODES[:1]),
+    "swin": ("inference",),
+    "adamw": ("step",),
+}
 BACKENDS = ("fusewright", "inductor")
 # Roundings fall differently, so a compiled model may be this many times as far from f64 as eager.
 ALLOWED_ERROR_RATIO = 3
 # A tensor on which eager was lucky, such as the loss, is held to one rounding to bf16.
 LEAST_RELATIVE_ERROR = 2**-8
 STEPS_PER_SAMPLE = 5
+CACHED_TOKENS = 1024
+# The operators whose kernels are a library's under every back end.
+PRODUCTS = re.compile(
+    r"aten::(.*(convolution|conv_depthwise|attention).*|(add|badd)?b?mm|addmv|mv)$"
+)
 
 
 @dataclass
@@ -44,10 +57,19 @@ class Row:
     first_call_s: float | None = None
     error_ratio: float | None = None
     error: str = ""
+    other_gpu_ms: float | None = None
+    peak_mb: float | None = None
 
 
 # The steps that a worker has compiled and checked, and has yet to time.
 _prepared: list[tuple[Row, Callable[[], Any] | None]] = []
+# Held for the wide reference run, of which a GPU has room for few.
+_turn: Any = nullcontext()
+
+
+def start_worker(turn: Any) -> None:
+    global _turn
+    _turn = turn
 
 
 @contextmanager
@@ -71,25 +93,66 @@ def seconds(action: Callable[[], Any], device: str, times: int = 1) -> float:
     return (time.perf_counter() - start) / times
 
 
-def step_of(model: Any, batch: tuple[Any, ...], mode: str) -> Callable[[], list[Any]]:
-    """One step gives the loss and the logits, and in training every parameter's gradient."""
+def step_of(model: Any, batch: tuple[Any, ...], mode: str, backend: str) -> Callable[[], list[Any]]:
+    """A step gives the model's results, in training with every parameter's gradient."""
     import torch
 
     parameters = list(model.parameters())
+    if mode == "step":
+        return optimiser_step(parameters, backend)
+    if mode == "decode":
+        return decode_step(model, *batch, backend=backend)
+    if backend != "eager":
+        model.compile(backend=backend)
 
     def infer() -> list[Any]:
         with torch.no_grad():
             return list(model(*batch))
 
     def train() -> list[Any]:
-        loss, logits = model(*batch)
-        return [loss.detach(), logits, *torch.autograd.grad(loss, parameters)]
+        loss, *logits = model(*batch)
+        return [loss.detach(), *logits, *torch.autograd.grad(loss, parameters)]
 
     return train if mode == "training" else infer
 
 
+def optimiser_step(parameters: list[Any], backend: str) -> Callable[[], list[Any]]:
+    """It gives the parameters, and takes steps so long that the check would see a wrong one."""
+    import torch
+
+    for parameter in parameters:
+        parameter.grad = parameter.detach().sin() + 0.01
+    optimiser = torch.optim.AdamW(parameters, lr=0.1, fused=backend == "eager" or None)
+
+    def update() -> list[Any]:
+        optimiser.step()
+        return parameters
+
+    return update if backend == "eager" else torch.compile(update, backend=backend)
+
+
+def decode_step(model: Any, token: Any, backend: str) -> Callable[[], list[Any]]:
+    import torch
+    import transformers
+
+    cache = transformers.StaticCache(config=model.config, max_cache_len=CACHED_TOKENS)
+    steps = itertools.count(1)
+
+    def decode() -> list[Any]:
+        if next(steps) % CACHED_TOKENS == 0:
+            cache.reset()
+        with torch.no_grad():
+            return [model(input_ids=token, past_key_values=cache).logits]
+
+    decode()  # This allocates the cache.
+    if backend != "eager":
+        model.compile(backend=backend)
+    return decode
+
+
 def errors(results: list[Any], exact: list[Any]) -> list[float]:
-    return [(got.double() - want).norm().item() for got, want in zip(results, exact, strict=True)]
+    pairs = zip(results, exact, strict=True)
+    return [(got.detach().to(want.dtype) - want).norm().item() for got, want in pairs]
 
 
 def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
@@ -97,12 +160,17 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
     import torch
 
     device = options.device
-    model, batch = networks.build(name, options.layers, options.tiny)
-    model.train(mode == "training").to(device, torch.bfloat16)
-    batch = tuple(x.to(device, torch.bfloat16 if x.is_floating_point() else None) for x in batch)
-    wide_batch = tuple(x.double() if x.is_floating_point() else x for x in batch)
-    exact = step_of(copy.deepcopy(model).double(), wide_batch, mode)()
-    least = [LEAST_RELATIVE_ERROR * tensor.double().norm().item() for tensor in exact]
+    dtype = torch.float32 if mode == "step" else torch.bfloat16
+    wide = torch.float64 if name in networks.NAMES or mode == "step" else torch.float32
+    model, batch = networks.build(name, options.layers, options.tiny, mode == "decode")
+    model.train(mode == "training").to(device, dtype)
+    batch = tuple(x.to(device, dtype if x.is_floating_point() else None) for x in batch)
+    with _turn, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        wide_batch = tuple(x.to(wide) if x.is_floating_point() else x for x in batch)
+        exact = step_of(copy.deepcopy(model).to(wide), wide_batch, mode, "eager")()
+        exact = [x.detach() if x.is_floating_point() else x.double() for x in exact]
+        torch.cuda.empty_cache()
+    least = [LEAST_RELATIVE_ERROR * tensor.norm().item() for tensor in exact]
     allowed: list[float] = []
     for backend in ("eager", *options.backends):
         row = Row(name, mode, backend)
@@ -112,11 +180,11 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
             if backend != "eager":
                 # A first compile loads the compiler, which a process does only once.
                 torch.compile(lambda x: x + 1, backend=backend)(torch.ones(8, device=device))
-                own.compile(backend=backend)
-            first, results = step_of(own, batch, mode), []
+            first, results = step_of(own, batch, mode, backend), []
             row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
             step = first  # A wrong one is still timed, with the failure beside its figures.
             found = errors(results, exact)
+            results.clear()
             allowed = allowed or [
                 max(*pair, sys.float_info.min) for pair in zip(found, least, strict=True)
             ]
@@ -124,6 +192,7 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
             row.error_ratio = ratios.max().item()
             if not row.error_ratio <= ALLOWED_ERROR_RATIO:
                 raise ValueError(f"result {ratios.argmax().item()} differs from eager's")
+        torch.cuda.empty_cache()
         _prepared.append((row, step))
         print(f"{name} {mode} {backend}: {row.error or 'checked'}", file=sys.stderr, flush=True)
 
@@ -140,35 +209,54 @@ def measure(options: argparse.Namespace) -> list[Row]:
     for (row, step), own in zip(steps, samples, strict=True):
         with recording_failure(row):
             row.step_ms = 1e3 * statistics.median(own[1:])
-            if options.device == "cpu":
-                continue
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
-                seconds(step, options.device)
-            launches = [e for e in trace.events() if e.device_type.name == "CUDA"]
-            row.launches = len(launches)
-            row.gpu_ms = sum(launch.time_range.elapsed_us() for launch in launches) / 1e3
+            if options.device == "cuda":
+                profile(row, step)
+    torch.cuda.empty_cache()
     return [row for row, _ in _prepared]
+
+
+def profile(row: Row, step: Callable[[], Any]) -> None:
+    import torch
+    from torch.profiler import ProfilerActivity
+
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    with torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as trace:
+        seconds(step, "cuda")
+    row.peak_mb = (torch.cuda.max_memory_allocated() - before) / 1e6
+    events = trace.events()
+    launches = [e for e in events if e.device_type.name == "CUDA" and not e.is_user_annotation]
+    row.launches = len(launches)
+    row.gpu_ms = sum(launch.time_range.elapsed_us() for launch in launches) / 1e3
+    products = sum(k.duration for e in events if PRODUCTS.match(e.name) for k in e.kernels)
+    row.other_gpu_ms = row.gpu_ms - products / 1e3
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("-d", "--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("-n", "--repeat", type=int, default=10, help="timings of each")
-    parser.add_argument("--layers", type=int, default=4, help="of each transformer")
+    parser.add_argument("--layers", type=int, default=4, help="of GPT-2, BERT and Llama")
     parser.add_argument("--patience", type=float, metavar="SECONDS", help="for all the compiles")
     parser.add_argument("--tiny", action="store_true", help="sizes that only try the script")
     options = parser.parse_args()
     if min(options.repeat, options.layers) < 1:
         parser.error("--repeat and --layers must be at least 1")
+    options.jobs = [
+        (n, mode) for n in options.models for mode in MODELS[n] if mode in options.modes
+    ]
+    if not options.jobs:
+        parser.error("none of these models runs in these modes")
     return options
 
 
 def run_all(options: argparse.Namespace) -> Iterator[Row]:
-    pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
-    workers = {(name, mode): pool() for name in options.models for mode in options.modes}
+    context = multiprocessing.get_context("spawn")
+    pool = partial(ProcessPoolExecutor, 1, context, start_worker, (context.Lock(),))
+    workers = {job: pool() for job in options.jobs}
     pids = {job: worker.submit(os.getpid) for job, worker in workers.items()}
     prepared = {job: worker.submit(prepare, *job, options) for job, worker in workers.items()}
     _, late = wait(prepared.values(), options.patience)

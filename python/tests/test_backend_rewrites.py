@@ -152,6 +152,14 @@ def test_a_large_product_gets_aligned_rows(width, device, padding_everything):
         assert (max(a.stride()) % 8, max(b.stride()) % 8, b.shape[1] % 8) == (0, 0, 0)
 
 
+def test_a_convolutions_bias_is_added_and_summed_in_our_regions(device, padding_everything):
+    inputs = [randn(*shape, device=device) for shape in [(2, 3, 5, 5), (4, 3, 3, 3), (4,)]]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        report = check(lambda *xs: F.conv2d(*xs).relu(), *inputs, rtol=1e-4, atol=1e-4)
+    regions = [graph.regions for graph in report.graphs]
+    assert regions == [[("add", "relu")], [("threshold_backward", "sum")]]
+
+
 def test_cross_entropy_saves_its_logits_and_no_other_matrix(device):
     ours, report = compiled(lambda x, labels: F.cross_entropy(x.float(), labels))
     x = randn(8, 40, device=device, dtype=torch.bfloat16)

@@ -27,6 +27,8 @@ def decompositions() -> Decompositions:
         aten.nll_loss_backward.default: losses.nll_loss_backward,
         aten.mm.default: products.mm,
         aten.addmm.default: products.addmm,
+        aten.convolution.default: products.convolution,
+        aten.convolution_backward.default: products.convolution_backward,
         aten._efficientzerotensor.default: torch.zeros,
         **_of_factories(),
     }

@@ -84,6 +84,31 @@ class JittedRegion:
 
         return fw.jit(body, name=self._name)
 
+    @property
+    def bytes(self) -> int:
+        return self._operations.bytes(*self.inputs, *self.outputs)
+
+    def plan_for(self, target: str) -> fw.Plan:
+        """For the example that was traced."""
+        examples = self._operations.sizes.examples
+        device = "cuda" if target.startswith("sm_") else "cpu"
+
+        def spec(node: fx.Node) -> Any:
+            x = example_of(node)
+            if not torch.is_tensor(x) or self._is_on_host(node):
+                is_float = isinstance(x, torch.SymFloat) or (
+                    torch.is_tensor(x) and x.is_floating_point()
+                )
+                return 1.0 if is_float else 1
+            shape, strides = (
+                [evaluate(expression_of(n), examples) for n in sizes]
+                for sizes in (x.shape, x.stride())
+            )
+            return fw.Spec(shape, x.dtype, device, strides)
+
+        marker = fw.Spec((0,), device=device)
+        return self.jit(examples).plan_for(target, *map(spec, self.inputs), marker)
+
     def _is_on_host(self, node: fx.Node) -> bool:
         """Whether it is a 0-d CPU tensor, which a GPU region takes as a number."""
         return torch.is_tensor(example_of(node)) and example_of(node).device != self._device

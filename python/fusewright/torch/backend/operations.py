@@ -105,6 +105,11 @@ class Operations:
         tensors = filter(torch.is_tensor, tree_leaves(example_of(node)))
         return max((math.prod(map(self._estimate, x.shape)) for x in tensors), default=1)
 
+    def bytes(self, *nodes: fx.Node) -> int:
+        """Likewise. An axis that is broadcast counts once."""
+        tensors = filter(torch.is_tensor, tree_leaves(list(map(example_of, nodes))))
+        return sum(x.itemsize * math.prod(map(self._estimate, _stored_extents(x))) for x in tensors)
+
     def _estimate(self, size: Any) -> int:
         size = expression_of(size)
         return evaluate(size, self.sizes.examples) if self.sizes.is_known(size) else _UNKNOWN_EXTENT
@@ -223,6 +228,12 @@ class Operations:
         if value.device != operation.device and (value.dim() or value.device.type != "cpu"):
             raise Unsupported("it moves data between devices")
         return Result(tuple(self._examples(like.shape)), like.dtype)
+
+
+def _stored_extents(x: torch.Tensor) -> list[Any]:
+    if x.layout != torch.strided or x.is_nested:
+        return []
+    return [n for n, step in zip(x.shape, x.stride(), strict=True) if expression_of(step) != 0]
 
 
 def _element(_: Result, parts: Any, at: int) -> Any:

@@ -1,6 +1,8 @@
-"""Pads large 16-bit matrix products on the GPU, such as one onto a vocabulary of 50,257 words.
+"""Rewrites matrix products and convolutions on the GPU, so that its libraries do only their part.
 
-cuBLAS keeps its fastest kernels for matrices whose every row starts at a multiple of 16 bytes.
+cuBLAS keeps its fastest kernels for matrices whose every row starts at a multiple of 16 bytes, so
+large 16-bit products are padded, such as one onto a vocabulary of 50,257 words. And PyTorch spends
+a kernel on a convolution's bias, which we can add in the region that follows.
 """
 
 import math
@@ -41,6 +43,21 @@ def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
         product = torch.addmm(bias, a, b)
     # Autograd would forbid changing a returned view in place.
     return torch.ops.aten._unsafe_view(product[:rows, :columns].contiguous(), (rows, columns))
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
+    if bias is None or x.device.type not in _DEVICES:
+        return NotImplemented
+    y = torch.ops.aten.convolution(x, weight, None, *options)
+    return y + bias.reshape(-1, *[1] * (y.ndim - 2))
+
+
+def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:
+    *others, wanted = options
+    if not wanted[2] or x.device.type not in _DEVICES:
+        return NotImplemented
+    gradients = torch.ops.aten.convolution_backward(dy, x, weight, *others, [*wanted[:2], False])
+    return *gradients[:2], dy.sum([0, *range(2, dy.ndim)])
 
 
 def _is_worth_padding(a: Tensor, b: Tensor) -> bool:

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from .jitted import JittedRegion
+
 
 def _counted(name: str, count: int) -> str:
     return name if count == 1 else f"{name} ×{count}"
@@ -18,6 +20,10 @@ class GraphReport:
     """The operations of each jitted function, in the order in which they run."""
     left: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How often each (operation, reason) stayed with PyTorch."""
+    left_bytes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """The bytes of their operands and results, in the example that was traced."""
+    functions: list[JittedRegion] = field(default_factory=list, repr=False)
+    """The regions that have results. Each has its `names`, its floor's `bytes`, and `plan_for`."""
     failures: list[str] = field(default_factory=list)
     """The errors after which PyTorch ran a region, or the whole graph, in our place."""
     not_recorded: str = ""

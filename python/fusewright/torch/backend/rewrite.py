@@ -96,6 +96,7 @@ class _Writer:
         self._report.regions.append(jitted.names)
         if not jitted.outputs:
             return
+        self._report.functions.append(jitted)
         arguments = tuple(self._outputs.get(node) or self._value(node) for node in jitted.inputs)
         if jitted.symbols:
             sizes = tuple(map(self._size, jitted.symbols))
@@ -113,6 +114,8 @@ class _Writer:
         if launches(node):
             reason = self._operations.refusals.get(node, "a constant that PyTorch reads")
             self._report.left[name_of(node), reason] += 1
+            moved = self._operations.bytes(node, *node.all_input_nodes)
+            self._report.left_bytes[name_of(node), reason] += moved
 
     def _value(self, node: fx.Node) -> Any:
         """What is repeated inside regions is made outside only once PyTorch needs it."""

@@ -132,7 +132,7 @@ class _Costs:
             return _LAST_RESORT
         is_held = node.op == "placeholder" or node in self._results or node in self.for_pytorch
         rate = _BYTE * (1 if self._is_stored(node) else 2) + (0 if is_held else _HOLDING)
-        return self._bytes(node) * rate
+        return self._operations.bytes(node) * rate
 
     def of_recomputing(self, node: fx.Node) -> int | None:
         operations = self._operations
@@ -150,11 +150,9 @@ class _Costs:
             own = operations.elements(node)
             read = max(map(operations.elements, node.all_input_nodes), default=0)
             cost = read * _REDUCTION if _reduces(node) else own * _POINTWISE
-        # Otherwise a chain of residual sums would be made again from its first term.
-        return cost + (2 * _BYTE * self._bytes(node) if self._feeds_another_region(node) else 0)
-
-    def _bytes(self, node: fx.Node) -> int:
-        return self._operations.elements(node) * getattr(example_of(node), "itemsize", 0)
+        if self._feeds_another_region(node):  # Or residual sums would be made again from the first.
+            cost += 2 * _BYTE * operations.bytes(node)
+        return cost
 
     def _forward_readers(self, node: fx.Node) -> Iterator[fx.Node]:
         readers = filter(self._parts.is_required_fw, readers_of(node))
