@@ -55,7 +55,7 @@ TIMM: dict[str, dict[str, Any]] = {
     "eva02_tiny_patch14_224": {"depth": 1},
     "mixer_s16_224": {},
     "mobilenetv3_small_050": {},
-    "poolformer_s12": {"depths": (1, 1, 1, 1)},
+    "poolformer_s12": {},
     "resnet14t": {},
     "swin_tiny_patch4_window7_224": {"depths": (2, 1, 1, 1)},
     "tinynet_e": {},

@@ -45,6 +45,7 @@ def integers(x, y, w):
     return [
         i // j + i % j - (i & j) * (i ^ 5) + ~j,
         i / j,
+        (i << 3) + (j >> 1) + i.div(j, rounding_mode="trunc"),
         (i == j) | (i != 2) & (i < j) ^ (i >= 0),
         torch.logical_and(i, x) | torch.logical_or(i > 3, j.bool().logical_not()).logical_xor(w),
         (x / i).isinf() | x.log().isnan(),
@@ -98,7 +99,35 @@ def norms(x, y, w):
     ]
 
 
-@pytest.mark.parametrize("function", [arithmetic, activations, integers, views, reductions, norms])
+def windows(x, y, w):
+    image = (x[:, None] * y).view(1, 2, 8, 6)
+    return [
+        F.max_pool2d(image, 3, 2, 1),
+        F.max_pool2d(image[..., 1:, :], (2, 3), (3, 1), ceil_mode=True),
+        F.avg_pool2d(image, 3, 2, 1, count_include_pad=False),
+        F.adaptive_avg_pool2d(image, (4, 2)),
+        F.pad(image, (2, 1, 0, 3), "reflect"),
+        F.pad(image, (1, 2, 1, -1), "replicate"),
+        F.pixel_shuffle(image.view(1, 4, 4, 6), 2),
+        x.roll((1, -2), (0, 1)) + w.repeat(4, 1) + y[:, ::2].repeat_interleave(2, 1),
+        x.unfold(1, 3, 2) * 2,
+    ]
+
+
+def losses(x, y, w):
+    target = y.detach().sigmoid()
+    return [
+        F.binary_cross_entropy_with_logits(x, target, pos_weight=w.detach().abs()),
+        F.binary_cross_entropy(x.sigmoid(), target),
+        F.kl_div(x.log_softmax(-1), target, reduction="batchmean"),
+        F.smooth_l1_loss(x, y) + F.huber_loss(x, y, delta=0.5),
+        x.norm(1) + y.norm(3) + w.norm(torch.inf),
+    ]
+
+
+@pytest.mark.parametrize(
+    "function", [arithmetic, activations, integers, views, reductions, norms, windows, losses]
+)
 def test_operations_match_eager_and_are_all_fused(function, device):
     shapes = (4, 6), (4, 6), (6,)
     inputs = [randn(*shape, device=device, grad=function is not integers) for shape in shapes]

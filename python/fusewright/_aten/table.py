@@ -81,6 +81,12 @@ def widened(x: Value) -> Value:
     return x.float() if x.dtype in HALVES else x
 
 
+def transposed(linear: Callable[[Value], Value], result: Result, dy: Value) -> Value:
+    """The gradient of a linear function, which is the same wherever it is taken."""
+    x = fw.zeros(result.shape, dtype=result.dtype)
+    return fw.grad(linear(x), x, dy)
+
+
 @cache
 def _namesake(operator: Any) -> Lowering | None:
     """Matches parameters by name, and then the required ones that remain by their order.

@@ -13,7 +13,7 @@ from fusewright import _aten
 from fusewright._aten.decompositions import Decompositions, where_possible
 from fusewright._aten.table import operators
 
-from . import losses, products
+from . import losses, pooling, products
 from .dropout import native_dropout, native_dropout_backward
 
 aten = torch.ops.aten
@@ -29,6 +29,7 @@ def decompositions() -> Decompositions:
         aten.addmm.default: products.addmm,
         aten.convolution.default: products.convolution,
         aten.convolution_backward.default: products.convolution_backward,
+        aten.max_pool2d_with_indices_backward.default: pooling.max_pool_backward,
         aten._efficientzerotensor.default: torch.zeros,
         **_of_factories(),
     }

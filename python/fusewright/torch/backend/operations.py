@@ -17,6 +17,7 @@ import fusewright as fw
 from fusewright._aten import DTYPES, Lowering, Result, Unsupported, lower, lowering_for
 
 from .dropout import dropout_mask
+from .limits import why_slower
 from .nodes import example_of, is_barrier, is_check, is_view, name_of
 from .sizes import Bindings, Sizes, evaluate, expression_of
 
@@ -118,7 +119,7 @@ class Operations:
         try:
             operation = self._describe(node)
             if node.target is not getitem:
-                self._try(operation)
+                self._try(node, operation)
         except Unsupported as refusal:
             self.refusals[node] = str(refusal)
             return
@@ -191,10 +192,10 @@ class Operations:
             raise Unsupported("a size depends on data")
         return [evaluate(size, self.sizes.examples) for size in expressions]
 
-    def _try(self, operation: Operation) -> None:
+    def _try(self, node: fx.Node, operation: Operation) -> None:
         """Traces the operation alone, so that whatever the compiler would refuse is refused now."""
         examples = self.sizes.examples
-        likes = {node: self._like(example_of(node), operation) for node in operation.operands}
+        likes = {x: self._like(example_of(x), operation) for x in operation.operands}
 
         def stand_in(like: Any, number: fw.Value) -> fw.Value:
             if isinstance(like, Result):
@@ -205,7 +206,10 @@ class Operations:
             operation.trace({x: stand_in(like, number) for x, like in likes.items()}, examples)
             return number
 
-        key = operation.lowering, repr(operation.filled(likes, examples))
+        described = operation.filled(likes, examples)
+        if reason := why_slower(node.target, *described[:2]):
+            raise Unsupported(reason)
+        key = operation.lowering, repr(described)
         if key not in _trials:
             if len(_trials) == _MAX_TRIALS:
                 _trials.clear()

@@ -32,7 +32,9 @@ _HOLDING = _BYTE // 2
 # Dearer than any other choice, but still a choice.
 _LAST_RESORT = 1 << 80
 
-_HIDDEN_REDUCTIONS = ("softmax", "cumsum", "cumprod", "pool")
+_HIDDEN_REDUCTIONS = ("softmax", "cumsum", "cumprod")
+# These read each element several times, so what they read is stored rather than made in passing.
+_WINDOWS = ("pool", "unfold", "topk", "interpolate")
 
 
 def must_save(node: fx.Node) -> bool:
@@ -150,6 +152,8 @@ class _Costs:
             own = operations.elements(node)
             read = max(map(operations.elements, node.all_input_nodes), default=0)
             cost = read * _REDUCTION if _reduces(node) else own * _POINTWISE
+            if any(word in name_of(node) for word in _WINDOWS):
+                cost += 2 * _BYTE * operations.bytes(*node.all_input_nodes)
         if self._feeds_another_region(node):  # Or residual sums would be made again from the first.
             cost += 2 * _BYTE * operations.bytes(node)
         return cost
