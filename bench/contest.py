@@ -13,6 +13,7 @@ import floor
 import stopwatch
 import torch
 from case import DROPOUT_P, Body, Case, Random, Seed
+from child import failure
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
@@ -161,9 +162,11 @@ def check(
 def _recording_failure(entry: Entry) -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise  # Other workers may be to blame, and the case is tried again when it is alone.
     except Exception as error:  # noqa: BLE001
         traceback.print_exc(limit=-6)
-        entry.error = f"failed: {type(error).__name__}: {error}".splitlines()[0]
+        entry.error = failure(error)
 
 
 def _cache_hits(fuser: str) -> int:
@@ -225,13 +228,18 @@ class Contest:
         self._entries = {name: Entry(name) for name in self._bodies}
         torch.manual_seed(0)
         arguments = draw(case, device)
-        if case.is_real:
-            self._skip_if_refused(arguments)
-        self._check(arguments)
         self._passes = _passes(case, case.body, arguments) if case.is_real else []
         self._traffic = sum(map(sum, self._passes))
+        if case.is_real:
+            with _recording_failure(self._entries["fused"]):
+                self._skip_if_refused(arguments)
+        self._check(arguments)
         if not case.is_real and self._entries["fused"].kernels != 0:
             self._traffic = _traffic(self._bodies["fused"], arguments)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(self._entries.values())
 
     def _skip_if_refused(self, arguments: Arguments) -> None:
         """A real graph may use what only the back end takes, by leaving it to PyTorch."""
@@ -273,16 +281,17 @@ class Contest:
                     batches[name] = batch(partial(_run_set, body, sets))
         if self._passes:
             entries["floor"] = Entry("floor")
-            with _recording_failure(entries["floor"]):
-                # A captured graph does not keep its buffers alive.
-                ways = list(floor.ways(self._passes, device, count))
-                batches |= {f"floor {at}": batch(way) for at, way in enumerate(ways)}
+            # A captured graph does not keep its buffers alive.
+            ways = list(floor.ways(self._passes, device, count))
+            for at, way in enumerate(ways):
+                with _recording_failure(entries["floor"]):
+                    batches[f"floor {at}"] = batch(way)
         for name, (median, low, high) in stopwatch.time_interleaved(batches, repeat).items():
             entry = entries[name.split()[0]]
             if not entry.time or median < entry.time:
                 entry.time, entry.p20, entry.p80 = median, low, high
                 entry.gb_per_s = traffic / median / 1e3
-        return list(entries.values())
+        return self.entries
 
 
 def hold(case: Case, device: str, peers: Sequence[str], repeat: int) -> list[Entry]:

@@ -9,21 +9,21 @@ import argparse
 import copy
 import csv
 import itertools
-import multiprocessing
 import os
 import re
-import signal
 import statistics
 import sys
 import tempfile
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, fields
-from functools import partial
 from typing import Any
+
+from child import CONTEXT, Child, failure
 
 MODES = ("training", "inference", "decode", "step")
 MODELS = {
@@ -40,6 +40,8 @@ ALLOWED_ERROR_RATIO = 3
 LEAST_RELATIVE_ERROR = 2**-8
 STEPS_PER_SAMPLE = 5
 CACHED_TOKENS = 1024
+# A GPU has room for few of the wide reference runs at once.
+REFERENCES_AT_ONCE = 3
 # The operators whose kernels are a library's under every back end.
 PRODUCTS = re.compile(
     r"aten::(.*(convolution|conv_depthwise|attention).*|(add|badd)?b?mm|addmv|mv)$"
@@ -63,7 +65,6 @@ class Row:
 
 # The steps that a worker has compiled and checked, and has yet to time.
 _prepared: list[tuple[Row, Callable[[], Any] | None]] = []
-# Held for the wide reference run, of which a GPU has room for few.
 _turn: Any = nullcontext()
 
 
@@ -78,7 +79,7 @@ def recording_failure(row: Row) -> Iterator[None]:
         yield
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
-        row.error = f"failed: {type(error).__name__}: {error}".splitlines()[0]
+        row.error = failure(error)
 
 
 def seconds(action: Callable[[], Any], device: str, times: int = 1) -> float:
@@ -162,7 +163,8 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
     device = options.device
     dtype = torch.float32 if mode == "step" else torch.bfloat16
     wide = torch.float64 if name in networks.NAMES or mode == "step" else torch.float32
-    model, batch = networks.build(name, options.layers, options.tiny, mode == "decode")
+    with torch.device(device):
+        model, batch = networks.build(name, options.layers, options.tiny, mode == "decode")
     model.train(mode == "training").to(device, dtype)
     batch = tuple(x.to(device, dtype if x.is_floating_point() else None) for x in batch)
     with _turn, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -181,10 +183,13 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
                 # A first compile loads the compiler, which a process does only once.
                 torch.compile(lambda x: x + 1, backend=backend)(torch.ones(8, device=device))
             first, results = step_of(own, batch, mode, backend), []
-            row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
+            with _turn if backend == "eager" else nullcontext():
+                row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
+                found = errors(results, exact)
+                results.clear()
+                seconds(first, device)  # With its state set up, a step may be compiled again.
+                torch.cuda.empty_cache()
             step = first  # A wrong one is still timed, with the failure beside its figures.
-            found = errors(results, exact)
-            results.clear()
             allowed = allowed or [
                 max(*pair, sys.float_info.min) for pair in zip(found, least, strict=True)
             ]
@@ -192,14 +197,11 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
             row.error_ratio = ratios.max().item()
             if not row.error_ratio <= ALLOWED_ERROR_RATIO:
                 raise ValueError(f"result {ratios.argmax().item()} differs from eager's")
-        torch.cuda.empty_cache()
         _prepared.append((row, step))
         print(f"{name} {mode} {backend}: {row.error or 'checked'}", file=sys.stderr, flush=True)
 
 
 def measure(options: argparse.Namespace) -> list[Row]:
-    import torch
-
     steps = [(row, step) for row, step in _prepared if step]
     samples: list[list[float]] = [[] for _ in steps]
     for _ in range(options.repeat + 1):
@@ -210,12 +212,11 @@ def measure(options: argparse.Namespace) -> list[Row]:
         with recording_failure(row):
             row.step_ms = 1e3 * statistics.median(own[1:])
             if options.device == "cuda":
-                profile(row, step)
-    torch.cuda.empty_cache()
+                profile(row, step, options.kernels)
     return [row for row, _ in _prepared]
 
 
-def profile(row: Row, step: Callable[[], Any]) -> None:
+def profile(row: Row, step: Callable[[], Any], listed: int) -> None:
     import torch
     from torch.profiler import ProfilerActivity
 
@@ -230,6 +231,14 @@ def profile(row: Row, step: Callable[[], Any]) -> None:
     row.gpu_ms = sum(launch.time_range.elapsed_us() for launch in launches) / 1e3
     products = sum(k.duration for e in events if PRODUCTS.match(e.name) for k in e.kernels)
     row.other_gpu_ms = row.gpu_ms - products / 1e3
+    libraries = {k.name for e in events if PRODUCTS.match(e.name) for k in e.kernels}
+    times = defaultdict(list)
+    for launch in launches:
+        if launch.name not in libraries:
+            times[launch.name].append(launch.time_range.elapsed_us())
+    for name, own in sorted(times.items(), key=lambda entry: -sum(entry[1]))[:listed]:
+        title = f"{row.model} {row.mode} {row.backend}"
+        print(f"{title} {sum(own):8.0f} µs ×{len(own):<3} {name[:120]}", file=sys.stderr)
 
 
 def parse_options() -> argparse.Namespace:
@@ -241,6 +250,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("-n", "--repeat", type=int, default=10, help="timings of each")
     parser.add_argument("--layers", type=int, default=4, help="of GPT-2, BERT and Llama")
     parser.add_argument("--patience", type=float, metavar="SECONDS", help="for all the compiles")
+    parser.add_argument(
+        "--kernels", type=int, default=0, metavar="N", help="lists the slowest other kernels"
+    )
     parser.add_argument("--tiny", action="store_true", help="sizes that only try the script")
     options = parser.parse_args()
     if min(options.repeat, options.layers) < 1:
@@ -254,26 +266,21 @@ def parse_options() -> argparse.Namespace:
 
 
 def run_all(options: argparse.Namespace) -> Iterator[Row]:
-    context = multiprocessing.get_context("spawn")
-    pool = partial(ProcessPoolExecutor, 1, context, start_worker, (context.Lock(),))
-    workers = {job: pool() for job in options.jobs}
-    pids = {job: worker.submit(os.getpid) for job, worker in workers.items()}
-    prepared = {job: worker.submit(prepare, *job, options) for job, worker in workers.items()}
-    _, late = wait(prepared.values(), options.patience)
-    for job in workers:
-        if prepared[job] in late:
-            print(*job, "is still compiling, and is given up", file=sys.stderr)
-            os.kill(pids[job].result(), signal.SIGKILL)
-    for job, worker in workers.items():
+    turn = CONTEXT.Semaphore(REFERENCES_AT_ONCE)
+    children = {job: Child(start_worker, turn) for job in options.jobs}
+    with ThreadPoolExecutor(len(children)) as threads:
+        prepared = {
+            job: threads.submit(child.call, prepare, *job, options, patience=options.patience)
+            for job, child in children.items()
+        }
+    for job, child in children.items():
         crash = Row(*job, backend="")
         with recording_failure(crash):
             prepared[job].result()
-            yield from worker.submit(measure, options).result()
+            yield from child.call(measure, options, patience=options.patience)
         if crash.error:
             yield crash
-    # A process that is ending would disturb the next one's timings.
-    for worker in workers.values():
-        worker.shutdown()
+        child.stop()  # Its memory is then free, well before the next one has warmed up.
 
 
 def main() -> None:

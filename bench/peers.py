@@ -8,7 +8,6 @@ process is a child, so that a crash costs one case. Progress and a summary go to
 import argparse
 import contextlib
 import csv
-import multiprocessing
 import os
 import queue
 import random
@@ -16,15 +15,18 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 import contest
 import suites
 import torch
 from case import Case, Random
+from child import Child, ChildError, failure
 from contest import OURS, PEERS, Entry
 from real_suite import real
 from scan_suite import scans
@@ -109,7 +111,6 @@ class Worker:
     def start(cls, options: argparse.Namespace) -> None:
         cls.options, cls.cases, cls.threads = options, chosen_cases(options), fw.threads()
         cls.prepared = {}
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What peers print is no part of the CSV.
         if "inductor" in options.peers:
             from torch._inductor import compile_fx, config  # noqa: F401
 
@@ -134,18 +135,21 @@ class Worker:
         return case
 
     @classmethod
-    def warm(cls, position: int, device: str, name: str) -> None:
+    def warm(cls, position: int, device: str, name: str) -> list[Entry]:
         case = cls.case(position)
         if body := contest.contestants(case, device, [name]).get(name):
             contest.run(body, contest.draw(case, device))
             torch.cuda.empty_cache()
+        return []
 
     @classmethod
-    def prepare(cls, position: int, device: str) -> None:
+    def prepare(cls, position: int, device: str) -> list[Entry]:
         case = cls.case(position)
-        cls.prepared[position, device] = contest.Contest(case, device, cls.options.peers)
-        if cls.options.workers:
+        prepared = cls.prepared[position, device] = contest.Contest(case, device, cls.options.peers)
+        # After a failure the GPU may be unusable, and `probe` does this.
+        if cls.options.workers and not any(entry.has_failed for entry in prepared.entries):
             torch.cuda.empty_cache()
+        return prepared.entries
 
     @classmethod
     def hold(cls, position: int, device: str) -> list[Entry]:
@@ -157,6 +161,7 @@ class Worker:
     @staticmethod
     def probe(device: str) -> None:
         """Fails if an earlier failure left the GPU, or its generator, unusable."""
+        torch.cuda.empty_cache()
         torch.rand(1, device=device).item()
 
 
@@ -164,72 +169,85 @@ Job = tuple[int, str]
 """A case's position and a device."""
 
 
-class Child:
+class Runner:
     """A worker's process, which is started anew if a case leaves it unusable."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        self.pool = start_pool(1, options)
-        self.pool.submit(Worker.probe, "cpu")  # It starts up while the others compile.
+        self.child = Child(Worker.start, options)
+        self.share: list[Job] = []
+        """The jobs that this process is to time."""
 
-    def hold(self, job: Job) -> list[Entry]:
+    def run(self, method: Callable[..., list[Entry]], job: Job, *more: Any) -> list[Entry]:
+        call = partial(self.child.call, patience=self._options.patience)
         try:
-            entries = self.pool.submit(Worker.hold, *job).result()
-        except Exception as error:  # noqa: BLE001
-            reason = f"failed: {type(error).__name__}: {error}".splitlines()[0]
-            entries = [Entry(name, error=reason) for name in ("eager", "fused")]
+            entries: list[Entry] = call(method, *job, *more)
+        except ChildError as error:
+            entries = [Entry(name, error=failure(error)) for name in ("eager", "fused")]
         try:
             if any(entry.has_failed for entry in entries):
-                self.pool.submit(Worker.probe, job[1]).result()
-        except Exception:  # noqa: BLE001
-            self.pool.shutdown()
-            self.pool = start_pool(1, self._options)
+                call(Worker.probe, job[1])
+        except ChildError:
+            self.child.stop()
+            self.child = Child(Worker.start, self._options)
         return entries
 
+    def prepare(self, waiting: deque[Job], cases: list[Case]) -> list[Result]:
+        """Takes jobs until none is left. Gives those that broke the process, which are not timed."""
+        broken = []
+        with contextlib.suppress(IndexError):
+            while True:
+                job, child = waiting.popleft(), self.child
+                result = Result(cases[job[0]], job[1], self.run(Worker.prepare, job))
+                print(result.verdict, file=sys.stderr, flush=True)
+                if self.child is child:
+                    self.share.append(job)
+                else:
+                    broken.append(result)
+                    waiting.extend(self.share)
+                    self.share.clear()
+        return broken
 
-def start_pool(size: int, options: argparse.Namespace) -> ProcessPoolExecutor:
-    context = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(size, context, initializer=Worker.start, initargs=(options,))
+
+def in_parallel(
+    runners: list[Runner], method: Callable[..., list[Entry]], calls: list[tuple[Any, ...]]
+) -> Iterator[list[Entry]]:
+    idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
+    for runner in runners:
+        idle.put(runner)
+
+    def run(arguments: tuple[Any, ...]) -> list[Entry]:
+        runner = idle.get()
+        entries = runner.run(method, *arguments)
+        idle.put(runner)
+        return entries
+
+    with ThreadPoolExecutor(len(runners)) as threads:
+        yield from threads.map(run, calls)
+    for runner in runners:
+        runner.child.stop()
 
 
 def run_all(cases: list[Case], options: argparse.Namespace) -> Iterator[Result]:
-    children = [Child(options) for _ in range(options.workers or options.jobs)]
-    idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
-    for child in children:
-        idle.put(child)
-
-    def hold(job: Job) -> Result:
-        child = idle.get()
-        entries = child.hold(job)
-        idle.put(child)
-        return Result(cases[job[0]], job[1], entries)
-
-    def prepare(job: Job) -> Child:
-        child = idle.get()
-        with contextlib.suppress(Exception):
-            child.pool.submit(Worker.prepare, *job).result()
-        idle.put(child)
-        return child
-
+    runners = [Runner(options) for _ in range(options.workers or options.jobs)]
     jobs = [(position, device) for device in options.devices for position in range(len(cases))]
-    # What fails while it is warmed or prepared fails again when it is timed, and is reported then.
-    if options.warm:
+    if options.warm:  # What fails here fails again when it is timed, and is reported then.
         compilers = [name for name in (*reversed(options.peers), *OURS) if name != "pytorch"]
-        with start_pool(options.warm, options) as warmers:
-            wait([warmers.submit(Worker.warm, *job, name) for name in compilers for job in jobs])
-    with ThreadPoolExecutor(len(children)) as threads:
-        if not options.workers:
-            yield from threads.map(hold, jobs)
-        else:
-            owners = list(threads.map(prepare, jobs))
-            for child in children:
-                for job, owner in zip(jobs, owners, strict=True):
-                    if owner is child:
-                        yield Result(cases[job[0]], job[1], child.hold(job))
-                child.pool.shutdown()  # Its memory is then free for the next.
-                time.sleep(SETTLING_SECONDS)
-    for child in children:
-        child.pool.shutdown()
+        warmers = [Runner(options) for _ in range(options.warm)]
+        list(in_parallel(warmers, Worker.warm, [(job, name) for name in compilers for job in jobs]))
+    if not options.workers:
+        held = in_parallel(runners, Worker.hold, [(job,) for job in jobs])
+        yield from (Result(cases[at], d, own) for (at, d), own in zip(jobs, held, strict=True))
+        return
+    prepare = partial(Runner.prepare, waiting=deque(jobs), cases=cases)
+    with ThreadPoolExecutor(len(runners)) as threads:
+        for broken in threads.map(prepare, runners):
+            yield from broken
+    for runner in runners:
+        for job in runner.share:
+            yield Result(cases[job[0]], job[1], runner.run(Worker.hold, job))
+        runner.child.stop()  # Its memory is then free for the next.
+        time.sleep(SETTLING_SECONDS)
 
 
 def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
@@ -265,6 +283,7 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     cache("--warm", type=positive, metavar="N", help="first fills the caches, with N processes")
     cache("--workers", type=positive, metavar="N", help="N compile at once, then time in turn")
     cache("--cold", action="store_true", help="uses empty caches, to compare first calls")
+    add("--patience", type=float, metavar="SECONDS", help="gives up on a case that takes longer")
     add("--list", action="store_true", help="only names the cases")
     options = parser.parse_args(arguments)
     if "cuda" in options.devices and not torch.cuda.is_available():

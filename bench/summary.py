@@ -39,6 +39,12 @@ class Result:
     def speed_up(self) -> float:
         return _ratio(self.best_peer.time, self.ours.time)
 
+    @property
+    def verdict(self) -> str:
+        """Of the check, before anything is timed."""
+        errors = ", ".join(f"{e.fuser} {e.error}" for e in self.entries if e.has_failed)
+        return f"{self.case.name} on {self.device}: {errors or 'checked'}"
+
     def __str__(self) -> str:
         times = ", ".join(f"{e.fuser} {e.error or f'{e.time:,.1f} µs'}" for e in self.entries)
         verdict = f"; fused is {self.speed_up:.2f}× as fast as {self.best_peer.fuser}"

@@ -1,12 +1,15 @@
 """The scripts in bench/, on tiny cases. Inductor is left out, as its compiles take minutes."""
 
 import csv
+import os
 import re
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
+import child
 import contest
 import peers
 import pytest
@@ -112,6 +115,17 @@ def test_a_wrong_contestant_fails_and_the_others_go_on():
     eager, fused, pytorch = contest.hold(wrong, "cpu", ["pytorch"], repeat=1)
     assert "off the reference" in eager.error and not fused.time
     assert pytorch.time and not pytorch.error
+
+
+def test_a_child_that_fails_crashes_or_hangs_costs_only_its_call():
+    crashing, hanging = child.Child(int), child.Child(int)
+    with pytest.raises(child.ChildError, match="ValueError: invalid literal"):
+        crashing.call(int, "x")
+    assert crashing.call(int, "3") == 3
+    with pytest.raises(child.ChildError, match="ended with status 7"):
+        crashing.call(os._exit, 7)
+    with pytest.raises(child.ChildError, match="given up after 0.1 s"):
+        hanging.call(time.sleep, 60, patience=0.1)
 
 
 def test_peers_writes_the_programs_csv(device):
