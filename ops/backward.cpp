@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "compiler/ir/scalar.h"
@@ -78,20 +79,53 @@ std::pair<NodeId, Value> beneath_rearrangements(NodeId id, Value holder) {
   return {id, holder};
 }
 
-// Copies `roots` so that they read the saved values, and anchors the graph at the forward's `outputs`.
-Ids reading(const Saved& saved, Ids roots, const Ids& outputs) {
-  Ids moved(graph().size());
-  Ids& anchors = graph().anchors;
-  for (NodeId id = 0; id < std::ssize(moved); ++id) {
-    Node node = graph()[id];
-    for (NodeId& operand : node.operands) operand = moved[operand];
-    moved[id] = graph().add(std::move(node));
-    if (auto found = saved.find(id); found != saved.end()) {
-      anchors.push_back(std::exchange(moved[id], found->second));
+// Copies the graph's nodes so that they read the saved values. A copy has its original's gradient rule, whose
+// results are copied in turn, so that a backward can itself be differentiated.
+class Reader : public std::enable_shared_from_this<Reader> {
+ public:
+  explicit Reader(Saved saved) : saved_(std::move(saved)) {}
+
+  NodeId copy_of(NodeId wanted) {
+    for (NodeId id = std::ssize(copies_); id <= wanted; ++id) {
+      Node node = graph()[id];
+      for (NodeId& operand : node.operands) operand = copies_[operand];
+      NodeId copy = graph().add(std::move(node));
+      if (auto rule = rules().find(id); rule != rules().end()) rules().insert({copy, copying(rule->second)});
+      if (auto found = saved_.find(id); found != saved_.end()) {
+        graph().anchors.push_back(std::exchange(copy, found->second));
+      }
+      copies_.push_back(copy);
     }
+    return copies_[wanted];
   }
-  for (NodeId output : outputs) anchors.push_back(moved[output]);
-  for (NodeId& root : roots) root = moved[root];
+
+ private:
+  GradientRule copying(GradientRule rule) {
+    return [self = shared_from_this(), rule = std::move(rule)](Value dy, Value y) {
+      Values parts = rule(dy, y);
+      for (Value& part : parts) {
+        if (!is_number(part)) part = value_of(self->copy_of(id_of(part)));
+      }
+      return parts;
+    };
+  }
+
+  Saved saved_;
+  Ids copies_;
+};
+
+// Copies `roots` so that they read the saved values, and anchors the graph at the forward's `outputs`.
+Ids reading(Saved saved, Ids roots, const Ids& outputs, const Ids& holders) {
+  // The calls around a saved value would pass its gradient on to their operands, and not to the argument.
+  for (NodeId id : holders) {
+    auto origin = saved.find(origin_of(id));
+    for (; origin != saved.end() && id != origin->first; id = graph()[id].operands[0])
+      saved[id] = origin->second;
+  }
+  auto reader = std::make_shared<Reader>(std::move(saved));
+  reader->copy_of(graph().size() - 1);
+  for (NodeId output : outputs) graph().anchors.push_back(reader->copy_of(output));
+  for (NodeId& root : roots) root = reader->copy_of(root);
   return roots;
 }
 
@@ -160,6 +194,7 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
     fail("the forward returns {} outputs, got {}", results.size(), kept);
 
   Saved offered;
+  Ids holders;
   for (int i = 0; i < kept; ++i) {
     if (is_absent(first_result + i)) continue;
     Value given = arguments[first_result + i];
@@ -168,6 +203,7 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
     }
     auto [result, holder] = beneath_rearrangements(id_of(results[i]), given);
     offered[origin_of(result)] = id_of(holder);
+    holders.push_back(result);
   }
   std::vector<Seed> seeds;
   for (int i = 0; i < count; ++i) {
@@ -187,7 +223,7 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
   if (auto position = missing_input(saved)) {
     fail("the backward reads input {}, which was not kept; `reads` says what must be", *position);
   }
-  return values_of(reading(saved, roots, ids_of(outputs)));
+  return values_of(reading(saved, roots, ids_of(outputs), holders));
 }
 
 std::vector<bool> arguments_read(const ir::Graph& graph, size_t count) {

@@ -2,52 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-from fusewright import _core, _tree
-from fusewright._call import Body, Call
-from fusewright._jit import Function
-from fusewright._libraries import ROLES
-from fusewright._value import Value, to_node
+from fusewright import _operator, _tree
+from fusewright._call import Call
+from fusewright._dispatch import Cached, run
+from fusewright._libraries import Entry
+from fusewright._roles import ROLES
+from fusewright._source import Options, Source
+from fusewright._tape import Body
+from fusewright._value import Value
 
 
-def _backward_of(
-    body: Body, eager: bool, wrt: Sequence[int], inputs_read: Sequence[bool]
-) -> Function:
-    """A function of the inputs, the cotangents and the results; None stands for an absent one."""
+def entry_for(call: Call) -> Entry:
+    is_training = call.wrt and torch.is_grad_enabled() and any(call.recording.carries_gradient)
+    entry = Training(call) if is_training else call.for_inference()
+    return _refusing_tangents(call.name, entry) if forward_ad._current_level >= 0 else entry
 
-    def backward(*arguments: Value | None) -> tuple[Value, ...]:
-        absent = [not read for read in inputs_read]
-        absent += [argument is None for argument in arguments[len(absent) :]]
-        forward = _core.Function(body, body.name, eager)
-        nodes = [to_node(body.name, 0 if argument is None else argument) for argument in arguments]
-        gradients = forward.backward(wrt, len(inputs_read), absent).inline(nodes)
-        return tuple(Value(node) for node in gradients)
 
-    return Function(backward, f"{body.name}_backward", (), eager)
+def _refusing_tangents(name: str, entry: Entry) -> Entry:
+    def checked(leaves: tuple[Any, ...]) -> Any:
+        _operator.refuse_tangents(name, leaves)
+        return run(entry, leaves)
+
+    return checked
+
+
+class _Backward(Cached):
+    """A function of the inputs, the cotangents and the results; None stands for an absent one.
+
+    It is differentiated like any other, which gives higher derivatives.
+    """
+
+    def __init__(
+        self, forward: Body, options: Options, wrt: Sequence[int], kept: Sequence[bool]
+    ) -> None:
+        def backward(*arguments: Value | None) -> Any:
+            absent = [not is_kept for is_kept in kept]
+            absent += [argument is None for argument in arguments[len(kept) :]]
+            body = options.backward_of(forward, wrt, len(kept), absent)
+            return Source.of_body(body, options).function(*arguments)
+
+        super().__init__(Source(backward, options.for_backward))
+        self._source.is_ours = True
+
+    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        return entry_for(Call(self._source, (args, kwargs)))
+
+    def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _operator.call(self._source, args, kwargs)
 
 
 class Training:
-    """Serves the calls of one layout in which the leaves at `wrt` require gradients."""
+    """Serves the calls of one layout in which some leaves require gradients."""
 
-    def __init__(self, call: Call, wrt: Sequence[int]) -> None:
-        prepared, body = call.prepare(wrt), call.body
-        self.name = call.name
+    def __init__(self, call: Call) -> None:
+        recording, wrt, options = call.recording, call.wrt, call.source.options
+        self.source, self.skeleton = call.source, call.skeleton
         self.wrt = wrt
-        self.launcher = call.launcher(prepared, tuple)
         self.draw_seed = call.draw_seed
-        self.output_count = len(body.carries_gradient)
+        self.output_count = len(recording.types)
         """In eager mode the results go on past the outputs, with the intermediates."""
-        self.detached = [i for i, carries in enumerate(body.carries_gradient) if not carries]
-        self.pack = _tree.packer(body.results)
+        self.pack = _tree.packer(recording.results)
+        function = call.function()
+        prepared = function.for_training(wrt).prepare(call.layouts)
+        makers = call.makers(prepared)
+        self.launcher = call.launcher(prepared, makers, tuple)
 
-        function = _core.Function(body, call.name, call.eager)
+        # Autograd forbids changing a view that our node returns, but not one that it made itself.
+        self.views: list[tuple[int, int, Callable[..., Any]]] = []
+        is_ruled = [slot in recording.tape.ruled for slot in recording.tape.outputs]
+        for i, output in enumerate(prepared.outputs[: self.output_count]):
+            base = output.view_of
+            if base is not None and not is_ruled[i] and _has_no_overlap(call.leaves[base]):
+                self.views.append((i, base, makers[i]))
+        self.detached = [i for i, carries in enumerate(recording.carries_gradient) if not carries]
+
         inputs_read, results_read = function.reads(wrt, call.layouts)
-        self.backward = _backward_of(body, call.eager, wrt, inputs_read)
+        # A higher derivative flows through a saved result only if that is an output whose gradient
+        # is the true one. Otherwise it starts again from the inputs.
+        self.reads_stand_ins = any(results_read) and (
+            options.eager or any(compress(is_ruled, results_read))
+        )
+        if self.reads_stand_ins:
+            inputs_read = [True] * len(inputs_read)
+        self.backward = _Backward(recording.tape.replay, options, wrt, inputs_read)
 
         # Positions below count through the inputs, the seed if there is one, and the results.
         tensors = {i: x for i, x in enumerate(call.leaves) if isinstance(x, torch.Tensor)}
@@ -58,21 +102,44 @@ class Training:
         self.is_number = [i in numbers for i in range(len(call.leaves))]
         self.is_saved = [i in saved for i in range(len(read))]
         self.restored = saved + numbers
-        # The backward traces the forward again, so an input that it does not read keeps its shape.
+        # The backward replays the forward, so an input that it does not read keeps its shape.
         self.blanks: list[Any] = [None] * len(read)
         for i, tensor in tensors.items():
             if not read[i]:
-                self.blanks[i] = tensor.detach().new_empty(()).expand(tensor.shape)
+                self.blanks[i] = _blank(tensor.shape, tensor.dtype, tensor.device)
         if self.draw_seed and not inputs_read[-1]:
-            self.blanks[self.input_count - 1] = next(iter(tensors.values())).new_empty(
-                (), dtype=torch.int64
-            )
+            device = next(iter(tensors.values())).device
+            self.blanks[self.input_count - 1] = _blank((), torch.int64, device)
 
     def __call__(self, leaves: tuple[Any, ...]) -> Any:
-        if self.draw_seed:
-            leaves = (*leaves, self.draw_seed())
-        outputs = _apply(self, *leaves)
+        try:
+            outputs = (
+                _apply(self, *leaves, self.draw_seed()) if self.draw_seed else _apply(self, *leaves)
+            )
+        except RuntimeError:
+            if not torch._C._are_functorch_transforms_active():  # Too slow to ask first.
+                raise
+            return _operator.call_flat(self.source, self.skeleton, leaves)
+        if self.views:
+            outputs = list(outputs)
+            for position, base, make in self.views:
+                outputs[position] = make(leaves[base])
+            outputs = tuple(outputs)
         return self.pack(outputs) if self.pack else outputs[0]
+
+
+def _blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    with torch._C._DisableFuncTorch():
+        return torch.empty((), dtype=dtype, device=device).expand(shape)
+
+
+def _has_no_overlap(tensor: torch.Tensor) -> bool:
+    reach = 1
+    for stride, extent in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return False
+        reach += stride * max(extent - 1, 0)
+    return True
 
 
 class Fused(torch.autograd.Function):
@@ -89,16 +156,12 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
         training, numbers = ctx.call
-        if torch.is_grad_enabled():
-            raise _core.Error(
-                f"{training.name}: create_graph=True is not supported; for higher derivatives, "
-                "call fw.grad inside the jitted function"
-            )
         kept = training.blanks.copy()
         for i, value in zip(training.restored, ctx.saved_tensors + numbers, strict=True):
             kept[i] = value
         count = training.input_count
-        found = training.backward(*kept[:count], *cotangents, *kept[count:])
+        results = () if training.reads_stand_ins and torch.is_grad_enabled() else kept[count:]
+        found = training.backward(*kept[:count], *cotangents, *results)
         gradients: list[torch.Tensor | None] = [None] * count
         for i, gradient in zip(training.wrt, found, strict=True):
             gradients[i] = gradient
@@ -106,5 +169,5 @@ class Fused(torch.autograd.Function):
 
 
 # Past the Python wrapper, which only serves torch.func and costs more than our whole forward.
-_base: Any = super(torch.autograd.Function, Fused)
+_base: Any = super(torch.autograd.function._SingleLevelFunction, Fused)
 _apply = _base.apply

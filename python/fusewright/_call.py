@@ -2,60 +2,17 @@
 
 from __future__ import annotations
 
-import enum
 import functools
-import numbers
 import re
-import types
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fusewright import _core, _nvrtc, _tree
 from fusewright._dtypes import DType, as_dtype
-from fusewright._libraries import ROLES, Device, Entry, Library, library_of
+from fusewright._libraries import Device, Entry, Library
 from fusewright._plan import Plan, Spec
-from fusewright._trace import SeedNeeded, drawing_from
-from fusewright._value import Value, to_node
-
-T = TypeVar("T")
-
-# Other objects could change between calls without the cache noticing.
-_CONSTANT_TYPES = (types.NoneType, bool, str, enum.Enum, type, _tree.Static)
-_CONSTANT_TYPES += (types.FunctionType, types.BuiltinFunctionType)  # type: ignore[assignment]
-
-
-class Body:
-    """A Python function as the extension traces it: from a list of nodes to a list of nodes."""
-
-    def __init__(self, function: Callable[..., Any], name: str, arguments: Any) -> None:
-        self.function = function
-        self.name = name
-        self.arguments = arguments
-        self.takes_seed = False
-        """Whether a last node holds the seed of the draws that name none."""
-        self.results: Any = None
-        self.wrt: Sequence[int] = ()
-        """The arguments that require gradients."""
-        self.carries_gradient: list[bool] = []
-        """For each result, whether one can flow from it to those."""
-
-    def __call__(self, nodes: list[_core.Node]) -> list[_core.Node]:
-        values = [Value(node) for node in nodes]
-        with drawing_from(values.pop() if self.takes_seed else None):
-            args, kwargs = _tree.unflatten(self.arguments, values)
-            returned = self.function(*args, **kwargs)
-        results, self.results = _tree.flatten(returned, lambda node: node is not None)
-        outputs = [to_node(f"{self.name}: a result", result) for result in results]
-        self.carries_gradient = _core.carry_gradients(outputs, [nodes[i] for i in self.wrt])
-        return outputs
-
-
-def _is_constant(node: object) -> bool:
-    if isinstance(node, tuple) and all(isinstance(item, numbers.Real) for item in node):
-        return True  # Such as a torch.Size.
-    return isinstance(node, _CONSTANT_TYPES) or any(
-        kind.__name__ == "dtype" for kind in type(node).__mro__
-    )
+from fusewright._roles import ROLES, library_of
+from fusewright._source import Recording, Source, Type
 
 
 def _parse_device(device: object, context: str) -> Device:
@@ -73,20 +30,32 @@ def _from_detached(make_view: Callable[[Any], Any], base: Any) -> Any:
     return make_view(base.detach())
 
 
+def is_leaf(name: str, node: object) -> bool:
+    """Whether it is an array or a number. Refuses what is not a constant either."""
+    role = ROLES[type(node)]
+    if role is int or role is float or library_of(type(node)) or isinstance(node, Spec):
+        return True
+    if role is None or role is True or _tree.is_numbers(node):
+        return False
+    raise TypeError(
+        f"{name}: cannot take a {type(node).__name__}; pass PyTorch, NumPy or CuPy arrays "
+        "and numbers, in tuples, lists or dicts if need be, or name it in fw.jit(static=...)"
+    )
+
+
 class Call:
     """One function with one set of arguments. What it returns keeps none of their memory alive."""
 
-    def __init__(
-        self, function: Callable[..., Any], name: str, eager: bool, arguments: Any
-    ) -> None:
-        self.name = name
-        self.eager = eager
-        self.leaves, skeleton = _tree.flatten(arguments, self._is_leaf)
-        self.body = Body(function, name, skeleton)
-        self.draw_seed: Callable[[], Any] | None = None
+    def __init__(self, source: Source, arguments: Any) -> None:
+        self.source = source
+        self.name = source.name
+        self.leaves, self.skeleton = _tree.flatten(arguments, lambda x: is_leaf(self.name, x))
         self._library: Library | None = None
         self._devices: list[Device] = []
-        self.layouts = [self._layout(leaf, i) for i, leaf in enumerate(self.leaves)]
+        self._types: list[Type] = []
+        self._layouts = [self._take(x, f"argument {i}") for i, x in enumerate(self.leaves)]
+        self.wrt = [i for i, x in enumerate(self.leaves) if getattr(x, "requires_grad", False)]
+        """The leaves that require gradients."""
         if self.device is not None:
             _nvrtc.load()
 
@@ -102,24 +71,16 @@ class Call:
             raise TypeError(f"{self.name}: needs at least one array, to tell what kind to return")
         return self._library
 
-    def _is_leaf(self, node: object) -> bool:
-        if ROLES[type(node)] is not None or isinstance(node, Spec):
-            return True
-        if _is_constant(node):
-            return False
-        raise TypeError(
-            f"{self.name}: cannot take a {type(node).__name__}; pass PyTorch, NumPy or CuPy arrays "
-            "and numbers, in tuples, lists or dicts if need be, or name it in fw.jit(static=...)"
-        )
-
-    def _layout(self, leaf: Any, position: int) -> _core.Layout:
-        context = f"{self.name}: argument {position}"
+    def _take(self, leaf: Any, role: str) -> _core.Layout:
+        context = f"{self.name}: {role}"
+        library = library_of(type(leaf))
         if isinstance(leaf, Spec):
             device = self._meet(_parse_device(leaf.device, context), context)
             dtype = as_dtype(leaf.dtype, context)
+            self._types.append((tuple(leaf.shape), dtype))
             return _core.Layout.of_spec(leaf.shape, dtype.value, device, leaf.strides)
-        library = library_of(type(leaf))
         if library is None:
+            self._types.append(ROLES[type(leaf)])
             return _core.Layout.of_number(ROLES[type(leaf)](leaf))
         if self._library not in (None, library):
             raise TypeError(
@@ -128,7 +89,9 @@ class Call:
             )
         self._library = library
         self._meet(library.device_of(leaf, context), context)
-        library.dtype_for(as_dtype(leaf.dtype, context), context)
+        dtype = as_dtype(leaf.dtype, context)
+        library.dtype_for(dtype, context)
+        self._types.append((tuple(leaf.shape), dtype))
         return library.importer.layout(leaf)
 
     def _meet(self, device: Device, context: str) -> Device:
@@ -140,51 +103,88 @@ class Call:
             )
         return device
 
-    def _seeded(self, action: Callable[[_core.Function], T], runs: bool = True) -> T:
-        """Does `action`, and again with a seed among the arguments if the trace wants one."""
-        function = _core.Function(self.body, self.name, self.eager)
-        try:
-            return action(function)
-        except SeedNeeded as need:
-            operation = str(need)
-        if runs:
-            self.draw_seed = self.library.seed_source(self.device, operation)
-        self.body.takes_seed = True
-        self.layouts.append(_core.Layout.of_spec((), DType.int64.value, self.device, ()))
-        return action(function)
+    @functools.cached_property
+    def recording(self) -> Recording:
+        library = self._library.name if self._library else None if self._devices else ""
+        types = self._types[: len(self.leaves)]
+        return self.source.record(self.skeleton, types, library, self.device, self.wrt)
+
+    def function(self, **changes: Any) -> _core.Function:
+        return self.source.options._replace(**changes).define(self.recording.tape.replay)
+
+    @property
+    def layouts(self) -> list[_core.Layout]:
+        """Of the leaves, and then of the seed if the function draws."""
+        seed = _core.Layout.of_spec((), DType.int64.value, self.device, ())
+        return self._layouts + [seed] * bool(self.recording.tape.draws)
+
+    @functools.cached_property
+    def draw_seed(self) -> Callable[[], Any] | None:
+        draws = self.recording.tape.draws
+        return self.library.seed_source(self.device, draws[0]) if draws else None
 
     def plan(self, target: str | None) -> Plan:
         if target and target.startswith("sm_"):
             _nvrtc.load()
-        return Plan(self._seeded(lambda function: function.plan(self.layouts, target), runs=False))
-
-    def prepare(self, wrt: Sequence[int] = ()) -> _core.Prepared:
-        """Compiles the function, or with `wrt` the forward that its backward goes with."""
-        return self._seeded(lambda f: (f.for_training(wrt) if wrt else f).prepare(self.layouts))
+        return Plan(self.function().plan(self.layouts, target))
 
     def launcher(
-        self, prepared: _core.Prepared, pack: Callable[[tuple[Any, ...]], Any] | None
+        self,
+        prepared: _core.Prepared,
+        makers: Sequence[Callable[..., Any]],
+        pack: Callable[[tuple[Any, ...]], Any] | None,
     ) -> _core.Launcher:
         library, device = self.library, self.device
-        makers = [self._maker(output) for output in prepared.outputs]
-        for i, carries in enumerate(self.body.carries_gradient):
-            if not carries and prepared.outputs[i].view_of in self.body.wrt:
-                makers[i] = functools.partial(_from_detached, makers[i])
         return _core.Launcher(
             prepared, library.importer, device, makers, pack, library.scratch(device)
         )
 
-    def _maker(self, output: _core.Output) -> Callable[..., Any]:
+    def makers(self, prepared: _core.Prepared) -> list[Callable[..., Any]]:
+        """For each output, what allocates it, or else makes it from the argument that it views."""
+        outputs = prepared.outputs
+        makers = [self._maker(output, i) for i, output in enumerate(outputs)]
+        for i, carries in enumerate(self.recording.carries_gradient):
+            if not carries and outputs[i].view_of in self.wrt:
+                makers[i] = functools.partial(_from_detached, makers[i])
+        return makers
+
+    def _maker(self, output: _core.Output, position: int) -> Callable[..., Any]:
         library, shape, strides = self.library, tuple(output.shape), tuple(output.strides)
         if output.view_of is None:
             dtype = library.dtype_for(DType(output.dtype), f"{self.name}: a result")
             return library.allocator(shape, strides, dtype, self.device)
         base = self.leaves[output.view_of]
-        if (shape, strides, output.offset) == (base.shape, tuple(library.strides_of(base)), 0):
+        is_alike = (shape, strides, output.offset) == (
+            base.shape,
+            tuple(library.strides_of(base)),
+            0,
+        )
+        if is_alike and position not in self.recording.rearranged:
             return lambda base: base
         return functools.partial(library.view, shape=shape, strides=strides, offset=output.offset)
 
     def for_inference(self) -> Entry:
-        prepared = self.prepare()
-        launcher, draw = self.launcher(prepared, _tree.packer(self.body.results)), self.draw_seed
+        _ = self.library  # Its errors come before the function's.
+        draw, prepared = self.draw_seed, self.function().prepare(self.layouts)
+        pack = _tree.packer(self.recording.results)
+        launcher = self.launcher(prepared, self.makers(prepared), pack)
         return (lambda leaves: launcher.run(ROLES, (*leaves, draw()))) if draw else launcher
+
+    def for_writing(self, outputs: Sequence[Any]) -> Entry:
+        """The entry takes the outputs, and then the leaves."""
+        for i, output in enumerate(outputs):
+            if not library_of(type(output)):
+                raise TypeError(
+                    f"{self.name}: output {i} is a {type(output).__name__}, not an array"
+                )
+        given = [self._take(output, f"output {i}") for i, output in enumerate(outputs)]
+        name, count, library, draw = self.name, len(outputs), self.library, self.draw_seed
+        library.refuse_lost_gradients(name, [*outputs, *self.leaves])
+        launcher = self.launcher(self.function().prepare_into(self.layouts, given), [], tuple)
+
+        def write(leaves: tuple[Any, ...]) -> None:
+            written, seed = leaves[:count], (draw(),) if draw else ()
+            library.note_writes(name, written)
+            launcher.run(ROLES, leaves[count:] + seed + written)
+
+        return write

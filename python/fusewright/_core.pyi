@@ -21,6 +21,7 @@ def apply(
 def with_gradient(
     y: Node, inputs: Sequence[Node], rule: Callable[[Node, Node], Sequence[Node]], /
 ) -> Node: ...
+def is_number(value: Node, /) -> bool: ...
 def carry_gradients(values: Sequence[Node], wrt: Sequence[Node], /) -> list[bool]: ...
 
 class Layout:
@@ -74,11 +75,18 @@ class Prepared:
 
 class Function:
     def __init__(
-        self, body: Callable[[list[Node]], Sequence[Node]], name: str, eager: bool, /
+        self,
+        body: Callable[[list[Node]], Sequence[Node]],
+        name: str,
+        eager: bool,
+        round_like_eager: bool,
+        /,
     ) -> None: ...
     def inline(self, arguments: Sequence[Node], /) -> list[Node]: ...
     def plan(self, layouts: Sequence[Layout], target: str | None, /) -> Plan: ...
     def prepare(self, layouts: Sequence[Layout], /) -> Prepared: ...
+    def prepare_into(self, layouts: Sequence[Layout], outputs: Sequence[Layout], /) -> Prepared: ...
+    def outputs(self, layouts: Sequence[Layout], /) -> list[Output]: ...
     def for_training(self, wrt: Sequence[int], /) -> Function: ...
     def reads(
         self, wrt: Sequence[int], layouts: Sequence[Layout], /
@@ -99,10 +107,30 @@ class Launcher:
     def run(self, roles: Mapping[type, object], leaves: tuple[Any, ...], /) -> Any: ...
 
 class Dispatcher:
-    """Its call reads `_state`, and turns to `_specialize` on a miss or `_function` in a trace."""
+    """Its call reads `_state`, and turns to the methods of `_dispatch.Cached` for all but a hit."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
+def bypass_call_method(dispatcher: type, /) -> None: ...
+
+class Timing:
+    """One way of doing the work. Times are in microseconds."""
+
+    time: float
+    p20: float
+    p80: float
+    host_time: float
+    kernels: int
+
+class Comparison:
+    bytes: int
+    timed: bool
+    eager: Timing
+    fused: Timing
+    floor: Timing | None
+    text: str
+
+def compare(fused: Function, eager: Function, layouts: Sequence[Layout], /) -> Comparison: ...
 def counters() -> list[int]: ...
 def set_threads(count: int) -> None:
     """Sets how many threads CPU kernels may use."""

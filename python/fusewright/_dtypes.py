@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
+import functools
+import importlib
+import re
 
 
 class DType(enum.Enum):
@@ -26,10 +30,32 @@ class DType(enum.Enum):
         return _name_of(other) == self.name
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        # PyTorch's, so that sets agree with ==. It is imported here, since a hash may never change.
+        return hash(getattr(_torch(), self.name, self.name))
+
+    @property
+    def is_floating_point(self) -> builtins.bool:
+        return "float" in self.name
+
+    @property
+    def is_complex(self) -> builtins.bool:
+        return False
+
+    @property
+    def itemsize(self) -> int:
+        bits = re.search(r"\d+", self.name)
+        return int(bits[0]) // 8 if bits else 1
 
     def __repr__(self) -> str:
         return f"fusewright.{self.name}"
+
+
+@functools.cache
+def _torch() -> object:
+    try:
+        return importlib.import_module("torch")
+    except ImportError:
+        return None
 
 
 def _name_of(dtype: object) -> str:

@@ -4,52 +4,44 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
+import types
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from fusewright import _core, _tree
 from fusewright._call import Call
-from fusewright._libraries import ROLES, Entry
+from fusewright._dispatch import Cached, Writer
+from fusewright._libraries import Entry
 from fusewright._plan import Plan
+from fusewright._source import Options, Source
+from fusewright._value import Value
 
-# As many layouts as the C++ library keeps for a function.
-_MAX_ENTRIES = 1024
+if TYPE_CHECKING:  # So that a bare `Function` is a complete type.
+    import typing_extensions
 
-_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+    P = typing_extensions.ParamSpec("P", default=...)
+    R = typing_extensions.TypeVar("R", default=Any)
+else:
+    P, R = ParamSpec("P"), TypeVar("R")
+Q = ParamSpec("Q")
 
-
-class _StaticParameters:
-    """The parameters whose arguments are compiled in."""
-
-    def __init__(self, function: Callable[..., Any], name: str, names: Sequence[str]) -> None:
-        self.name = name
-        self.names = (names,) if isinstance(names, str) else tuple(names)
-        parameters = inspect.signature(function).parameters if names else {}
-        if unknown := set(self.names) - parameters.keys():
-            raise ValueError(f"jit: {name} has no parameter named {min(unknown)!r}")
-        self.positions = {
-            position
-            for position, (key, parameter) in enumerate(parameters.items())
-            if key in self.names and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-        }
-
-    def mark(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
-        return (
-            tuple([self._marked(x) if i in self.positions else x for i, x in enumerate(args)]),
-            {key: self._marked(x) if key in self.names else x for key, x in kwargs.items()},
-        )
-
-    def _marked(self, value: Any) -> _tree.Static:
-        if type(value).__hash__ is None or ROLES[type(value)] not in (None, int, float):
-            raise TypeError(
-                f"{self.name}: a static argument must be a constant such as a number or a tuple, "
-                f"got {type(value).__name__}"
-            )
-        return _tree.Static(value)
+_methods = itertools.count()
 
 
-class Function(_core.Dispatcher):
+def _is_compiling() -> bool:
+    """Whether Dynamo is reading this code, in place of running it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def _has_tensors(tree: Any) -> bool:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return len(_tree.flatten(tree, lambda node: isinstance(node, tensor))[0]) > 0
+
+
+class Function(Cached, Generic[P, R]):
     """A Python function that is traced and compiled for each new layout of its arguments.
 
     It takes PyTorch, NumPy or CuPy arrays and returns the same kind. Called with traced values, it
@@ -57,77 +49,228 @@ class Function(_core.Dispatcher):
     """
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None, static: Sequence[str], eager: bool
+        self,
+        function: Callable[P, R],
+        name: str | None,
+        static: Sequence[str],
+        eager: bool,
+        *flags: bool,
     ) -> None:
         if not callable(function):
             raise TypeError(f"jit: needs a function, got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._name = name or str(getattr(function, "__name__", type(function).__name__))
-        self._eager = eager
-        self._static = _StaticParameters(function, self._name, static)
-        self._cache: dict[object, Entry] = {}
-        self._state = self._cache, ROLES, self._static.mark if static else None
+        name = name or str(getattr(function, "__name__", type(function).__name__))
+        super().__init__(Source(function, Options(name, eager, *flags), static))
+        self._writer = Writer(self._source)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Dynamo reads this, but a plain call goes straight to the extension."""
+        result: R
+        if _is_compiling():
+            from fusewright import _dynamo
+
+            result = _dynamo.call(self._source, args, kwargs)
+        else:
+            result = _core.Dispatcher.__call__(self, *args, **kwargs)
+        return result
+
+    if TYPE_CHECKING:  # Only a `_Method` has it, since Dynamo would call it on any attribute.
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Function[P, R]: ...
+        @overload
+        def __get__(
+            self: Function[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+        ) -> Function[Q, R]: ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
+
+    def into(self, outputs: Any, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Writes the results to `outputs`: an array, or several in the order of the results.
+
+        An output may be the very same view as an argument, which is then updated in place.
+        """
+        arrays = tuple(_tree.flatten(outputs, lambda node: node is not None)[0])
+        write = functools.partial(self._writer, arrays)
+        if not _is_compiling() and self._source.settled(args, kwargs, write) is None:
+            return
+        if not _has_tensors(arrays):
+            self._source.settled(args, kwargs, lambda *marked: Call(self._source, marked))
+        from fusewright import _operator
+
+        _operator.store(self._source.name, arrays, self(*args, **kwargs))
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The kernels for these arguments, without running them. A `Spec` may stand for any."""
-        return self._call(*self._static.mark(args, kwargs)).plan(None)
+        return self._plan(None, args, kwargs)
 
     def plan_for(self, target: str, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan for "cpu", "avx2", "avx512" or a GPU such as "sm_90", which may be absent."""
-        return self._call(*self._static.mark(args, kwargs)).plan(target)
+        return self._plan(target, args, kwargs)
 
     def __repr__(self) -> str:
-        return f"<fusewright.{'eager' if self._eager else 'jit'} function {self._name}>"
+        source = self._source
+        return f"<fusewright.{'eager' if source.options.eager else 'jit'} function {source.name}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Copies and pickles leave the compiled kernels behind."""
-        name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
+        name, source = getattr(self, "__qualname__", ""), self._source
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
             return name
-        return Function, (self._function, self._name, self._static.names, self._eager)
+        if isinstance(found, _Method) and inspect.ismethod(source.function):
+            return _Method._bind, (found, source.function.__self__)
+        return type(self), (source.function, source.name, source.static, *source.options[1:])
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return Call(self._function, self._name, self._eager, (args, kwargs))
+    def _plan(self, target: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+        source = self._source
+        plan: Plan = source.settled(args, kwargs, lambda *marked: Call(source, marked).plan(target))
+        return plan
 
-    def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        call = self._call(args, kwargs)
-        entry = call.library.entry_for(call)
-        if len(self._cache) >= _MAX_ENTRIES:
-            for key in list(self._cache)[: _MAX_ENTRIES // 2]:
-                self._cache.pop(key, None)
-        return entry
+    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        call = Call(self._source, (args, kwargs))
+        if call.library.name != "torch":
+            return call.for_inference()
+        from fusewright import _autograd
+
+        return _autograd.entry_for(call)
+
+    def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not _has_tensors(self._source.mark(args, kwargs)):
+            return super()._indirect(args, kwargs)
+        from fusewright import _operator
+
+        return _operator.call(self._source, args, kwargs)
 
 
-_Decorator = Callable[[Callable[..., Any]], Function]
+_core.bypass_call_method(Function)
+
+
+class _Method(Function[..., Any]):
+    """Gives each instance a function of its own, which reads that instance's attributes."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._home = f"_jitted_{next(_methods)}"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else self._bound_to(instance)
+
+    def __call__(self, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """As in `Base.forward(self, x)`, unless the parameter `self` takes an array."""
+        if isinstance(first, Value) or hasattr(type(first), "__dlpack__"):
+            return Function.__call__(self, first, *args, **kwargs)
+        return self._bound_to(first)(*args, **kwargs)
+
+    def _bound_to(self, instance: object) -> Function[..., Any]:
+        if not _is_compiling():
+            return self._bind(instance)
+        from fusewright import _dynamo
+
+        _dynamo.bind_now(self, instance)
+        home: _Home = getattr(instance, self._home)
+        return home.function
+
+    def _bind(self, instance: object) -> Function[..., Any]:
+        source = self._source
+        if not hasattr(instance, "__dict__"):
+            raise TypeError(f"{source.name}: a jitted method's class must have a __dict__")
+        home: _Home | None = vars(instance).get(self._home)
+        if home is None or home.instance is not instance:  # A shallow copy has the original's.
+            method = types.MethodType(source.function, instance)
+            function = Function(method, source.name, source.static, *source.options[1:])
+            home = vars(instance)[self._home] = _Home(instance, function)
+        return home.function
+
+
+class _Home:
+    """Where an instance keeps a method. It is None in the instance's copies and pickles."""
+
+    def __init__(self, instance: object, function: Function[..., Any]) -> None:
+        self.instance = instance
+        self.function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return types.NoneType, ()
+
+
+def _define(
+    function: Any, name: str | None, static: Sequence[str], *flags: bool
+) -> Function[..., Any]:
+    code = function.__code__ if inspect.isfunction(function) else None
+    is_method = code is not None and code.co_varnames[: code.co_argcount][:1] == ("self",)
+    return (_Method if is_method and "self" not in static else Function)(
+        function, name, static, *flags
+    )
+
+
+class _Decorator(Protocol):
+    # A function of `Value`s is called with arrays, so only other signatures can be kept.
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[Value, ...], Any], /
+    ) -> Function[..., Any]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Function[P, R]: ...
 
 
 @overload
 def jit(
-    function: Callable[..., Any], *, name: str | None = None, static: Sequence[str] = ()
-) -> Function: ...
+    function: Callable[Concatenate[Value, ...], Any],
+    *,
+    name: str | None = None,
+    static: Sequence[str] = (),
+    round_like_eager: bool = False,
+) -> Function[..., Any]: ...
 @overload
-def jit(*, name: str | None = None, static: Sequence[str] = ()) -> _Decorator: ...
+def jit(
+    function: Callable[P, R],
+    *,
+    name: str | None = None,
+    static: Sequence[str] = (),
+    round_like_eager: bool = False,
+) -> Function[P, R]: ...
+@overload
+def jit(
+    *,
+    name: str | None = None,
+    static: Sequence[str] = (),
+    round_like_eager: bool = False,
+) -> _Decorator: ...
 def jit(
     function: Callable[..., Any] | None = None,
     *,
     name: str | None = None,
     static: Sequence[str] = (),
-) -> Function | _Decorator:
+    round_like_eager: bool = False,
+) -> Any:
     """Fuses `function` into the fewest kernels. It is traced for each new shape, so it must be pure.
 
     `name` names the kernels and the errors. Numbers passed at the call are kernel arguments, so a
     new value compiles nothing. Those of the parameters named in `static` stay Python's instead,
-    for use as dimensions or in `if`, and each new value is traced again.
+    for use as dimensions or in `if`, and each new value is traced again. With `round_like_eager`, every
+    operation on 16-bit floats rounds its result, as PyTorch's do.
     """
-    define = functools.partial(Function, name=name, static=static, eager=False)
-    return define if function is None else define(function)
+    options = name, static, False, round_like_eager
+    return (
+        (lambda given: _define(given, *options))
+        if function is None
+        else _define(function, *options)
+    )
 
 
 @overload
 def eager(
-    function: Callable[..., Any], *, name: str | None = None, static: Sequence[str] = ()
-) -> Function: ...
+    function: Callable[Concatenate[Value, ...], Any],
+    *,
+    name: str | None = None,
+    static: Sequence[str] = (),
+) -> Function[..., Any]: ...
+@overload
+def eager(
+    function: Callable[P, R], *, name: str | None = None, static: Sequence[str] = ()
+) -> Function[P, R]: ...
 @overload
 def eager(*, name: str | None = None, static: Sequence[str] = ()) -> _Decorator: ...
 def eager(
@@ -135,7 +278,11 @@ def eager(
     *,
     name: str | None = None,
     static: Sequence[str] = (),
-) -> Function | _Decorator:
+) -> Any:
     """Like `jit`, with one kernel for each operation: the baseline for measuring fusion."""
-    define = functools.partial(Function, name=name, static=static, eager=True)
-    return define if function is None else define(function)
+    options = name, static, True
+    return (
+        (lambda given: _define(given, *options))
+        if function is None
+        else _define(function, *options)
+    )

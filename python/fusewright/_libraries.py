@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 import abc
-import enum
 import functools
 import math
-import numbers
 import operator
-import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import fusewright
 from fusewright import _core
 from fusewright._dtypes import DType
-
-if TYPE_CHECKING:
-    from fusewright._call import Call
 
 Device = int | None
 """A GPU's index, or None for the CPU."""
@@ -56,8 +49,21 @@ class Library(abc.ABC):
     def seed_source(self, device: Device, context: str) -> Callable[[], Any]:
         raise TypeError(f"{context}: only PyTorch's generator can supply a seed; pass seed=")
 
-    def entry_for(self, call: Call) -> Entry:
-        return call.for_inference()
+    def synchronize(self, device: int) -> None:
+        """Waits for the work that is queued on a GPU."""
+        return
+
+    def only_wraps(self, kind: type) -> bool:
+        """Whether arrays of this class have no memory of their own."""
+        return False
+
+    def note_writes(self, name: str, outputs: Sequence[Any]) -> None:
+        """Called before each `into`. It may refuse an output."""
+        return
+
+    def refuse_lost_gradients(self, name: str, arrays: Sequence[Any]) -> None:
+        """Called before the first `into` of a layout."""
+        return
 
 
 class NumPyLike(Library):
@@ -66,9 +72,9 @@ class NumPyLike(Library):
         self.name = module.__name__
 
     def dtype_for(self, dtype: DType, context: str) -> Any:
-        if dtype is DType.bfloat16:
+        if not hasattr(self.module, dtype.name) and dtype is not DType.bool:
             raise TypeError(
-                f"{context}: {self.name} has no bfloat16; use float32 or float16, as in "
+                f"{context}: {self.name} has no {dtype.name}; use float32 or float16, as in "
                 "x.to(fw.float32), or pass PyTorch tensors"
             )
         return self.module.dtype(dtype.name)
@@ -94,6 +100,11 @@ class NumPy(NumPyLike):
             raise TypeError(f"{context}: the array is not aligned to its type; pass a copy")
         return None
 
+    def note_writes(self, name: str, outputs: Sequence[Any]) -> None:
+        for position, output in enumerate(outputs):
+            if not output.flags.writeable:
+                raise _core.Error(f"{name}: output {position} is read-only")
+
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Device
     ) -> Callable[[], Any]:
@@ -118,6 +129,9 @@ class CuPy(NumPyLike):
     def device_of(self, array: Any, context: str) -> Device:
         return int(array.device.id)
 
+    def synchronize(self, device: int) -> None:
+        self.module.cuda.Device(device).synchronize()
+
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Device
     ) -> Callable[[], Any]:
@@ -137,44 +151,3 @@ class CuPy(NumPyLike):
             return self.allocator(tuple(shape), tuple(strides), base.dtype, base.device.id)()
         steps = tuple(stride * base.itemsize for stride in strides)
         return self.module.ndarray(shape, base.dtype, base.data + offset * base.itemsize, steps)
-
-
-def _pytorch(torch: Any) -> Library:
-    from fusewright._pytorch import PyTorch
-
-    return PyTorch()
-
-
-_ARRAY_TYPES: list[tuple[str, str, Callable[[Any], Library]]] = [
-    ("torch", "Tensor", _pytorch),
-    ("numpy", "ndarray", NumPy),
-    ("cupy", "ndarray", CuPy),
-]
-_libraries: dict[str, Library] = {}
-
-
-def library_of(kind: type) -> Library | None:
-    """Imports nothing: a library whose array is at hand is loaded already."""
-    for name, array_type, make in _ARRAY_TYPES:
-        module = sys.modules.get(name)
-        if issubclass(kind, getattr(module, array_type, ())):
-            return _libraries.get(name) or _libraries.setdefault(name, make(module))
-    return None
-
-
-class _Roles(dict[type, Any]):
-    """For each type of argument: its importer, `int` or `float` for a number, NotImplemented for a
-    traced value, or None for a constant."""
-
-    def __missing__(self, kind: type) -> Any:
-        role: Any = None
-        if library := library_of(kind):
-            role = library.importer
-        elif kind is fusewright.Value:
-            role = NotImplemented
-        elif not issubclass(kind, bool | enum.Enum) and issubclass(kind, numbers.Real):
-            role = int if issubclass(kind, numbers.Integral) else float
-        return self.setdefault(kind, role)
-
-
-ROLES = _Roles()

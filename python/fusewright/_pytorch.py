@@ -7,18 +7,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
-from fusewright import _core, _tree
-from fusewright._autograd import Training
-from fusewright._call import Call
+from fusewright import _core
 from fusewright._dtypes import DType
-from fusewright._jit import Function
-from fusewright._libraries import ROLES, Device, Entry, Library
+from fusewright._libraries import Device, Library
 
 
 def _torch_device(device: Device) -> torch.device:
     return torch.device("cpu") if device is None else torch.device("cuda", device)
+
+
+def refuse_unless_dense(tensor: torch.Tensor, context: str) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{context}: only dense tensors are supported; call to_dense() first")
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    if not torch._C._has_storage(tensor) or torch._is_functional_tensor(tensor):
+        return False
+    return not tensor._is_zerotensor() and (
+        tensor.untyped_storage().nbytes() > 0 or not tensor.numel()
+    )
 
 
 class PyTorch(Library):
@@ -36,15 +45,18 @@ class PyTorch(Library):
                 f"{context}: the device {array.device} is not supported; "
                 "move the tensor to the CPU or to an NVIDIA GPU"
             )
-        if array.layout != torch.strided or array.is_nested:
-            raise TypeError(f"{context}: only dense tensors are supported; call to_dense() first")
-        wraps = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if wraps or not torch._C._has_storage(array):
+        refuse_unless_dense(array, context)
+        if self.only_wraps(type(array)) or not has_memory(array):
             raise TypeError(
-                f"{context}: this {type(array).__name__} has no memory of its own; pass a plain "
-                "tensor, from outside vmap, torch.func and fake-tensor tracing"
+                f"{context}: this {type(array).__name__} has no memory of its own; pass a plain tensor"
             )
         return array.device.index if array.is_cuda else None
+
+    def synchronize(self, device: int) -> None:
+        torch.cuda.synchronize(device)
+
+    def only_wraps(self, kind: Any) -> bool:
+        return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
     def dtype_for(self, dtype: DType, context: str) -> Any:
         return getattr(torch, dtype.name)
@@ -76,33 +88,15 @@ class PyTorch(Library):
         allocate = self.allocator((), (), torch.int64, device)
         return lambda: allocate().random_()
 
-    def entry_for(self, call: Call) -> Entry:
-        tensors = {i: leaf for i, leaf in enumerate(call.leaves) if isinstance(leaf, torch.Tensor)}
-        wrt = [i for i, tensor in tensors.items() if tensor.requires_grad]
-        if any(tensor.is_neg() for tensor in tensors.values()):
-            return _resolving_negation(call)
-        call.body.wrt = wrt
-        training = wrt and torch.is_grad_enabled()
-        entry = Training(call, wrt) if training else call.for_inference()
-        return _refusing_tangents(call.name, entry) if forward_ad._current_level >= 0 else entry
+    def note_writes(self, name: str, outputs: Sequence[torch.Tensor]) -> None:
+        if any(map(torch.Tensor.is_inference, outputs)) and not torch.is_inference_mode_enabled():
+            raise _core.Error(f"{name}: an inference tensor can be written only in inference mode")
+        torch._C._increment_version(outputs)
 
-
-def _resolving_negation(call: Call) -> Entry:
-    function, arguments = call.body.function, call.body.arguments
-
-    def flat(*leaves: Any) -> Any:
-        args, kwargs = _tree.unflatten(arguments, leaves)
-        return function(*args, **kwargs)
-
-    plain = Function(flat, call.name, (), call.eager)
-    return lambda leaves: plain(*(x.resolve_neg() if torch.is_tensor(x) else x for x in leaves))
-
-
-def _refusing_tangents(name: str, entry: Entry) -> Entry:
-    def checked(leaves: tuple[Any, ...]) -> Any:
-        for leaf in leaves:
-            if torch.is_tensor(leaf) and forward_ad.unpack_dual(leaf).tangent is not None:
-                raise TypeError(f"{name}: forward-mode gradients are not supported; use backward")
-        return entry.run(ROLES, leaves) if isinstance(entry, _core.Launcher) else entry(leaves)
-
-    return checked
+    def refuse_lost_gradients(self, name: str, arrays: Sequence[Any]) -> None:
+        tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+        is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+        if is_recorded or torch.autograd.forward_ad._current_level >= 0:
+            raise _core.Error(
+                f"{name}: `into` records no gradient; call it under torch.no_grad(), or detach"
+            )

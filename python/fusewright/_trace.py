@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
-import itertools
+import difflib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from fusewright import _core
-from fusewright._value import Operand, Value, apply, apply_many, to_node
+from fusewright._value import Operand, Value, apply, apply_many, attach_rules, current_frame
 
 __all__ = ["Binary", "Dims", "Operand", "Unary", "Value", "apply", "apply_many", "attach_rule"]
-__all__ += ["binary", "listed", "next_draw", "resolve_dim", "spread", "unary"]
+__all__ += ["binary", "listed", "missing", "next_draw", "resolve_dim", "spread", "unary"]
 
 Dims: TypeAlias = int | Sequence[int] | None
 Unary: TypeAlias = Callable[[Operand], Value]
 Binary: TypeAlias = Callable[[Operand, Operand], Value]
+
+_NEAREST = {
+    ("sort", "argsort", "median", "kthvalue", "quantile"): "use topk, amax or amin",
+    ("nonzero", "masked_select", "unique"): "its shape depends on data; use where",
+    ("matmul", "mm", "bmm", "dot", "einsum", "linear"): "for a short axis, use (a * b).sum(dim)",
+    ("tolist", "numpy"): "return the value instead",
+    ("backward", "grad", "register_hook"): "use fw.grad or fw.with_gradient",
+    ("requires_grad", "grad_fn"): "one trace serves both cases; pass a flag, or use detach",
+    ("stride", "is_contiguous"): "any layout is read in place, and contiguous() is free",
+}
 
 
 def unary(name: str, doc: str) -> Unary:
@@ -62,42 +69,24 @@ def resolve_dim(name: str, dim: int, rank: int) -> int:
 def attach_rule(
     y: Value, inputs: Sequence[Value], rule: Callable[[Value, Value], Sequence[Operand]]
 ) -> Value:
-    name = "with_gradient"
-
-    def on_nodes(dy: _core.Node, result: _core.Node) -> list[_core.Node]:
-        gradients = rule(Value(dy), Value(result))
-        if not isinstance(gradients, Sequence):
-            raise TypeError(f"{name}: the rule must return a list, with a gradient for each input")
-        return [to_node(name, gradient) for gradient in gradients]
-
-    return Value(
-        _core.with_gradient(to_node(name, y), [to_node(name, x) for x in inputs], on_nodes)
-    )
-
-
-class SeedNeeded(BaseException):
-    """Ends a trace that has no seed, so that it can start again with one."""
-
-
-_Source = tuple[Value | None, Iterator[int]]
-_source: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("seed", default=None)
-
-
-@contextlib.contextmanager
-def drawing_from(seed: Value | None) -> Iterator[None]:
-    token = _source.set((seed, itertools.count()))
-    try:
-        yield
-    finally:
-        _source.reset(token)
+    return attach_rules([y], inputs, lambda cotangents, results: rule(*cotangents, *results))[0]
 
 
 def next_draw(name: str) -> tuple[Value, int]:
     """The seed that each call takes from PyTorch's generator, and a salt that is not yet used."""
-    source = _source.get()
-    if source is None:
-        raise _core.Error(f"{name}: operations run inside a function decorated with fw.jit")
-    drawn, salts = source
-    if drawn is None:
-        raise SeedNeeded(name)
-    return drawn, next(salts)
+    tape = current_frame(name).tape
+    if tape.seed is None or (tape.is_finished and not tape.draws):
+        raise TypeError(f"{name}: a gradient rule cannot be the first to draw; pass seed=")
+    tape.draws.append(name)
+    return Value(tape, tape.seed), len(tape.draws) - 1
+
+
+def missing(name: str, known: Sequence[str]) -> str:
+    """The error for an operation that we lack, with the nearest of those that we have."""
+    advice = [text for names, text in _NEAREST.items() if name in names]
+    advice += [
+        f"the nearest is {x}" for x in difflib.get_close_matches(name, known, 2, 0.75) if x != name
+    ]
+    return f"{name}: is not among the operations of a jitted function; " + ", or ".join(
+        [*advice[:1], "use it outside the function"]
+    )

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-_LEAF = object()
+LEAF = ...
+"""Holds a leaf's place in a skeleton."""
 
 
 class Static(NamedTuple):
-    """An argument that is compiled in. A tuple's key holds its repr, which tells 1 from 1.0."""
+    """An argument that is compiled in."""
 
     value: Any
 
 
-def _mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
-    if type(tree) in (tuple, list):
-        return type(tree)(_mapped(item, function) for item in tree)
-    if type(tree) is dict:
-        return {key: _mapped(item, function) for key, item in tree.items()}
+def is_numbers(node: object) -> bool:
+    """Such a tuple is a constant if it has a class of its own, as a `torch.Size` has."""
+    return isinstance(node, tuple) and all(isinstance(item, numbers.Real) for item in node)
+
+
+def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return kind([mapped(item, function) for item in tree])
+    if kind is dict:
+        return {key: mapped(item, function) for key, item in tree.items()}
+    if isinstance(tree, tuple) and kind is not Static and not is_numbers(tree):
+        if hasattr(kind, "_fields"):
+            return kind(*[mapped(item, function) for item in tree])
+        if hasattr(kind, "n_fields"):  # As `torch.max` returns.
+            return kind([mapped(item, function) for item in tree])
     return function(tree)
 
 
@@ -30,26 +43,26 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:
         if not is_leaf(node):
             return node
         leaves.append(node)
-        return _LEAF
+        return LEAF
 
-    return leaves, _mapped(tree, take)
+    return leaves, mapped(tree, take)
 
 
 def unflatten(skeleton: Any, leaves: Iterable[Any]) -> Any:
     remaining: Iterator[Any] = iter(leaves)
 
     def give(node: Any) -> Any:
-        if node is _LEAF:
+        if node is LEAF:
             return next(remaining)
         return node.value if isinstance(node, Static) else node
 
-    return _mapped(skeleton, give)
+    return mapped(skeleton, give)
 
 
 def packer(skeleton: Any) -> Callable[[tuple[Any, ...]], Any] | None:
     """The quickest way from a tuple of leaves to the tree; None if the tree is a single leaf."""
-    if skeleton is _LEAF:
+    if skeleton is LEAF:
         return None
-    if type(skeleton) in (tuple, list) and all(node is _LEAF for node in skeleton):
+    if type(skeleton) in (tuple, list) and all(node is LEAF for node in skeleton):
         return type(skeleton)
     return lambda leaves: unflatten(skeleton, leaves)

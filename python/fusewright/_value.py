@@ -6,22 +6,44 @@ import builtins
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from fusewright import _core
+from fusewright import _core, _tape
 from fusewright._dtypes import DType
+from fusewright._tape import Frame, Slot, Tape
 
 Operand: TypeAlias = "Value | float"
 _Operator: TypeAlias = "Callable[[Value, Operand], Value]"
+
+VIEWS = {"chunk", "contiguous", "detach", "expand", "permute", "reshape", "slice", "squeeze"}
+VIEWS |= {"bitcast", "transpose", "unfold", "unsqueeze"}
+"""The library's operations whose results, in PyTorch, may share their operand's memory."""
+
+
+class Memory:
+    """What a value and its views would share if they were tensors."""
+
+    def __init__(self, is_argument: bool = False) -> None:
+        self.is_argument = is_argument
+        self.writes = 0
 
 
 def _infix(name: str) -> _Operator:
     return lambda left, right: apply(name, left, right)
 
 
-def _infix_and_reflected(name: str) -> tuple[_Operator, _Operator]:
-    return _infix(name), lambda right, left: apply(name, left, right)
+def _arithmetic(name: str, symbol: str) -> tuple[_Operator, _Operator, _Operator]:
+    """The operator, its reflection, and its augmented assignment."""
+
+    def rebinding(left: Value, right: Operand) -> Value:
+        result = updated(left, apply(name, left, right))
+        if not left._is_number:
+            record = f"{symbol}=", left._slot, result._slot, left._memory.is_argument
+            left._tape.rebindings.append(record)
+        return result
+
+    return _infix(name), lambda right, left: apply(name, left, right), rebinding
 
 
 def _cast_to(dtype: DType) -> Callable[[Value], Value]:
@@ -34,11 +56,29 @@ class Value:
     It has a shape and a type but no elements, and is valid only until the function returns.
     """
 
-    __slots__ = ("_node",)
-    __array_ufunc__ = None  # So that NumPy's scalars leave their operators to ours.
+    __slots__ = ("_is_frozen", "_memory", "_slot", "_tape", "_writes")
 
-    def __init__(self, node: _core.Node) -> None:
-        self._node = node
+    def __init__(self, tape: Tape, slot: builtins.int, memory: Memory | None = None) -> None:
+        self._tape = tape
+        self._slot = slot
+        self._memory = memory or Memory()
+        self._writes = self._memory.writes
+        """How many of the writes to its memory it reflects."""
+        self._is_frozen = False
+        """Whether it was made under `torch.no_grad`, and so is detached once that has ended."""
+
+    @property
+    def _node(self) -> _core.Node:
+        frame = _tape.current()
+        if frame is None or frame.tape is not self._tape or self._slot not in frame.nodes:
+            raise _core.Error(
+                "jit: got a Value from another trace; it is valid only in the function that made it"
+            )
+        return frame.nodes[self._slot]
+
+    @property
+    def _is_number(self) -> builtins.bool:
+        return _core.is_number(self._node)
 
     @property
     def shape(self) -> tuple[builtins.int, ...]:
@@ -122,10 +162,14 @@ class Value:
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise TypeError("index: a traced value cannot be written to; use fw.where or fw.cat")
 
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(f"array: {self!r} has no elements while it is traced; use it as it is")
+
     def __matmul__(self, other: object) -> NoReturn:
         raise TypeError("matmul: matrix products are not fused; take them outside the function")
 
     item = __int__ = __float__ = __index__
+    __rmatmul__ = __matmul__
     __hash__ = object.__hash__
 
     def __pos__(self) -> Value:
@@ -142,23 +186,25 @@ class Value:
 
     __eq__, __ne__ = _infix("eq"), _infix("ne")  # type: ignore[assignment]
     __lt__, __le__, __gt__, __ge__ = _infix("lt"), _infix("le"), _infix("gt"), _infix("ge")
-    __add__, __radd__ = _infix_and_reflected("add")
-    __sub__, __rsub__ = _infix_and_reflected("sub")
-    __mul__, __rmul__ = _infix_and_reflected("mul")
-    __truediv__, __rtruediv__ = _infix_and_reflected("div")
-    __floordiv__, __rfloordiv__ = _infix_and_reflected("floor_divide")
-    __mod__, __rmod__ = _infix_and_reflected("remainder")
-    __pow__, __rpow__ = _infix_and_reflected("pow")
-    __and__, __rand__ = _infix_and_reflected("bitwise_and")
-    __or__, __ror__ = _infix_and_reflected("bitwise_or")
-    __xor__, __rxor__ = _infix_and_reflected("bitwise_xor")
-    __lshift__, __rlshift__ = _infix_and_reflected("bitwise_left_shift")
-    __rshift__, __rrshift__ = _infix_and_reflected("bitwise_right_shift")
+    __add__, __radd__, __iadd__ = _arithmetic("add", "+")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub", "-")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul", "*")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("div", "/")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide", "//")
+    __mod__, __rmod__, __imod__ = _arithmetic("remainder", "%")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow", "**")
+    __and__, __rand__, __iand__ = _arithmetic("bitwise_and", "&")
+    __or__, __ror__, __ior__ = _arithmetic("bitwise_or", "|")
+    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor", "^")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("bitwise_left_shift", "<<")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("bitwise_right_shift", ">>")
 
     def to(self, dtype: object) -> Value:
         return self.cast(dtype)
 
     def view(self, *shape: Any) -> Value:
+        if len(shape) == 1 and not isinstance(shape[0], numbers.Integral | Iterable | Value):
+            return self.bitcast(shape[0])
         return self.reshape(*shape)
 
     astype = to
@@ -171,15 +217,21 @@ class Value:
     double = _cast_to(DType.float64)
 
 
-def to_node(name: str, operand: object) -> _core.Node:
+def to_slot(name: str, operand: object) -> Slot:
     if isinstance(operand, Value):
-        return operand._node
+        return _slot_of(name, operand)
     if isinstance(operand, int | float):
         return _core.Node.constant(operand)
     if isinstance(operand, numbers.Integral):
         return _core.Node.constant(int(operand))
     if isinstance(operand, numbers.Real):
         return _core.Node.constant(float(operand))
+    if type(operand).__module__ == "numpy" and type(operand).__name__ in ("bool", "bool_"):
+        return _core.Node.constant(bool(operand))
+    frame = _tape.current()
+    lifted = frame.tape.dialect.lift(operand) if frame else None
+    if lifted is not None:
+        return _slot_of(name, lifted)
     advice = (
         "; operations run inside a function decorated with fw.jit, and every array that it uses "
         "must be one of its arguments"
@@ -190,13 +242,64 @@ def to_node(name: str, operand: object) -> _core.Node:
     )
 
 
+def _slot_of(name: str, value: Value) -> Slot:
+    is_number = value._is_number  # Which also refuses a value of another trace.
+    if value._writes != value._memory.writes:
+        raise TypeError(
+            f"{name}: {value!r} shares its memory with a value that was changed in place, and a "
+            "trace does not carry that over; use the operation that returns a new value"
+        )
+    if not value._is_frozen or is_number or value._tape.dialect.pauses_gradients():
+        return value._slot
+    (slot,) = current_frame(name).record(_running("detach", [], -1), [value._slot])
+    value._tape.ruled.add(slot)
+    return slot
+
+
+def current_frame(name: str) -> Frame:
+    frame = _tape.current()
+    if frame is None:
+        raise _core.Error(f"{name}: operations run inside a function decorated with fw.jit")
+    return frame
+
+
+def record(
+    name: str,
+    run: Callable[[Frame, list[Any]], Sequence[_core.Node]],
+    operands: Sequence[Operand | None],
+    memory: Memory | None = None,
+) -> list[Value]:
+    """Adds a step to the trace in progress."""
+    slots = [None if operand is None else to_slot(name, operand) for operand in operands]
+    frame = current_frame(name)
+    results = [Value(frame.tape, slot, memory) for slot in frame.record(run, slots)]
+    is_paused = frame.tape.dialect.pauses_gradients()
+    for result in results:
+        result._is_frozen = is_paused
+    return results
+
+
+def _running(name: str, integers: list[int], option: int) -> Callable[..., list[_core.Node]]:
+    return lambda _, nodes: _core.apply(name, nodes, integers, option)
+
+
 def apply_many(
     name: str, *operands: Operand | None, integers: Iterable[int] = (), option: int = -1
 ) -> list[Value]:
     """Adds one of the library's operations to the trace in progress."""
-    nodes = [None if operand is None else to_node(name, operand) for operand in operands]
-    results = _core.apply(name, nodes, [operator.index(n) for n in integers], option)
-    return [Value(node) for node in results]
+    first = operands[0] if operands else None
+    memory = None
+    if isinstance(first, Value) and (
+        name in VIEWS or (name, option) == ("cast", first.dtype.value)
+    ):
+        memory = first._memory
+    run = _running(name, [operator.index(n) for n in integers], option)
+    results = record(name, run, operands, memory)
+    if memory and results and name not in ("cast", "contiguous"):
+        results[0]._tape.rearranged.update(result._slot for result in results)
+    if name == "detach":
+        results[0]._tape.ruled.add(results[0]._slot)
+    return results
 
 
 def apply(
@@ -204,3 +307,49 @@ def apply(
 ) -> Value:
     """The same for an operation with one result."""
     return apply_many(name, *operands, integers=integers, option=option)[0]
+
+
+def attach_rules(
+    results: Sequence[Value],
+    inputs: Sequence[Value],
+    rule: Callable[[list[Value], list[Value]], Sequence[Operand]],
+) -> list[Value]:
+    """The results, whose gradients go to `inputs` alone, by `rule(cotangents, results)`."""
+    name, count = "with_gradient", len(results)
+
+    def trace(slots: list[int]) -> list[Slot]:
+        tape = current_frame(name).tape
+        given = [Value(tape, slot) for slot in slots]
+        gradients = rule(given[:count], given[count:])
+        if not isinstance(gradients, Sequence):
+            raise TypeError(f"{name}: the rule must return a list, with a gradient for each input")
+        return [to_slot(name, gradient) for gradient in gradients]
+
+    ruled = record(name, _tape.Rule(count, trace), [*results, *inputs])
+    ruled[0]._tape.ruled.update(value._slot for value in ruled)
+    return ruled
+
+
+def updated(old: Value, new: Value) -> Value:
+    """What an update in place leaves. Under `torch.no_grad` a tensor keeps its gradient's path."""
+    if not new._is_frozen or old._is_frozen or old._is_number or old.shape != new.shape:
+        return new
+    (kept,) = attach_rules([new], [old], lambda cotangents, _: cotangents)
+    kept._is_frozen = False
+    return kept
+
+
+def overwrite(name: str, target: Value, new: Value) -> Value:
+    """Makes every name for `target` mean `new`, as an operation in place does."""
+    if target._memory.is_argument:
+        raise TypeError(
+            f"{name}: a jitted function cannot change its arguments; return the new value, and "
+            "store it with f.into(outputs, *args)"
+        )
+    if new.shape != target.shape or (new.dtype.is_floating_point > target.dtype.is_floating_point):
+        raise TypeError(f"{name}: {new!r} cannot be stored in {target!r}")
+    new = updated(target, new if new.dtype is target.dtype else new.cast(target.dtype))
+    target._memory.writes += 1
+    target._slot, target._is_frozen = new._slot, new._is_frozen
+    target._writes = target._memory.writes
+    return target

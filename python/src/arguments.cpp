@@ -9,14 +9,30 @@ constexpr size_t kUsualLeaves = 12, kUsualWords = 96;
 // Keeps a list that holds itself from overflowing the stack.
 constexpr int kMaxNesting = 32;
 
-constexpr int kNegated = 1, kRequiresGrad = 2;
+// A tensor without memory has its offset for an address, and no offset is as great as this.
+constexpr uintptr_t kSurelyAnAddress = uintptr_t{1} << 40;
 
 // Each node of the arguments starts its part of the key with one of these, in the lowest byte.
-enum Tag : int64_t { kNone, kFalse, kTrue, kInteger, kReal, kArray, kTuple, kList, kDict, kConstant };
+enum Tag : int64_t {
+  kNone,
+  kFalse,
+  kTrue,
+  kInteger,
+  kReal,
+  kArray,
+  kTuple,
+  kList,
+  kDict,
+  kNamed,
+  kConstant,
+  kOverlap
+};
 
-nb::object checked(PyObject* result) {
-  if (!result) throw nb::python_error();
-  return nb::steal(result);
+// The roles keep every type that they have seen alive, so its address is never another's.
+int64_t word_for(nb::handle object) { return std::bit_cast<int64_t>(object.ptr()); }
+
+void check_nesting(int depth) {
+  if (depth > kMaxNesting) throw Error("jit: the arguments are nested more than {} deep", kMaxNesting);
 }
 
 DType dtype_of(DLDataType type) {
@@ -34,20 +50,33 @@ Device device_of(DLDevice device) {
               static_cast<int>(device.device_type));
 }
 
+// CuPy divides a negative byte stride as an unsigned number. Multiplying back restores the sign.
+int64_t bytes_in(int64_t stride, int64_t size) { return static_cast<int64_t>(uint64_t(stride) * size); }
+
 Layout layout_of(const Importer& importer, nb::handle object) {
   Array array = importer.read(object);
   const DLTensor& tensor = array.tensor;
   DType dtype = dtype_of(tensor.dtype);
   Strides strides;
   for (int axis = 0; tensor.strides && axis < tensor.ndim; ++axis) {
-    // CuPy divides a negative byte stride as an unsigned number. Multiplying back restores the sign.
-    strides.push_back(static_cast<int64_t>(uint64_t(tensor.strides[axis]) * size_of(dtype)) / size_of(dtype));
+    strides.push_back(bytes_in(tensor.strides[axis], size_of(dtype)) / size_of(dtype));
   }
   return {view(array.data(), {tensor.shape, tensor.shape + tensor.ndim}, strides, dtype,
                device_of(tensor.device))};
 }
 
 }  // namespace
+
+std::pair<intptr_t, intptr_t> Array::extent() const {
+  const intptr_t first = std::bit_cast<intptr_t>(data()), size = tensor.dtype.bits / 8;
+  intptr_t begin = first, end = first + size, dense = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; dense *= tensor.shape[axis--]) {
+    if (tensor.shape[axis] == 0) return {first, first};
+    intptr_t step = bytes_in(tensor.strides ? tensor.strides[axis] : dense, size);
+    (step < 0 ? begin : end) += step * (tensor.shape[axis] - 1);
+  }
+  return {begin, end};
+}
 
 Importer::Importer(nb::handle array_type, nb::object to_capsule, nb::object current_stream, nb::handle torch)
     : to_capsule_(std::move(to_capsule)), current_stream_(std::move(current_stream)) {
@@ -58,12 +87,20 @@ Importer::Importer(nb::handle array_type, nb::object to_capsule, nb::object curr
     if (api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync)
       exchange_ = api;
   }
-  if (torch.is_none()) return;
-  is_neg_ = array_type.attr("is_neg");
-  requires_grad_ = array_type.attr("requires_grad");
-  is_grad_enabled_ = torch.attr("is_grad_enabled");
-  forward_ad_ = torch.attr("autograd").attr("forward_ad");
+  if (!torch.is_none()) torch_.emplace(torch);
 }
+
+Importer::Torch::Torch(nb::handle module)
+    : is_neg(module.attr("Tensor").attr("is_neg")),
+      storage_offset(module.attr("Tensor").attr("storage_offset")),
+      requires_grad(module.attr("Tensor").attr("requires_grad")),
+      is_grad_enabled(module.attr("_C").attr("is_grad_enabled")),
+      is_jit_tracing(module.attr("_C").attr("_is_tracing")),
+      dispatch_modes(module.attr("_C").attr("_len_torch_dispatch_stack")),
+      function_modes(module.attr("_C").attr("_len_torch_function_stack")),
+      early_dispatch_modes(module.attr("_ops").attr("_len_torch_dispatch_stack_pre_dispatch")),
+      forward_ad_globals(module.attr("autograd").attr("forward_ad").attr("__dict__")),
+      profiler_globals(module.attr("autograd").attr("profiler").attr("__dict__")) {}
 
 Array Importer::read(nb::handle array) const {
   if (exchange_) {
@@ -72,7 +109,7 @@ Array Importer::read(nb::handle array) const {
     return {tensor};
   }
   // The capsule is only looked into, so it frees its own contents.
-  nb::object capsule = to_capsule_(array);
+  nb::object capsule = call(to_capsule_, array);
   bool versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned");
   void* managed = PyCapsule_GetPointer(capsule.ptr(), versioned ? "dltensor_versioned" : "dltensor");
   if (!managed) throw nb::python_error();
@@ -82,25 +119,39 @@ Array Importer::read(nb::handle array) const {
 }
 
 Stream Importer::stream(int device) const {
-  if (!exchange_) return std::bit_cast<Stream>(nb::cast<uintptr_t>(current_stream_(device)));
+  if (!exchange_) return std::bit_cast<Stream>(nb::cast<uintptr_t>(call(current_stream_, nb::int_(device))));
   void* stream = nullptr;
   if (exchange_->current_work_stream(kDLCUDA, device, &stream) != 0) throw nb::python_error();
   return static_cast<Stream>(stream);
 }
 
-int Importer::marks(nb::handle array) const {
-  if (!forward_ad_) return 0;
-  descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
-  return checked(PyObject_CallOneArg(is_neg_.ptr(), array.ptr())).is(Py_True) * kNegated |
-         checked(get(requires_grad_.ptr(), array.ptr(), nullptr)).is(Py_True) * kRequiresGrad;
+bool Importer::misleads(nb::handle array, const Array& described) const {
+  if (!torch_) return false;
+  if (call(torch_->is_neg, array).is(Py_True)) return true;
+  auto address = std::bit_cast<uintptr_t>(described.data());
+  if (address >= kSurelyAnAddress) return false;
+  auto [begin, end] = described.extent();
+  auto offset = nb::cast<uintptr_t>(call(torch_->storage_offset, array)) * (described.tensor.dtype.bits / 8);
+  return begin < end && (address == 0 || address == offset);
 }
 
-int Importer::mode(int marks) const {
-  if (!forward_ad_) return 0;
+bool Importer::requires_grad(nb::handle array) const {
+  if (!torch_) return false;
+  PyObject* property = torch_->requires_grad.ptr();
+  return checked(Py_TYPE(property)->tp_descr_get(property, array.ptr(), nullptr)).is(Py_True);
+}
+
+Importer::Mode Importer::mode(bool any_requires_grad) const {
+  if (!torch_) return {};
   static PyObject* const level = PyUnicode_InternFromString("_current_level");
-  bool forward = nb::cast<int>(checked(PyObject_GetAttr(forward_ad_.ptr(), level))) >= 0;
-  bool backward = (marks & kRequiresGrad) && is_grad_enabled_().is(Py_True);
-  return forward * 2 + backward;
+  static PyObject* const profiling = PyUnicode_InternFromString("_is_profiler_enabled");
+  auto holds = [](nb::handle function) { return PyObject_IsTrue(call(function).ptr()) == 1; };
+  // The early modes are slow to count, but never come without a function mode.
+  return {.backward = any_requires_grad && holds(torch_->is_grad_enabled),
+          .forward = PyLong_AsLong(PyDict_GetItem(torch_->forward_ad_globals.ptr(), level)) >= 0,
+          .watched = holds(torch_->dispatch_modes) || holds(torch_->is_jit_tracing) ||
+                     (holds(torch_->function_modes) && holds(torch_->early_dispatch_modes)),
+          .profiled = PyDict_GetItem(torch_->profiler_globals.ptr(), profiling) == Py_True};
 }
 
 Arguments::Arguments(nb::handle roles) : roles_(roles) {
@@ -114,38 +165,71 @@ nb::handle Arguments::role_of(nb::handle leaf) const {
   return checked(PyObject_GetItem(roles_.ptr(), leaf.type().ptr()));  // The dict now holds it.
 }
 
+bool Arguments::holds_only_numbers(nb::handle tuple) const {
+  for (nb::handle item : nb::borrow<nb::tuple>(tuple)) {
+    nb::handle role = role_of(item);
+    bool is_number = role.is(nb::handle(&PyLong_Type)) || role.is(nb::handle(&PyFloat_Type));
+    if (!is_number && !PyLong_Check(item.ptr()) && !PyFloat_Check(item.ptr())) return false;
+  }
+  return true;
+}
+
 void Arguments::read(nb::handle tree, int depth) {
-  if (depth > kMaxNesting) throw Error("jit: the arguments are nested more than {} deep", kMaxNesting);
+  check_nesting(depth);
   PyObject* node = tree.ptr();
-  if (PyTuple_CheckExact(node) || PyList_CheckExact(node)) {
-    words_.push_back((PyTuple_CheckExact(node) ? kTuple : kList) | Py_SIZE(node) << 8);
+  auto read_items = [&](Tag tag) {
+    words_.push_back(tag | Py_SIZE(node) << 8);
     for (Py_ssize_t i = 0; i < Py_SIZE(node); ++i) read(PySequence_Fast_GET_ITEM(node, i), depth + 1);
+  };
+  if (PyTuple_CheckExact(node) || PyList_CheckExact(node)) {
+    read_items(PyTuple_CheckExact(node) ? kTuple : kList);
   } else if (PyDict_CheckExact(node)) {
     words_.push_back(kDict | PyDict_GET_SIZE(node) << 8);
     for (auto [name, value] : nb::borrow<nb::dict>(tree)) {
-      add_constant(name);
+      add_constant(name, depth + 1);
       read(value, depth + 1);
     }
   } else if (node == Py_None || PyBool_Check(node)) {
     words_.push_back(node == Py_None ? kNone : node == Py_True ? kTrue : kFalse);
   } else if (PyLong_CheckExact(node) || PyFloat_CheckExact(node)) {
     add_number(tree, to_number(tree));
-  } else if (nb::handle role = role_of(tree); role.is_none()) {
-    add_constant(tree);
+  } else if (nb::handle role = role_of(tree); role.is_none() || role.is(Py_True)) {
+    add_constant(tree, depth);
   } else if (role.is(Py_NotImplemented)) {
     traced = true;
-  } else if (role.is_type()) {
-    add_number(tree, to_number(role(tree)));
-  } else {
+  } else if (role.is(Py_Ellipsis)) {
+    indirect = true;
+  } else if (!role.is_type()) {
     add_array(tree, *nb::inst_ptr<Importer>(role));
+  } else if (!role.is(nb::handle(&PyTuple_Type))) {
+    add_number(tree, to_number(call(role, tree)));
+  } else if (holds_only_numbers(tree)) {
+    add_constant(tree, depth);
+  } else {
+    words_.push_back(kNamed | word_for(tree.type()) << 8);
+    read_items(kTuple);
   }
 }
 
 void Arguments::read_addresses(nb::handle leaf) {
   nb::handle role = role_of(leaf);
-  if (role.is_type()) return add_number(leaf, to_number(role(leaf)));
+  if (role.is_type()) return add_number(leaf, to_number(call(role, leaf)));
   leaves.push_back(nb::borrow(leaf));
   slots.push_back({nb::cast<const Importer&>(role).read(leaf).data()});
+}
+
+void Arguments::read_overlaps(size_t outputs) {
+  std::pmr::vector<std::pair<intptr_t, intptr_t>> extents(leaves.size(), &arena_);
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (slots[i].data) extents[i] = nb::inst_ptr<Importer>(role_of(leaves[i]))->read(leaves[i]).extent();
+  }
+  for (size_t i = 0; i < std::min(outputs, extents.size()); ++i) {
+    for (size_t other = i + 1; other < extents.size(); ++other) {
+      auto [begin, end] = extents[i];
+      if (std::max(begin, extents[other].first) >= std::min(end, extents[other].second)) continue;
+      words_.insert(words_.end(), {kOverlap, int64_t(i), int64_t(other), begin - extents[other].first});
+    }
+  }
 }
 
 void Arguments::add_number(nb::handle leaf, Number number) {
@@ -155,36 +239,54 @@ void Arguments::add_number(nb::handle leaf, Number number) {
 }
 
 void Arguments::add_array(nb::handle leaf, const Importer& importer) {
-  int marks = importer.marks(leaf);
   Array array = importer.read(leaf);
   const DLTensor& tensor = array.tensor;
-  // A tensor subclass that only wraps others has the layout of a real tensor, but no address.
-  int64_t placement = tensor.data ? std::bit_cast<uintptr_t>(array.data()) % kAlignment : kAlignment;
-  words_.push_back(kArray | placement << 8 | marks << 16 | !tensor.strides << 24 |
-                   int64_t{tensor.ndim} << 32);
-  words_.push_back(std::bit_cast<uint32_t>(tensor.dtype) | int64_t{tensor.device.device_type} << 32 |
-                   int64_t{tensor.device.device_id} << 40);
-  words_.push_back(std::bit_cast<int64_t>(&importer));
-  words_.insert(words_.end(), tensor.shape, tensor.shape + tensor.ndim);
-  if (tensor.strides) words_.insert(words_.end(), tensor.strides, tensor.strides + tensor.ndim);
+  const bool requires_grad = importer.requires_grad(leaf);
+  const auto placement = static_cast<int64_t>(std::bit_cast<uintptr_t>(array.data()) % kAlignment);
+  const int64_t words[] = {
+      kArray | placement << 8 | requires_grad << 16 | !tensor.strides << 24 | int64_t{tensor.ndim} << 32,
+      std::bit_cast<uint32_t>(tensor.dtype) | int64_t{tensor.device.device_type} << 32 |
+          int64_t{tensor.device.device_id} << 40,
+      word_for(leaf.type())};
+  for (int64_t word : words) words_.push_back(word);
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    words_.push_back(tensor.shape[axis]);
+    if (tensor.strides) words_.push_back(tensor.strides[axis]);
+  }
   leaves.push_back(nb::borrow(leaf));
   slots.push_back({array.data()});
   importer_ = &importer;
-  marks_ |= marks;
+  any_requires_grad_ |= requires_grad;
+  indirect |= importer.misleads(leaf, array);
 }
 
-void Arguments::add_constant(nb::handle constant) {
-  words_.push_back(kConstant);
-  constants_.push_back(nb::borrow(constant));
-  // Named tuples are equal whatever their class, and with 1 in place of 1.0.
-  if (PyTuple_Check(constant.ptr())) {
-    constants_.push_back(nb::borrow(constant.type()));
-    constants_.push_back(nb::repr(constant));
+// Python's own equality will not do: it takes 1 for 1.0 and for True, and 0.0 for -0.0.
+void Arguments::add_constant(nb::handle constant, int depth) {
+  check_nesting(depth);
+  PyObject* object = constant.ptr();
+  words_.push_back(kConstant | word_for(constant.type()) << 8);
+  if (PyUnicode_CheckExact(object) || PyLong_CheckExact(object))
+    return constants_.push_back(nb::borrow(object));
+  if (PyFloat_CheckExact(object)) return words_.push_back(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(object)));
+  if (role_of(constant).is(Py_True)) return words_.push_back(word_for(constant));
+  if (PyTuple_Check(object)) {
+    words_.push_back(Py_SIZE(object));
+    for (nb::handle item : nb::borrow<nb::tuple>(constant)) add_constant(item, depth + 1);
+    return;
   }
+  constants_.push_back(nb::borrow(constant));
+  // Such as a frozen dataclass, whose fields may be numbers.
+  bool has_own_equality = Py_TYPE(object)->tp_richcompare != PyBaseObject_Type.tp_richcompare;
+  if (has_own_equality && !role_of(constant).is_none()) constants_.push_back(nb::repr(constant));
 }
 
 nb::object Arguments::key() {
-  if (importer_) words_.push_back(importer_->mode(marks_));
+  if (importer_) {
+    Importer::Mode mode = importer_->mode(any_requires_grad_);
+    words_.push_back(mode.forward * 2 + mode.backward);
+    indirect |= mode.watched;
+    profiled = mode.profiled;
+  }
   nb::object bytes = nb::bytes(words_.data(), words_.size() * sizeof(int64_t));
   if (constants_.empty()) return bytes;
   constants_.push_back(std::move(bytes));

@@ -17,6 +17,8 @@ struct Array {
   nb::object capsule = {};  ///< Keeps the shape and the strides, unless the array itself does.
 
   void* data() const { return static_cast<std::byte*>(tensor.data) + tensor.byte_offset; }
+  /// Its lowest address, and the one past its highest.
+  std::pair<intptr_t, intptr_t> extent() const;
 };
 
 /// How to read the arrays of one library.
@@ -29,15 +31,32 @@ class Importer {
   Array read(nb::handle array) const;
   Stream stream(int device) const;
 
-  /// What DLPack drops of a PyTorch tensor: its lazy negation, and whether it needs a gradient.
-  int marks(nb::handle array) const;
-  /// What PyTorch's autograd would do with tensors that have, between them, these marks.
-  int mode(int marks) const;
+  /// Whether kernels would miss something that DLPack drops: that a PyTorch tensor is lazily negated, or has
+  /// no memory.
+  bool misleads(nb::handle array, const Array& described) const;
+  bool requires_grad(nb::handle array) const;
+
+  /// What PyTorch is doing around a call.
+  struct Mode {
+    bool backward = false;  ///< Autograd records it.
+    bool forward = false;   ///< Tensors may have tangents.
+    bool watched = false;   ///< A tracer or a dispatch mode expects to see every operation.
+    bool profiled = false;
+  };
+  Mode mode(bool any_requires_grad) const;
 
  private:
+  struct Torch {
+    explicit Torch(nb::handle module);
+
+    nb::object is_neg, storage_offset, requires_grad, is_grad_enabled, is_jit_tracing;
+    nb::object dispatch_modes, function_modes, early_dispatch_modes;
+    nb::object forward_ad_globals, profiler_globals;
+  };
+
   const DLPackExchangeAPI* exchange_ = nullptr;
   nb::object to_capsule_, current_stream_;
-  nb::object is_neg_, requires_grad_, is_grad_enabled_, forward_ad_;
+  std::optional<Torch> torch_;
 };
 
 /// One walk through nested tuples, lists and dicts, in the order of the package's `flatten`.
@@ -47,32 +66,36 @@ class Arguments {
   std::pmr::monotonic_buffer_resource arena_{room_, sizeof room_};
 
  public:
-  /// `roles` maps any other type to an `Importer`, to `int` or `float` for a number, to None for a constant,
-  /// or to NotImplemented for a traced value.
+  /// `roles` says what to do with each other type; the package's `_roles.py` lists the answers.
   explicit Arguments(nb::handle roles);
 
   void read(nb::handle tree, int depth = 0);
   /// For a caller that knows the layouts already, and wants no key.
   void read_addresses(nb::handle leaf);
+  /// Notes how each of the first `outputs` leaves lies in memory against the others.
+  void read_overlaps(size_t outputs);
 
-  /// Equal for two calls if one launch list serves both.
+  /// Equal for two calls if one launch list serves both, and the first call's checks hold for the second.
   nb::object key();
 
   std::pmr::vector<nb::object> leaves{&arena_};
   std::pmr::vector<Prepared::Slot> slots{&arena_};
-  bool traced = false;
+  bool traced = false;    ///< There is a traced value among them.
+  bool indirect = false;  ///< Kernels cannot be launched on them as they are.
+  bool profiled = false;
 
  private:
   nb::handle role_of(nb::handle leaf) const;
+  bool holds_only_numbers(nb::handle tuple) const;
   void add_number(nb::handle leaf, Number number);
   void add_array(nb::handle leaf, const Importer& importer);
-  void add_constant(nb::handle constant);
+  void add_constant(nb::handle constant, int depth);
 
   nb::handle roles_;
   std::pmr::vector<int64_t> words_{&arena_};
   std::pmr::vector<nb::object> constants_{&arena_};
   const Importer* importer_ = nullptr;
-  int marks_ = 0;
+  bool any_requires_grad_ = false;
 };
 
 /// Kernels are compiled for an address's remainder by this.

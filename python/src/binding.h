@@ -12,32 +12,71 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <utility>
+
 namespace fusewright::python {
 
 namespace nb = nanobind;
 
+/// At exit, Python ends a daemon thread that asks for the GIL by unwinding it. Our destructors would then
+/// abort the process or touch objects without the GIL, so such a thread stops here instead.
+template <class Action>
+auto stopping_at_exit(Action action) noexcept {
+  try {
+    return action();
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+inline nb::object checked(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// Calls Python code, which may give up the GIL and ask for it again.
+template <class... Args>
+nb::object call(nb::handle callable, const Args&... args) {
+  PyObject* stack[] = {nullptr, nb::handle(args).ptr()...};
+  size_t count = sizeof...(args) | PY_VECTORCALL_ARGUMENTS_OFFSET;
+  return checked(
+      stopping_at_exit([&] { return PyObject_Vectorcall(callable.ptr(), stack + 1, count, nullptr); }));
+}
+
+/// Set while this thread is in the library without the GIL.
+inline thread_local PyThreadState* suspended_thread = nullptr;
+
+inline void release_gil() { suspended_thread = PyEval_SaveThread(); }
+inline void regain_gil() {
+  stopping_at_exit([] { PyEval_RestoreThread(std::exchange(suspended_thread, nullptr)); });
+}
+
 /// Releases the GIL while it lives.
-class ReleasedGil {
- public:
-  ReleasedGil() : state_(PyEval_SaveThread()) {}
+struct ReleasedGil {
+  ReleasedGil() { release_gil(); }
   ReleasedGil(const ReleasedGil&) = delete;
-  ~ReleasedGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // At exit Python ends a daemon thread by unwinding it, which would abort the process here.
-      while (true) pause();
-    }
+  ~ReleasedGil() { regain_gil(); }
+};
+
+/// Holds the GIL while it lives, in a callback from the library on the thread that entered it.
+class HeldGil {
+ public:
+  HeldGil() {
+    if (was_released_) regain_gil();
+  }
+  HeldGil(const HeldGil&) = delete;
+  ~HeldGil() {
+    if (was_released_) release_gil();
   }
 
  private:
-  PyThreadState* state_;
+  bool was_released_ = suspended_thread != nullptr;
 };
 
 /// A reference that the library may copy and drop without the GIL.
 inline std::shared_ptr<nb::object> share(nb::object object) {
   return {new nb::object(std::move(object)), [](nb::object* held) {
-            nb::gil_scoped_acquire gil;
+            HeldGil gil;
             delete held;
           }};
 }

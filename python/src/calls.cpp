@@ -6,7 +6,7 @@ namespace fusewright::python {
 namespace {
 
 int64_t launcher_hits = 0;  // Guarded by the GIL.
-PyObject* error_type = nullptr;
+PyObject *error_type = nullptr, *launcher_type = nullptr;
 
 /// A prepared function, and what it needs of the caller's array library.
 class Launcher {
@@ -24,14 +24,15 @@ class Launcher {
 
   nb::object run(Arguments& arguments) const {
     auto& arrays = arguments.leaves;
+    const auto& outputs = prepared_.outputs();
     size_t first_output = arrays.size();
     for (size_t i = 0; i < makers_.size(); ++i) {
-      std::optional<int> base = prepared_.outputs().at(i).view_of;
-      arrays.push_back(base ? makers_[i](arrays.at(*base)) : makers_[i]());
+      std::optional<int> base = outputs[i].view_of;
+      arrays.push_back(base ? call(makers_[i], arrays.at(*base)) : call(makers_[i]));
       arguments.slots.push_back({base ? nullptr : address_of_new(arrays.back())});
     }
     launch(arguments.slots);
-    return pack_.is_none() ? arrays.back() : pack_(to_tuple(std::span(arrays).subspan(first_output)));
+    return pack_.is_none() ? arrays.back() : call(pack_, to_tuple(std::span(arrays).subspan(first_output)));
   }
 
  private:
@@ -46,8 +47,8 @@ class Launcher {
   void launch(std::span<const Prepared::Slot> slots) const {
     Stream stream = device_ ? importer_.stream(*device_) : nullptr;
     Allocator allocator = [this](size_t bytes, Device, Stream) {
-      nb::gil_scoped_acquire gil;
-      nb::object array = scratch_(bytes);
+      HeldGil gil;
+      nb::object array = call(scratch_, nb::int_(bytes));
       return std::shared_ptr<void>(share(array), address_of_new(array));
     };
     ReleasedGil released;
@@ -68,41 +69,50 @@ nb::object run_launcher(const Launcher& launcher, const nb::dict& roles, const n
   return launcher.run(arguments);
 }
 
-// `self._state` is (cache, roles, what marks the static arguments or None). An entry of the cache is a
-// `Launcher`, or any callable that takes the leaves.
+// `self._state` is (cache, roles, markers, whether the first argument holds outputs). A marker rewrites the
+// arguments. An entry of the cache is a `Launcher`, or any callable that takes the leaves.
 nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
   static PyObject* const state_name = PyUnicode_InternFromString("_state");
-  nb::tuple state = nb::cast<nb::tuple>(nb::getattr(self, state_name));
-  nb::object cache = state[0], roles = state[1], mark_static = state[2];
-  nb::object marked_args = nb::borrow(args), marked_kwargs = nb::borrow(kwargs);
-  if (!mark_static.is_none()) {
-    nb::object marked = mark_static(args, kwargs);
-    marked_args = marked[0];
-    marked_kwargs = marked[1];
+  const nb::object state = checked(PyObject_GetAttr(self.ptr(), state_name));
+  auto part = [&](int position) { return nb::handle(PyTuple_GET_ITEM(state.ptr(), position)); };
+  auto ask = [&](const char* method, const auto&... given) {
+    return call(nb::getattr(self, method), given...);
+  };
+  const nb::handle cache = part(0), markers = part(2);
+  nb::handle marked_args = args, marked_kwargs = kwargs;
+  nb::object marked;
+  if (PyList_GET_SIZE(markers.ptr()) > 0) {
+    marked = call(PyList_GET_ITEM(markers.ptr(), 0), args, kwargs);
+    marked_args = PyTuple_GET_ITEM(marked.ptr(), 0);
+    marked_kwargs = PyTuple_GET_ITEM(marked.ptr(), 1);
   }
-  auto specialize = [&] { return self.attr("_specialize")(marked_args, marked_kwargs); };
 
-  Arguments arguments(roles);
+  Arguments arguments(part(1));
   nb::object key, entry;
   try {
     arguments.read(marked_args);
-    if (PyDict_GET_SIZE(kwargs.ptr()) > 0) arguments.read(marked_kwargs);
+    if (PyDict_GET_SIZE(marked_kwargs.ptr()) > 0) arguments.read(marked_kwargs);
+    if (part(3).is(Py_True))
+      arguments.read_overlaps(PyTuple_GET_SIZE(PyTuple_GET_ITEM(marked_args.ptr(), 0)));
     key = arguments.key();
     entry = nb::borrow(PyDict_GetItemWithError(cache.ptr(), key.ptr()));
     if (!entry && PyErr_Occurred()) throw nb::python_error();
-  } catch (const nb::python_error&) {
-    specialize();  // It finds the argument at fault, and says what to do.
-    throw;
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    arguments.indirect = true;
   }
-  if (arguments.traced) return self.attr("_function")(*args, **kwargs);
+  if (arguments.traced) return ask("_inline", args, kwargs);
+  if (arguments.indirect) return ask("_indirect", args, kwargs);
   if (entry) {
     ++launcher_hits;
   } else {
-    entry = specialize();
+    entry = ask("_specialize", marked_args, marked_kwargs);
+    if (entry.is_none()) return call_cached(self, args, kwargs);  // The trace has changed the marker.
     cache[key] = entry;
   }
-  if (nb::isinstance<Launcher>(entry)) return nb::inst_ptr<Launcher>(entry)->run(arguments);
-  return entry(to_tuple(arguments.leaves));
+  if (arguments.profiled) return ask("_profiled", entry, to_tuple(arguments.leaves));
+  if (entry.type().is(launcher_type)) return nb::inst_ptr<Launcher>(entry)->run(arguments);
+  return call(entry, to_tuple(arguments.leaves));
 }
 
 /// Under `torch.compile`, Dynamo would try to compile each Python frame that a call of ours runs.
@@ -153,10 +163,14 @@ void bind_calls(nb::module_& module) {
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg())
       .def("run", run_launcher);
   error_type = nb::object(module.attr("Error")).release().ptr();
+  launcher_type = nb::type<Launcher>().ptr();
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {}};
   static PyType_Spec spec = {"fusewright._core.Dispatcher", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
                              slots};
   module.attr("Dispatcher") = nb::steal(PyType_FromSpec(&spec));
+  // Dynamo reads a `__call__` that is written in Python, and everyone else is spared it.
+  module.def("bypass_call_method",
+             [](nb::type_object type) { reinterpret_cast<PyTypeObject*>(type.ptr())->tp_call = call_slot; });
   module.def("counters", counters);
 }
 

@@ -1,5 +1,6 @@
 // Functions whose bodies are Python, their plans, and their backwards.
 
+#include <fusewright/bench.h>
 #include <fusewright/prepared.h>
 
 #include "binding.h"
@@ -9,12 +10,16 @@ namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
 
-void define_function(Function* function, nb::object body, std::string name, bool eager) {
+void define_function(Function* function, nb::object body, std::string name, bool eager,
+                     bool round_like_eager) {
   auto traced = [body = share(std::move(body))](const std::vector<Value>& arguments) {
-    nb::gil_scoped_acquire gil;
-    return nb::cast<std::vector<Value>>((*body)(nb::cast(arguments, nb::rv_policy::copy)));
+    HeldGil gil;
+    return nb::cast<std::vector<Value>>(call(*body, nb::cast(arguments, nb::rv_policy::copy)));
   };
-  new (function) Function({.body = std::move(traced), .name = std::move(name), .eager = eager});
+  new (function) Function({.body = std::move(traced),
+                           .name = std::move(name),
+                           .eager = eager,
+                           .round_like_eager = round_like_eager});
 }
 
 void bind_plans(nb::module_& module) {
@@ -43,12 +48,35 @@ void bind_prepared(nb::module_& module) {
   });
 }
 
+void bind_comparisons(nb::module_& module) {
+  using bench::Comparison, bench::Result;
+  nb::class_<Result>(module, "Timing", "One way of doing the work. Times are in microseconds.")
+      .def_ro("time", &Result::time, "The median. On a GPU it leaves out the host.")
+      .def_ro("p20", &Result::p20)
+      .def_ro("p80", &Result::p80)
+      .def_ro("host_time", &Result::host_time)
+      .def_ro("kernels", &Result::kernels);
+  nb::class_<Comparison>(module, "Comparison")
+      .def_ro("bytes", &Comparison::bytes)
+      .def_ro("timed", &Comparison::timed)
+      .def_ro("eager", &Comparison::eager)
+      .def_ro("fused", &Comparison::fused)
+      .def_ro("floor", &Comparison::floor)
+      .def_prop_ro("text", [](const Comparison& comparison) { return to_string(comparison); });
+  auto compare = [](const Function& fused, const Function& eager, const std::vector<Layout>& layouts) {
+    return bench::measure({.fused = {{fused}}, .eager = {{eager}}}, to_arguments(layouts),
+                          {.time_compiles = false});
+  };
+  module.def("compare", compare, WithoutGil());
+}
+
 }  // namespace
 
 void bind_functions(nb::module_& module) {
   using Layouts = std::vector<Layout>;
   bind_plans(module);
   bind_prepared(module);
+  bind_comparisons(module);
 
   auto inlined = [](const Function& function, const std::vector<Value>& arguments) {
     return std::vector<Value>(function(arguments));
@@ -58,6 +86,14 @@ void bind_functions(nb::module_& module) {
   };
   auto prepare = [](const Function& function, const Layouts& layouts) {
     return Prepared(function, to_arguments(layouts));
+  };
+  auto prepare_into = [](const Function& function, const Layouts& layouts, const Layouts& outputs) {
+    std::vector<Tensor> tensors;
+    for (const Layout& output : outputs) tensors.push_back(std::get<Tensor>(output.argument));
+    return Prepared(function, to_arguments(layouts), tensors);
+  };
+  auto outputs = [](const Function& function, const Layouts& layouts) {
+    return planned_outputs(function, to_arguments(layouts));
   };
   auto for_training = [](const Function& function, const std::vector<int>& wrt) {
     return Function(vjp(function, {wrt}).forward());
@@ -73,9 +109,12 @@ void bind_functions(nb::module_& module) {
       .def("inline", inlined)
       .def("plan", plan, nb::arg(), nb::arg().none(), WithoutGil())
       .def("prepare", prepare, WithoutGil())
+      .def("prepare_into", prepare_into, WithoutGil())
+      .def("outputs", outputs, WithoutGil())
       .def("for_training", for_training)
       .def("reads", reads, WithoutGil())
       .def("backward", backward);
+  module.def("is_number", stands_for_number);
 }
 
 }  // namespace fusewright::python

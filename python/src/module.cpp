@@ -1,4 +1,4 @@
-#include <fusewright/device.h>
+#include <fusewright/prepared.h>
 
 #include "binding.h"
 
@@ -10,6 +10,13 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__doc__") = "What the compiler refuses or fails to do. It stays usable afterwards.";
+
+  // So that Ctrl-C ends a first call that has many kernels to compile.
+  set_interrupt_check([] {
+    if (!suspended_thread) return;
+    HeldGil gil;
+    if (stopping_at_exit(PyErr_CheckSignals) != 0) throw nb::python_error();
+  });
 
   bind_operations(module);
   bind_arguments(module);

@@ -57,10 +57,49 @@ def test_read_only_arrays_and_numpys_scalars_are_taken():
     expect_equal(np, f(x, np.float32(4), np.int64(1)), np.full((2, 2), 7, "float32"))
 
 
+NUMPY_CODE = [
+    lambda x: np.exp(-np.abs(x)) + np.arctan2(x, 2) * np.float32(0.5),
+    lambda x: np.where(np.float64(0) < x, np.sign(x), np.fmax(x, -1)),
+    lambda x: np.var(x) + np.std(x, 0, ddof=1) + x.std() + x.var(axis=1, keepdims=True),
+    lambda x: x.max(1) - x.min(axis=1) + np.add.reduce(x.T) + np.linalg.norm(x, axis=-1),
+    lambda x: np.mean((x * 3).astype(np.int32), axis=0),
+    lambda x: np.sum(x, axis=()) + x.clip(0, None) + np.round(x, 1),
+    lambda x: np.cumsum(x) + np.flip(x).ravel(),
+    lambda x: np.concatenate(
+        np.split(np.moveaxis(np.expand_dims(x, 0), 0, -1), [1], axis=1)[::-1], 1
+    ),
+    lambda x: np.diff(np.pad(x, ((0, 1), (2, 0)), constant_values=7)),
+    lambda x: np.any(x > 1, axis=1),
+    lambda x: x.argmax(axis=0) + np.ones_like(x, dtype=np.int64).transpose()[:, 0],
+]
+
+
+def test_numpys_spellings_have_numpys_meanings():
+    x = np.random.default_rng(0).normal(size=(3, 4))
+    results = fw.jit(lambda x: [f(x) for f in NUMPY_CODE])(x)
+    for result, function in zip(results, NUMPY_CODE, strict=True):
+        np.testing.assert_allclose(result, function(x), rtol=1e-11, strict=True)
+    np.testing.assert_allclose(fw.jit(lambda x: x.var())(x), x.var(ddof=1))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (np.sort, "sort: is not among the operations"),
+        (np.asarray, "has no elements while it is traced"),
+        (lambda x: np.exp(x, out=x), "exp: `out=` writes no memory"),
+        (lambda x: np.sum(x, where=x > 0), "sum: .* keyword argument 'where'"),
+    ],
+)
+def test_numpys_code_that_cannot_be_traced_is_refused(function, message):
+    with pytest.raises(TypeError, match=message):
+        fw.jit(function)(np.ones(3))
+
+
 def test_numpy_alone_does_not_import_pytorch():
     program = (
         "import sys, numpy, fusewright as fw\n"
-        "assert fw.jit(fw.neg)(numpy.ones(1)) == -1 and 'torch' not in sys.modules"
+        "assert fw.jit(fw.cast)(numpy.ones(1), fw.i32) == 1 and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -68,9 +107,10 @@ def test_numpy_alone_does_not_import_pytorch():
 def test_the_process_ends_cleanly_while_a_daemon_thread_makes_calls():
     program = (
         "import threading, time, numpy, fusewright as fw\n"
-        "f, x = fw.jit(fw.neg), numpy.ones(1)\n"
+        "f, x = fw.eager(lambda x: -(x + 1) * 2), numpy.ones(1)\n"  # It needs scratch memory.
         "f(x)\n"
-        "threading.Thread(target=lambda: all(f(x) for _ in range(10**12)), daemon=True).start()\n"
+        "for _ in range(8):\n"
+        "  threading.Thread(target=lambda: all(f(x) for _ in range(10**12)), daemon=True).start()\n"
         "time.sleep(0.01)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

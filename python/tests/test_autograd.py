@@ -133,3 +133,40 @@ def test_only_results_that_a_gradient_can_leave_require_one(define, device):
     torch.testing.assert_close(x.grad, y + 1)
     with torch.no_grad():
         assert not define(f)(x, y)[3].requires_grad
+
+
+HIGHER = {
+    "from its result": lambda x, w: (x * w).tanh(),
+    "from a result on the way": lambda x, w: (F.silu(x + w), x + w),
+    "norm": lambda x, w: block(x, x * x, w, 1e-3),
+    "softmax": lambda x, w: (x + w).softmax(-1),
+    "detached": lambda x, w: ((x + w).exp().detach(), (x + w).exp() * 2),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "define"), [*((name, fw.jit) for name in HIGHER), ("norm", fw.eager)]
+)
+def test_second_derivatives_match_pytorch_though_the_inputs_are_gone(name, define):
+    inputs = leaves("cpu", (3, 8), (8,), dtype=torch.float64)
+
+    def derivatives(function):
+        results = function(*(x * 1 for x in inputs))
+        loss = sum(y.sin().sum() for y in results)
+        first = torch.autograd.grad(loss, inputs, create_graph=True)
+        return first, torch.autograd.grad(sum(g.square().sum() for g in first), inputs)
+
+    torch.testing.assert_close(derivatives(define(HIGHER[name])), derivatives(HIGHER[name]))
+
+
+def test_a_returned_input_or_view_may_be_changed_in_place(device):
+    def gradient(function):
+        (x,) = inputs
+        same, row, other = function(x * 2)
+        same += x
+        row *= 3
+        return torch.autograd.grad(same.square().sum() + other.sum(), x)
+
+    inputs = leaves(device, (2, 3))
+    jitted = fw.jit(lambda h: (fw.dropout_bias(h, 0), h[1], h * 5))
+    torch.testing.assert_close(gradient(jitted), gradient(lambda h: (h, h[1], h * 5)))

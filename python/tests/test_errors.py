@@ -54,9 +54,7 @@ def test_a_mistake_in_the_function_is_explained(function, error, message):
         (lambda: X.to(torch.complex64), "argument 0: the type complex64 .* convert to one of"),
         (lambda: X.to(torch.uint16), "argument 0: the type uint16 .* convert to one of"),
         (lambda: X.to(torch.float8_e5m2fnuz), "argument 0: the type float8_e5m2fnuz is not"),
-        (lambda: X.to("meta"), "argument 0: the device meta is not supported; move"),
         (X.to_sparse, r"argument 0: only dense tensors .* to_dense\(\)"),
-        (lambda: torch._subclasses.FakeTensorMode().from_tensor(X), "has no memory of its own"),
         (lambda: np.array(["a"]), "argument 0: the type <U1 is not supported"),
         (lambda: np.ones(2, ">f4"), "argument 0: the type >f4 is not supported"),
         (lambda: np.ma.ones(2), "mask"),
@@ -116,17 +114,24 @@ def test_a_number_is_checked_at_every_call():
         drop(X, 2.0)
 
 
-def test_derivatives_that_autograd_would_lose_are_refused():
-    x = X.clone().requires_grad_()
-    with pytest.raises(fw.Error, match=r"create_graph=True is not supported.*fw\.grad"):
-        torch.autograd.grad(double(x).sum(), x, create_graph=True)
+def test_tangents_that_would_be_lost_are_refused():
     double(X)
     with forward_ad.dual_level():
         assert double(X).sum() == 12
         with pytest.raises(TypeError, match="forward-mode"):
             double(forward_ad.make_dual(X, X))
-    with pytest.raises(TypeError, match="vmap"):
-        torch.vmap(double)(X)
+
+
+def test_an_error_names_the_line_the_operation_and_the_nearest_that_works():
+    def f(x):
+        return (x + 1).sigmod()
+
+    line = f.__code__.co_firstlineno + 1
+    with pytest.raises(AttributeError) as caught:
+        fw.jit(f)(X)
+    assert str(caught.value).startswith("sigmod: is not among the operations")
+    assert "the nearest is sigmoid" in str(caught.value)
+    assert str(caught.value).endswith(f"test_errors.py:{line}: return (x + 1).sigmod()")
 
 
 @pytest.mark.cuda

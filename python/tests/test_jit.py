@@ -211,3 +211,8 @@ def test_named_tuples_that_compare_equal_are_traced_apart():
     assert affine(x, ahead(2, 1)).tolist() == [21, 21]
     assert affine(x, behind(2, 1)).tolist() == [12, 12]
     assert affine(x, ahead(2.0, 1.0)).dtype == torch.float32
+
+
+def test_rounding_like_eager_gives_pytorchs_bits(device):
+    x = torch.tensor([448.0], dtype=torch.bfloat16, device=device)
+    assert fw.jit(lambda x: (x / 3).float(), round_like_eager=True)(x).item() == 149

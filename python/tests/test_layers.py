@@ -108,7 +108,7 @@ def test_dropout_bias_keeps_its_inputs_type_and_needs_no_bias(device):
     assert torch.equal(layers.FusedDropoutBias(0, None, "relu")(x), x.relu())
 
 
-def test_torch_compile_runs_a_layer_between_its_graphs_and_leaves_it_alone():
+def test_torch_compile_takes_a_layer_into_its_graph():
     layer, graphs = layers.FusedDropoutBias(0.5, D, "relu"), []
     frames = torch._dynamo.utils.counters["frames"]
     before = frames["total"]
@@ -121,7 +121,7 @@ def test_torch_compile_runs_a_layer_between_its_graphs_and_leaves_it_alone():
     y.sum().backward()
     assert y.unique().tolist() == [0, 12]
     torch.testing.assert_close(layer.bias.grad, y.sum(0) / 2)
-    assert len(graphs) == 2 and frames["total"] - before < 20  # Ours would add a hundred.
+    assert len(graphs) == 1 and frames["total"] - before < 20  # Ours would add a hundred.
 
 
 def test_dropout_bias_refuses_bad_settings():

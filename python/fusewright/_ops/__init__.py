@@ -29,4 +29,4 @@ for _name in NAMES:
         setattr(Value, _name, globals()[_name])
 
 if not TYPE_CHECKING:  # A type checker follows the imports, and could not read this list.
-    __all__ = NAMES
+    __all__ = list(NAMES)

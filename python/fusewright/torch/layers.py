@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import fusewright as fw
+from fusewright import Value
 from fusewright._ops.random import _activation_number
 
 
@@ -28,14 +29,29 @@ def _hgrn(
     return h, last if with_last else None
 
 
-_norm_scale_shift = fw.jit(fw.norm_scale_shift)
-_scale_residual_norm_scale_shift = fw.jit(fw.scale_residual_norm_scale_shift)
+# These take no keywords, which cost a warm call more than its tensors do.
+@fw.jit(name="norm_scale_shift")
+def _norm_scale_shift(x: fw.Value, shift: Any, scale: Any, norm: Any) -> fw.Value:
+    kind, weight, bias, eps = norm
+    return fw.norm_scale_shift(x, shift, scale, kind=kind, weight=weight, bias=bias, eps=eps)
 
 
-def _parameter(module: Any, name: str) -> Any:
-    """Skips `Module.__getattr__`, which is slow, unless something like pruning has taken over."""
+@fw.jit(name="scale_residual_norm_scale_shift")
+def _scale_residual_norm_scale_shift(
+    residual: fw.Value, x: fw.Value, gate: Any, shift: Any, scale: Any, norm: Any
+) -> tuple[fw.Value, fw.Value]:
+    kind, weight, bias, eps = norm
+    return fw.scale_residual_norm_scale_shift(
+        residual, x, gate, shift, scale, kind=kind, weight=weight, bias=bias, eps=eps
+    )
+
+
+def _parameter(module: Any, name: str, x: object) -> Any:
+    """Skips `Module.__getattr__`, which is slow, unless pruning or a trace has to see the read."""
     parameters = module._parameters
-    return parameters[name] if name in parameters else getattr(module, name)
+    return (
+        parameters[name] if name in parameters and type(x) is not Value else getattr(module, name)
+    )
 
 
 class FusedDropoutBias(nn.Module):
@@ -58,7 +74,7 @@ class FusedDropoutBias(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         p = self.p if self.training and self.p > 0 else None
-        y: Tensor = _dropout_bias(x, _parameter(self, "bias"), p, self.activation)
+        y: Tensor = _dropout_bias(x, _parameter(self, "bias", x), p, self.activation)
         return y
 
     def extra_repr(self) -> str:
@@ -88,16 +104,17 @@ class _ModulatedNorm(nn.Module):
             else nn.LayerNorm(hidden_size, eps, elementwise_affine, dtype=dtype)
         )
 
-    def _options(self) -> dict[str, Any]:
-        norm = self._modules["norm"]
-        weight = _parameter(norm, "weight")
-        bias = _parameter(norm, "bias") if self.kind == "layer" else None
-        return {"kind": self.kind, "weight": weight, "bias": bias, "eps": self.eps}
+    def _options(self, x: object) -> tuple[Any, ...]:
+        norm: Any = self._modules["norm"]
+        kind, own = self.kind, norm._parameters
+        if type(x) is not Value and "weight" in own and (kind == "rms" or "bias" in own):
+            return kind, own["weight"], own.get("bias"), self.eps
+        return kind, norm.weight, getattr(norm, "bias", None), self.eps
 
 
 class _NormScaleShift(_ModulatedNorm):
     def forward(self, x: Tensor, shift: Tensor | float, scale: Tensor | float) -> Tensor:
-        y: Tensor = _norm_scale_shift(x, shift, scale, **self._options())
+        y: Tensor = _norm_scale_shift(x, shift, scale, self._options(x))
         return y
 
 
@@ -110,7 +127,7 @@ class _ScaleResidualNormScaleShift(_ModulatedNorm):
         shift: Tensor | float,
         scale: Tensor | float,
     ) -> tuple[Tensor, Tensor]:
-        y, r = _scale_residual_norm_scale_shift(residual, x, gate, shift, scale, **self._options())
+        y, r = _scale_residual_norm_scale_shift(residual, x, gate, shift, scale, self._options(x))
         return y, r
 
 
