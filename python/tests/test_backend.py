@@ -7,6 +7,7 @@ from compiled import assert_same, check, compiled, left, outcome, randn
 from torch.utils.checkpoint import checkpoint
 
 import fusewright as fw
+from fusewright.torch.backend import Report
 
 
 def launches_of(action):
@@ -194,6 +195,62 @@ def test_an_input_is_read_before_it_is_overwritten(device):
 
     inputs = [randn(5, device=device, grad=False) for _ in range(2)]
     check(swap, *inputs, torch.tensor(3, device=device))
+
+
+def test_an_update_is_written_by_the_region_that_computes_it(device):
+    def function(x, mean, var, count, flat, late):
+        count += 1
+        y = F.batch_norm(x, mean, var, training=True)
+        flat.view(4, 4).t().mul_(2)
+        product = y @ flat.view(4, 4) @ late
+        return product, flat + product.sum(), late.add_(1).sum() + product[:4] * late
+
+    shapes = (8, 4), (4,), (4,), (), (16,), (4,)
+    report = check(
+        function, *(torch.rand(shape, device=device) for shape in shapes), atol=1e-4, rtol=1e-4
+    )
+    assert "copy_" not in left(report)
+
+
+def test_an_input_that_is_read_later_is_not_overwritten_early(device):
+    def function(x, w):
+        old = x.clone()
+        x.mul_(2)
+        return (w @ x) @ old.sin(), w @ old
+
+    check(function, *(randn(4, 4, device=device, grad=False) for _ in range(2)))
+
+
+def test_an_optimisers_step_is_one_region_and_copies_nothing(device):
+    def stepped(wrap):
+        torch.manual_seed(0)
+        parameters = [randn(n, 3, device=device) for n in (2, 5, 5)]
+        step = wrap(torch.optim.AdamW(parameters, lr=0.1, foreach=True).step)
+        for _ in range(3):
+            for parameter in parameters:
+                parameter.grad = parameter.detach().cos()
+            step()
+        return parameters
+
+    report = Report()
+    torch._dynamo.reset()
+    ours = stepped(torch.compile(backend="fusewright", options={"report": report}))
+    torch.testing.assert_close(ours, stepped(lambda step: step))
+    assert [(len(graph.regions), len(graph.left)) for graph in report.graphs] == [(1, 0)]
+
+
+def test_autograd_sees_that_a_saved_tensor_was_updated():
+    y = randn(3).exp()
+    with torch.no_grad():
+        compiled(lambda y: y.mul_(2))[0](y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_round_like_eager_rounds_each_operation(device):
+    x = torch.tensor([448.0], dtype=torch.bfloat16, device=device)
+    ours, _ = compiled(lambda x: (x / 3).float(), options={"round_like_eager": True})
+    assert ours(x).item() == 149
 
 
 def test_autocast_gives_eagers_types_and_values(device):

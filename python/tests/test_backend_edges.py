@@ -200,6 +200,14 @@ def test_a_backward_takes_gradients_that_have_no_memory(dtype):
         torch.testing.assert_close(got, wanted, rtol=1e-3, atol=1e-4)
 
 
+def test_a_hook_may_hand_back_what_was_saved_in_another_layout():
+    inputs = randn(2, 3), randn(3, 3)
+    ours, _ = compiled(layer)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.t().contiguous(), torch.t):
+        got = outcome(ours, inputs)
+    torch.testing.assert_close(got, outcome(layer, inputs))
+
+
 @pytest.mark.parametrize("broken", ["rewrite", "split_joint_graph", "region"])
 def test_what_we_fail_on_runs_in_pytorch(broken, monkeypatch, caplog):
     def fail(*_, **__):

@@ -48,7 +48,7 @@ def compile_graph(
         try:
             if kind == "inference":
                 share_seeds(graph.graph)
-            run = rewrite(graph, outcome)
+            run = rewrite(graph, outcome, chosen.numerics)
             if recorder:
                 run = recorder.wrap(run, graph, outcome)
         except Exception as error:  # noqa: BLE001

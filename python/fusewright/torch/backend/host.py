@@ -26,7 +26,7 @@ _RESTRIDES = (
     aten.transpose.int,
     aten.unsqueeze.default,
 )
-_PRODUCTS = (aten.addmm.default, aten.mm.default)
+_PRODUCTS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
 
 _guards: Any = torch._C._dynamo.guards
 reinterpret = _guards._reinterpret_tensor
@@ -35,6 +35,7 @@ reinterpret = _guards._reinterpret_tensor
 _DIRECT: dict[Any, Any] = {
     aten.addmm.default: torch.addmm,
     aten.bmm.default: torch.bmm,
+    aten.convolution.default: torch.convolution,
     aten.expand.default: torch.Tensor.expand,
     aten.mm.default: torch.mm,
     aten.permute.default: torch.permute,
@@ -54,7 +55,7 @@ def restride_views(graph: fx.Graph, exact: set[fx.Node]) -> None:
     returned = returned_nodes(graph)
     for node in list(graph.nodes):
         if node.target is reinterpret:
-            bases[node] = bases[node.args[0]]
+            bases[node] = node
         if node.target not in _RESTRIDES or node.args[0] not in bases or node in returned:
             continue
         base = bases[node.args[0]]
@@ -65,7 +66,7 @@ def restride_views(graph: fx.Graph, exact: set[fx.Node]) -> None:
             continue
         bases[node] = base
         layout = tuple(view.shape), view.stride(), view.storage_offset() - whole.storage_offset()
-        if all(type(n) is int for n in tree_leaves(layout)):
+        if all(type(n) is int for n in tree_leaves((layout, whole.stride()))):
             node.target, node.args, node.kwargs = reinterpret, (base, *layout), {}
     graph.eliminate_dead_code(
         lambda node: node.target is not reinterpret and node.target not in _RESTRIDES

@@ -1,7 +1,7 @@
 """A region as a function for `fw.jit`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from operator import getitem
 from typing import Any
@@ -13,12 +13,14 @@ from torch.autograd import profiler
 
 import fusewright as fw
 from fusewright._aten import Result
+from fusewright._pytorch import PyTorch
 
-from .nodes import example_of, name_of
+from .nodes import base_of, example_of, name_of
 from .operations import Operations
 from .regions import Region
 from .sizes import MAX_SHAPES, Bindings, evaluate, expression_of
 from .statistics import run_in_pytorch
+from .updates import Update
 
 logger = logging.getLogger(__package__)
 
@@ -26,21 +28,32 @@ _MAX_NAMES = 8
 
 
 class JittedRegion:
-    def __init__(self, region: Region, operations: Operations, failures: list[str]) -> None:
+    def __init__(
+        self,
+        region: Region,
+        updates: Sequence[Update],
+        operations: Operations,
+        numerics: Mapping[str, Any],
+        failures: list[str],
+    ) -> None:
+        self._updates = updates
         self._operations = operations
+        self._numerics = numerics
         self._failures = failures
         self._device = region.device
-        self._members = set(region.nodes)
+        self._members = {*region.nodes, *(update.copy for update in updates)}
         self._traced: dict[fx.Node, int] = {}
         """For each node, the elements of the largest input that it depends on."""
         self._inputs: dict[fx.Node, None] = {}
-        for node in region.nodes:
+        for node in dict.fromkeys([*region.nodes, *(update.value for update in updates)]):
             self._gather(node)
+        self._inputs |= dict.fromkeys(update.target for update in updates)
         self.names = tuple(name_of(node) for node in region.nodes if node.target is not getitem)
         # Regions that are alike get the same name, and so the same kernels.
         self._name = "_".join([*dict.fromkeys(name.strip("_") for name in self.names)][:_MAX_NAMES])
         self.inputs = list(self._inputs)
-        self.outputs = [node for node in region.nodes if self._is_read_outside(node)]
+        in_place = {base_of(update.value) for update in updates if update.stands_in}
+        self.outputs = [x for x in region.nodes if self._is_read_outside(x) and x not in in_place]
         symbols = {symbol for node in self._traced for symbol in operations.supported[node].symbols}
         self.symbols = sorted(symbols, key=str)
         # Each dynamic shape has a function of its own, though they share their kernels.
@@ -70,7 +83,7 @@ class JittedRegion:
             if not self._operations.sizes.is_derived(user)
         )
 
-    def jit(self, bindings: Bindings) -> fw.Function:
+    def jit(self, bindings: Bindings) -> fw.Function[..., Any]:
         supported = self._operations.supported
 
         def body(*arguments: fw.Value) -> tuple[fw.Value, ...]:
@@ -80,13 +93,16 @@ class JittedRegion:
             # Kernels keep this order, and a small one between two large ones would hold them apart.
             for node in sorted(self._traced, key=self._traced.__getitem__):
                 values[node] = supported[node].trace(values, bindings)
-            return tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
+            outputs = (_laid_out(values[node], supported[node].result) for node in self.outputs)
+            return (*outputs, *(values[update.value] for update in self._updates))
 
-        return fw.jit(body, name=self._name)
+        return fw.jit(body, name=self._name, **self._numerics)
 
     @property
     def bytes(self) -> int:
-        return self._operations.bytes(*self.inputs, *self.outputs)
+        return self._operations.bytes(
+            *self.inputs, *self.outputs, *(x.value for x in self._updates)
+        )
 
     def plan_for(self, target: str) -> fw.Plan:
         """For the example that was traced."""
@@ -115,7 +131,8 @@ class JittedRegion:
 
     def _for_sizes(self, *sizes: int) -> Callable[..., Any]:
         bindings = dict(zip(self.symbols, sizes, strict=True))
-        function = self._taking_inputs(self.jit(bindings))
+        jitted = self.jit(bindings)
+        function = self._taking_inputs(self._writing(jitted, bindings) if self._updates else jitted)
         label = f"fusewright::{self._name}"
 
         def in_pytorch(*arguments: Any) -> tuple[Tensor, ...]:
@@ -130,9 +147,8 @@ class JittedRegion:
                     return function(*arguments)
             except (fw.Error, TypeError) as refusal:
                 failure = str(refusal) if all(map(has_ordinary_memory, arguments)) else None
-            results = in_pytorch(
-                *arguments
-            )  # If the data is at fault, this raises PyTorch's error.
+            # If the data is at fault, this raises PyTorch's error.
+            results = in_pytorch(*arguments)
             if failure:
                 function = in_pytorch
                 self._failures.append(failure)
@@ -140,6 +156,26 @@ class JittedRegion:
             return results
 
         return region
+
+    def _writing(self, function: fw.Function[..., Any], bindings: Bindings) -> Callable[..., Any]:
+        positions = {node: at for at, node in enumerate(self.inputs)}
+        targets = [positions[update.target] for update in self._updates]
+        makers = [self._maker(node, bindings) for node in self.outputs]
+
+        def writing(*arguments: Any) -> list[Tensor]:
+            outputs = [make() for make in makers]
+            function.into((*outputs, *[arguments[at] for at in targets]), *arguments)
+            return outputs
+
+        return writing
+
+    def _maker(self, node: fx.Node, bindings: Bindings) -> Callable[[], Tensor]:
+        result = self._operations.supported[node].result
+        assert isinstance(result, Result)
+        shape = [evaluate(extent, bindings) for extent in result.shape]
+        strides = torch.empty_permuted(shape, result.order, device="meta").stride()
+        device = self._device.index if self._device.type == "cuda" else None
+        return PyTorch().allocator(tuple(shape), strides, example_of(node).dtype, device)
 
     def _taking_inputs(self, function: Callable[..., Any]) -> Callable[..., Any]:
         on_host = [at for at, node in enumerate(self.inputs) if self._is_on_host(node)]
@@ -168,7 +204,10 @@ class JittedRegion:
                 node, *fx.node.map_arg((node.args, node.kwargs), value_of)
             )
         supported = self._operations.supported
-        return tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
+        outputs = tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
+        for update in self._updates:
+            values[update.target].copy_(values[update.value])
+        return outputs
 
 
 def has_ordinary_memory(x: Any) -> bool:

@@ -21,6 +21,12 @@ _INDUCTORS_NAMES = {"triton.cudagraphs": "cudagraphs"}
 class Options:
     report: Report = field(default_factory=Report)
     cudagraphs: bool = False
+    round_like_eager: bool = False
+
+    @property
+    def numerics(self) -> dict[str, bool]:
+        """The options that are `fw.jit`'s."""
+        return {"round_like_eager": self.round_like_eager}
 
     @classmethod
     def parse(cls, mode: str | None, options: Mapping[str, Any] | None) -> "Options":

@@ -1,49 +1,53 @@
 """Writes a graph anew, with a call to a jitted function in place of each region."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate
 from operator import getitem, mul
 from typing import Any
 
 import sympy
+import torch
 from torch import fx
 
 from .host import batch_copies, call_directly, reinterpret, restride_views
 from .jitted import JittedRegion, has_ordinary_memory
-from .nodes import example_of, is_barrier, launches, name_of
+from .nodes import base_of, example_of, is_barrier, launches, name_of
 from .operations import Operations
 from .regions import Region, schedule
 from .report import GraphReport
-from .simplify import share_repeats, shorten_views
+from .simplify import RESHAPES, share_repeats, shorten_views
 from .sizes import expression_of
+from .updates import Update, find_updates
 
 Boxed = Callable[[list[Any]], Any]
 """Empties its list of arguments, so that each is freed after its last use."""
 
 
-def rewrite(module: fx.GraphModule, report: GraphReport) -> Boxed:
+def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, Any]) -> Boxed:
     shorten_views(module.graph)
     share_repeats(module.graph)
     operations = Operations(module.graph)
     writer = _Writer(module.graph, operations, report)
-    for step in schedule(module.graph, operations):
+    steps = schedule(module.graph, operations)
+    # Nothing guards the strides of what a backward writes to.
+    updates = {} if report.kind == "backward" else find_updates(module.graph, steps, operations)
+    for step in steps:
         if isinstance(step, Region):
-            writer.call(step)
+            own = updates.get(step, ())
+            writer.call(JittedRegion(step, own, operations, numerics, report.failures), own)
         else:
             writer.leave(step)
     graph, inputs = writer.graph, writer.graph.find_nodes(op="placeholder")
     plain = copy.deepcopy(graph) if report.kind == "backward" else None
     batch_copies(graph, writer.results)
-    # Dynamo guards the strides of inputs. What a forward saved may have come from any operation.
-    restride_views(graph, {*writer.results, *([] if plain else inputs)})
+    restride_views(graph, {*writer.results, *inputs})
     call_directly(graph)
     run = boxed(module, graph)
-    if plain is None:
+    if plain is None:  # Dynamo guards the inputs.
         return run
-    tangents = [at for at, node in enumerate(inputs) if node.name.startswith("tangents")]
-    return _minding_tangents(run, tangents, cache(lambda: boxed(module, _without_shortcuts(plain))))
+    return _guarded(run, inputs, cache(lambda: boxed(module, _without_shortcuts(plain))))
 
 
 def boxed(module: fx.GraphModule, graph: fx.Graph) -> Boxed:
@@ -52,12 +56,21 @@ def boxed(module: fx.GraphModule, graph: fx.Graph) -> Boxed:
     return run
 
 
-def _minding_tangents(run: Boxed, tangents: list[int], make_plain: Callable[[], Boxed]) -> Boxed:
-    """Nothing guards a backward's gradients, and the shortcuts past the dispatcher need memory."""
+def _guarded(run: Boxed, inputs: list[fx.Node], make_plain: Callable[[], Boxed]) -> Boxed:
+    """The shortcuts past the dispatcher need ordinary memory, with the strides that were traced.
+
+    Autograd promises neither of a backward's gradients, nor of what a hook hands back as saved.
+    """
+    tangents = [at for at, node in enumerate(inputs) if node.name.startswith("tangents")]
+    bases = [at for at, x in enumerate(inputs) if any(y.target is reinterpret for y in x.users)]
+    strides = [example_of(inputs[at]).stride() for at in bases]
 
     def backward(arguments: list[Any]) -> Any:
-        is_ordinary = all(has_ordinary_memory(arguments[at]) for at in tangents)
-        return (run if is_ordinary else make_plain())(arguments)
+        is_as_traced = (
+            all(has_ordinary_memory(arguments[at]) for at in tangents)
+            and [arguments[at].stride() for at in bases] == strides
+        )
+        return (run if is_as_traced else make_plain())(arguments)
 
     return backward
 
@@ -66,7 +79,15 @@ def _without_shortcuts(graph: fx.Graph) -> fx.Graph:
     for node in graph.find_nodes(op="call_function", target=reinterpret):
         node.replace_all_uses_with(node.args[0])
         graph.erase_node(node)
+    for node in graph.nodes:
+        if node.target in RESHAPES:
+            node.target = torch.reshape
     return graph
+
+
+def _layout(node: fx.Node) -> tuple[tuple[Any, ...], ...]:
+    example = example_of(node)
+    return tuple(tuple(map(expression_of, sizes)) for sizes in (example.shape, example.stride()))
 
 
 class _Writer:
@@ -79,10 +100,14 @@ class _Writer:
         self._unvisited = iter(old.nodes)
         self._copies: dict[fx.Node, Any] = {}
         self._outputs: dict[fx.Node, fx.Node] = {}
+        self._stand_ins: dict[fx.Node, fx.Node] = {}
+        """The inputs that hold results of regions."""
         self._sizes: dict[sympy.Expr, Any] = {}
 
     def leave(self, node: fx.Node) -> None:
-        """Leaves the node to PyTorch."""
+        """Leaves the node to PyTorch, unless it is a copy that a region has made needless."""
+        if node in self._copies:
+            return
         if is_barrier(node):
             # Views and constants wait until they are needed, but not past a barrier.
             operations = self._operations
@@ -91,10 +116,9 @@ class _Writer:
                     self._value(earlier)
         self._copy(node)
 
-    def call(self, region: Region) -> None:
-        jitted = JittedRegion(region, self._operations, self._report.failures)
+    def call(self, jitted: JittedRegion, updates: Sequence[Update]) -> None:
         self._report.regions.append(jitted.names)
-        if not jitted.outputs:
+        if not jitted.outputs and not updates:
             return
         self._report.functions.append(jitted)
         arguments = tuple(self._outputs.get(node) or self._value(node) for node in jitted.inputs)
@@ -108,6 +132,10 @@ class _Writer:
             self._outputs[node] = self.graph.call_function(getitem, (results, at))
             self._outputs[node].meta["val"] = example_of(node)
             self.results.add(self._outputs[node])
+        for update in updates:
+            self._copies[update.copy] = self._copies[update.target]
+            if update.stands_in:
+                self._stand_ins[base_of(update.value)] = self._copies[update.target]
 
     def _copy(self, node: fx.Node) -> None:
         self._copies[node] = self.graph.node_copy(node, self._value)
@@ -121,22 +149,25 @@ class _Writer:
         """What is repeated inside regions is made outside only once PyTorch needs it."""
         if self._operations.sizes.is_derived(node):
             return self._size(expression_of(example_of(node)))
-        if node in self._outputs and node not in self._copies:
-            self._copies[node] = self._with_traced_strides(self._outputs[node])
-        if node not in self._copies:
+        if node in self._copies:
+            return self._copies[node]
+        if node in self._stand_ins:
+            self._copies[node] = self._with_layout_of(node, self._stand_ins[node])
+        elif node in self._outputs:
+            shape, strides = _layout(node)
+            # An axis of extent 1 may have any stride, yet PyTorch chooses layouts by it.
+            is_row_major = strides == tuple(accumulate(shape[:0:-1], mul, initial=1))[::-1]
+            is_exact = is_row_major or not {0, 1} & set(shape)
+            output = self._outputs[node]
+            self._copies[node] = output if is_exact else self._with_layout_of(node, output)
+        else:
             self._copy(node)
         return self._copies[node]
 
-    def _with_traced_strides(self, output: fx.Node) -> fx.Node:
-        """An axis of extent 1 may have any stride, yet PyTorch chooses layouts by it."""
-        example = example_of(output)
-        shape, strides = (tuple(map(expression_of, x)) for x in (example.shape, example.stride()))
-        row_major = tuple(accumulate(shape[:0:-1], mul, initial=1))[::-1]
-        if strides == row_major or not {0, 1} & set(shape):
-            return output
-        sizes = (tuple(map(self._size, x)) for x in (shape, strides))
-        restrided = self.graph.call_function(reinterpret, (output, *sizes, 0))
-        restrided.meta["val"] = example
+    def _with_layout_of(self, node: fx.Node, memory: fx.Node) -> fx.Node:
+        sizes = (tuple(map(self._size, sizes)) for sizes in _layout(node))
+        restrided = self.graph.call_function(reinterpret, (memory, *sizes, 0))
+        restrided.meta["val"] = example_of(node)
         return restrided
 
     def _size(self, size: Any) -> Any:
