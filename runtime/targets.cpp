@@ -17,6 +17,15 @@ Target cpu_target(int vector_bytes) {
   return target;
 }
 
+Target gpu_target(int sm) {
+  // The most that a block may have, by the CUDA programming guide's table of compute capabilities.
+  const int shared_kib = sm < 80 ? 64 : sm == 80 || sm == 87 ? 163 : sm < 90 || sm >= 120 ? 99 : 227;
+  return {.kind = Target::Kind::cuda,
+          .sm = sm,
+          .has_clusters = sm == kClusterSm,
+          .grid_shared_bytes = shared_kib << 10};
+}
+
 Target parse_target(std::string_view name) {
   if (name == "cpu") return target_of(cpu);
   if (name == "avx2" || name == "avx512") return cpu_target(name == "avx2" ? 32 : 64);
@@ -26,12 +35,7 @@ Target parse_target(std::string_view name) {
     throw Error("plan_for: unknown target '{}'; use cpu, avx2, avx512, or a GPU from sm_{} on", name,
                 kOldestSm);
   }
-  return {.kind = Target::Kind::cuda,
-          .sm = sm,
-          .has_clusters = sm == kClusterSm,
-          .grid_shared_bytes = sm == 90   ? 227 << 10
-                               : sm == 80 ? 163 << 10
-                                          : 0};
+  return gpu_target(sm);
 }
 
 }  // namespace fusewright::runtime

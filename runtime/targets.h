@@ -16,6 +16,9 @@ Target target_of(Device device);
 /// A CPU with such vectors, and the user's settings.
 Target cpu_target(int vector_bytes);
 
+/// A whole GPU of that generation.
+Target gpu_target(int sm);
+
 /// The target that users call "cpu", "avx2", "sm_90" and so on.
 Target parse_target(std::string_view name);
 

@@ -7,8 +7,10 @@
 
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/environment.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/locks.h"
+#include "runtime/targets.h"
 
 namespace fusewright {
 namespace runtime::gpu {
@@ -127,7 +129,8 @@ int largest_cluster(Device device, const Target& target) {
 bool runs_our_clusters(Device device, const Target& target) {
   const Properties& gpu = properties(device);
   // They exchange states by `st.async`, which came with CUDA 12.1.
-  if (gpu.sm != kClusterSm || !gpu.has_clusters || std::pair(nvrtc().major, nvrtc().minor) < std::pair(12, 1))
+  if (target.sm != kClusterSm || !gpu.has_clusters ||
+      std::pair(nvrtc().major, nvrtc().minor) < std::pair(12, 1))
     return false;
   if (gpu.multiprocessors > kMostMultiprocessorsToProbe) return true;
   static Lazy<std::vector<Lazy<int>>> probed;
@@ -140,6 +143,13 @@ void check_supported(Device device) {
   if (gpu.sm < kOldestSm) {
     throw Error("cuda: {} ({}) is sm_{}, and sm_{} or later is needed", device, gpu.name, gpu.sm, kOldestSm);
   }
+}
+
+/// The older generation that tests want every GPU to behave as, or 0.
+int pretended_sm() {
+  constexpr const char* kVariable = "FUSEWRIGHT_PRETEND_SM";
+  const std::string setting = setting_of(kVariable);
+  return setting.empty() ? 0 : static_cast<int>(parse_count(kVariable, setting, kOldestSm, 999));
 }
 
 void describe_gpus(std::vector<std::string>& lines) {
@@ -167,15 +177,25 @@ class CudaBackend final : public Backend {
                   .sm = gpu.sm,
                   .multiprocessors = gpu.multiprocessors,
                   .grid_shared_bytes = gpu.grid_shared_bytes};
+    if (const int sm = pretended_sm(); sm != 0) {
+      if (sm > gpu.sm)
+        throw Error("FUSEWRIGHT_PRETEND_SM: {} is sm_{}, and cannot run code for sm_{}", device, gpu.sm, sm);
+      target.sm = sm;
+      target.grid_shared_bytes = std::min(target.grid_shared_bytes, gpu_target(sm).grid_shared_bytes);
+    }
     target.has_clusters = runs_our_clusters(device, target);
     return target;
   }
 
   std::string compile(const std::string& source, const Target& target) const override {
-    return compile_to_binary(source, target.sm);
+    // A cubin runs only on its own generation, but the driver compiles older PTX.
+    return target.sm == pretended_sm() ? compile_to_ptx(source, target.sm)
+                                       : compile_to_binary(source, target.sm);
   }
 
-  std::string recipe(const Target& target) const override { return binary_recipe(target.sm); }
+  std::string recipe(const Target& target) const override {
+    return binary_recipe(target.sm) + (target.sm == pretended_sm() ? " as PTX" : "");
+  }
 
   std::shared_ptr<const Kernel> load(const std::string& code, const std::string& name,
                                      Device device) const override {

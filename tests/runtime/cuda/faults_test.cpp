@@ -153,6 +153,21 @@ TEST_P(FaultsAtStart, ClustersNeedNvrtc121AndRoomForEightBlocks) {
   for (const char* step : {"old_nvrtc", "thin_slice", "wide_slice"}) run_again(step);
 }
 
+class OlderGpus : public OnBackend {};
+ON_CUDA(OlderGpus);
+
+TEST_P(OlderGpus, CanBePretendedButNotNewerOnes) {
+  if (!in_new_process()) return;
+  const Function function = jit([](Value x) { return cast(maximum(x, 2), bf16); });
+  const Tensor x = tensor({1, 3}, {2}, f32, device());
+  setenv("FUSEWRIGHT_PRETEND_SM", "999", 1);
+  EXPECT_THAT([&] { function(x); }, FailsWith("cannot run code for sm_999"));
+  setenv("FUSEWRIGHT_PRETEND_SM", "75", 1);
+  EXPECT_THAT(to_string(function.plan(x)), testing::HasSubstr(" for sm_75: "));
+  EXPECT_LE(runtime::cuda_backend().target(device()).grid_shared_bytes, 64 << 10);
+  EXPECT_TRUE(Exactly(function(x), {2, 3}));
+}
+
 class FatalFaults : public OnBackend {};
 ON_CUDA(FatalFaults);
 
