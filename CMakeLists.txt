@@ -31,6 +31,9 @@ add_library(fusewright::fusewright ALIAS fusewright)
 target_include_directories(fusewright
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE . ${XXHASH_INCLUDE_DIR})
+# Before 1.0, each minor version may change the binary interface.
+set_target_properties(fusewright PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(fusewright PUBLIC cxx_std_20)
 target_compile_options(fusewright PRIVATE -fno-semantic-interposition)
 target_link_options(fusewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)

@@ -5,7 +5,7 @@ target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
 
 if(FUSEWRIGHT_LLVM)
   find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
-  llvm_map_components_to_libnames(llvm_libraries asmparser ipo nativecodegen orcjit scalaropts)
+  llvm_map_components_to_libnames(llvm_libraries asmparser ipo linker nativecodegen orcjit scalaropts)
   file(GLOB llvm_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/cpu/llvm/*.cpp)
   # LLVM's inline functions are instantiated in these files, and must stay as hidden as its archives.
   set_source_files_properties(${llvm_sources} PROPERTIES

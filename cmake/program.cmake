@@ -7,7 +7,7 @@ target_include_directories(fusewright_cases PUBLIC .)
 target_link_libraries(fusewright_cases PUBLIC fusewright)
 
 add_executable(fusewright_program bench/cli/main.cpp bench/cli/bench.cpp bench/cli/devices.cpp
-               bench/cli/inspect.cpp)
+               bench/cli/inspect.cpp bench/cli/reshape.cpp)
 set_target_properties(fusewright_program PROPERTIES OUTPUT_NAME fusewright)
 target_compile_definitions(fusewright_program PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fusewright_program PRIVATE fusewright_cases CLI11::CLI11)

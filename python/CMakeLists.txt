@@ -5,9 +5,13 @@ project(fusewright_python LANGUAGES C CXX)
 set(FUSEWRIGHT_BUILD_DIR "" CACHE PATH "A finished C++ build, whose library and program are packaged as they are")
 if(FUSEWRIGHT_BUILD_DIR)
   find_package(fmt 8 REQUIRED)
+  # The build's links lead to the library through the name by which programs ask for it.
+  file(READ_SYMLINK ${FUSEWRIGHT_BUILD_DIR}/libfusewright.so soname)
+  file(REAL_PATH ${FUSEWRIGHT_BUILD_DIR}/libfusewright.so library)
   add_library(fusewright SHARED IMPORTED)
   set_target_properties(fusewright PROPERTIES
-    IMPORTED_LOCATION ${FUSEWRIGHT_BUILD_DIR}/libfusewright.so
+    IMPORTED_LOCATION ${library}
+    IMPORTED_SONAME ${soname}
     INTERFACE_INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/../include
     INTERFACE_LINK_LIBRARIES fmt::fmt)
   set(program ${FUSEWRIGHT_BUILD_DIR}/fusewright)
@@ -44,7 +48,8 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib UNITY_BUILD ON)
 
 install(TARGETS _core DESTINATION fusewright)
 install(PROGRAMS ${program} DESTINATION fusewright/bin)
-install(PROGRAMS $<TARGET_FILE:fusewright> DESTINATION fusewright/lib)
+# A wheel holds no links.
+install(PROGRAMS $<TARGET_FILE:fusewright> DESTINATION fusewright/lib RENAME $<TARGET_SONAME_FILE_NAME:fusewright>)
 # With it go the libraries that a machine without a compiler may lack.
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:fusewright> RESOLVED_DEPENDENCIES_VAR libraries

@@ -43,6 +43,14 @@ class Backend {
 const Backend& cpu_backend();
 const Backend& cuda_backend();
 
+/// LLVM IR, and the name of the function that it defines.
+struct NamedSource {
+  std::string name, source;
+};
+/// One object file, in which only `entry` is visible. That calls the kernels `kernel0`, `kernel1` and so on.
+std::string cpu_object_of(const NamedSource& entry, const std::vector<NamedSource>& kernels,
+                          const Target& target);
+
 inline const Backend& backend_for(bool is_cuda) { return is_cuda ? cuda_backend() : cpu_backend(); }
 
 }  // namespace fusewright::runtime

@@ -23,13 +23,20 @@ using runtime::target_of;
 namespace {
 
 constexpr size_t kMaxPlansPerFunction = 1024;
+constexpr size_t kMaxRememberedDumps = 1 << 16;
 
 void dump_if_asked(const Program& program, const Call& call, const Target& target) {
   std::string directory = runtime::setting_of("FUSEWRIGHT_DUMP");
   if (directory.empty()) return;
+  runtime::Digest key = runtime::digest_of(fmt::format("{}/{}", directory, call.name()));
+  for (const Launch& launch : program.launches) key.mix(runtime::digest_of(launch.source));
+  static runtime::Lazy<runtime::LruCache<bool>> lazy_written;
+  auto& written = lazy_written.get([] { return runtime::LruCache<bool>(kMaxRememberedDumps); });
+  if (written.find(key)) return;
   static std::atomic<int> serial;
-  runtime::make_plan(program, call.name(), target)
+  runtime::make_plan(program, call, target)
       .dump(fmt::format("{}/{}_{}_{}", directory, identifier_for(call.name()), getpid(), serial++));
+  written.insert(key, std::make_shared<bool>());
 }
 
 [[noreturn]] void refuse_empty() {
@@ -146,7 +153,7 @@ Plan Function::make_plan(std::optional<std::string_view> target_name, const Outp
   return on_planned_call(definition(), outputs, arguments, [&](const Call& call) {
     const runtime::StandardFloatMode mode;
     Target target = target_name ? runtime::parse_target(*target_name) : target_of(device_of(call));
-    return runtime::make_plan(compile(call, target), call.name(), target);
+    return runtime::make_plan(compile(call, target), call, target);
   });
 }
 

@@ -1,26 +1,14 @@
-#include <fmt/os.h>
-
-#include <filesystem>
+#include <fstream>
 #include <map>
 
 #include "runtime/backend.h"
+#include "runtime/overlap.h"
 #include "runtime/plan_impl.h"
+#include "runtime/tensor_impl.h"
 
 namespace fusewright {
 
-struct Plan::Impl {
-  Target target;
-  std::string text;
-  std::vector<Kernel> kernels;
-  int64_t scratch_bytes = 0;
-};
-
 namespace {
-
-std::string name_of(const Target& target) {
-  return target.is_cuda() ? fmt::format("sm_{}", target.sm)
-                          : fmt::format("cpu, {}-byte vectors", target.vector_bytes);
-}
 
 std::string buffer_name(const Program& program, int buffer) {
   if (buffer < program.argument_count) return fmt::format("argument {}", buffer);
@@ -43,16 +31,104 @@ std::string describe(const Program& program, const fusion::Body& body) {
   return text;
 }
 
-void write_file(const std::filesystem::path& path, std::string_view text) {
-  fmt::ostream file = fmt::output_file(path.string());
-  file.print("{}", text);
-  file.close();
+std::vector<Plan::Impl::Operand> operands_of(const Program& program, const runtime::Call& call) {
+  std::vector<Plan::Impl::Operand> operands;
+  for (const detail::ArgumentRef& argument : call.arguments) {
+    if (argument.tensor) {
+      operands.push_back({argument.tensor->spec(), false, runtime::misalignment_of(argument.tensor->data())});
+    } else if (argument.spec) {
+      operands.push_back({runtime::checked_spec(call.name(), *argument.spec)});
+    } else {
+      operands.push_back({{.dtype = argument.number.dtype()}, true});
+    }
+  }
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const ir::Node& node = program.graph[program.graph.outputs[i]];
+    const passes::Layout& layout = program.outputs[i];
+    Plan::Impl::Operand output{.spec = {node.shape, node.dtype, cpu, layout.strides},
+                               .is_view = layout.view_of.has_value()};
+    if (layout.view_of)
+      output.same_as = fmt::format("a view of in{} from element {}", *layout.view_of, layout.offset);
+    if (call.outputs) {
+      const Tensor& given = (*call.outputs)[i];
+      output.misalignment = runtime::misalignment_of(given.data());
+      for (size_t j = 0; j < call.arguments.size(); ++j) {
+        const Tensor* input = call.arguments[j].tensor;
+        if (input && given.data() && runtime::is_same_view(given.impl(), input->impl()))
+          output.same_as = fmt::format("the same memory as in{}", j);
+      }
+    }
+    operands.push_back(std::move(output));
+  }
+  return operands;
+}
+
+/// Gives each temporary the lowest place that is free for as long as it lives.
+void lay_out_scratch(const Program& program, Plan::Impl& plan) {
+  std::map<int64_t, int64_t> taken;  // Each place's end, by its start.
+  for (const Launch& launch : program.launches) {
+    for (int buffer : launch.allocate) {
+      const int64_t bytes =
+          ir::round_up(std::max<int64_t>(program.temporary(buffer).bytes, 1), kMaxAlignment);
+      int64_t start = 0;
+      for (auto next = taken.begin(); next != taken.end() && next->first < start + bytes; ++next)
+        start = next->second;
+      plan.scratch_offsets[buffer] = start;
+      plan.scratch_block_bytes = std::max(plan.scratch_block_bytes, taken[start] = start + bytes);
+    }
+    for (int buffer : launch.release) taken.erase(plan.scratch_offsets[buffer]);
+  }
+}
+
+/// All that it takes to launch the kernel by hand.
+std::string describe(const Program& program, const Plan::Impl& plan, const Launch& launch) {
+  std::vector<std::string> values;
+  for (const auto& [kind, buffer, value] : launch.parameters) {
+    if (kind == Parameter::Kind::fixed) {
+      values.push_back(fmt::to_string(value));
+    } else if (auto found = plan.scratch_offsets.find(buffer); found != plan.scratch_offsets.end()) {
+      values.push_back(fmt::format("scratch + {}", found->second + value));
+    } else {
+      const bool is_offset = kind == Parameter::Kind::buffer && value != 0;
+      values.push_back(buffer_name(program, buffer) + (is_offset ? fmt::format(" + {}", value) : ""));
+    }
+  }
+  std::string grid = fmt::format("{} block{}", launch.blocks, launch.blocks == 1 ? "" : "s");
+  if (plan.target.is_cuda()) grid += fmt::format(" of {} threads", launch.threads);
+  if (launch.shared_bytes > 0)
+    grid += fmt::format(", {} bytes of dynamic shared memory", launch.shared_bytes);
+  return fmt::format("{}{}; ({})", grid, launch.cooperative ? ", cooperative" : "", fmt::join(values, ", "));
 }
 
 }  // namespace
 
-Plan runtime::make_plan(const Program& program, std::string_view name, const Target& target) {
-  Plan::Impl plan{target, {}, {}};
+std::string runtime::name_of(const Target& target) {
+  return target.is_cuda() ? fmt::format("sm_{}", target.sm)
+                          : fmt::format("cpu, {}-byte vectors", target.vector_bytes);
+}
+
+void runtime::write_files(std::string_view op, const std::filesystem::path& folder,
+                          const std::map<std::string, std::string>& files) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  for (auto file = files.begin(); file != files.end() && !error; ++file) {
+    std::ofstream stream(folder / file->first, std::ios::binary);
+    stream << file->second;
+    stream.close();
+    if (!stream) error.assign(errno, std::generic_category());
+  }
+  if (error) throw Error("{}: cannot write to '{}': {}", op, folder.string(), error.message());
+}
+
+Plan runtime::make_plan(const Program& program, const Call& call, const Target& target) {
+  const std::string name(call.name());
+  Plan::Impl plan{name,
+                  target,
+                  program.argument_count,
+                  operands_of(program, call),
+                  program.graph.ranges,
+                  program.launches};
+  lay_out_scratch(program, plan);
   std::string kernels, cuts;
   std::map<int, const Launch*> last_launch;  // Of each group.
   for (const Launch& launch : program.launches) {
@@ -79,6 +155,8 @@ Plan runtime::make_plan(const Program& program, std::string_view name, const Tar
       kernels += fmt::format("output {} is a view of argument {}\n", i, *base);
   }
   size_t count = plan.kernels.size();
+  for (size_t i = 0; i < count; ++i)
+    kernels += fmt::format("launch {}: {}\n", i, describe(program, plan, program.launches[i]));
   plan.text =
       fmt::format("{} for {}: {} kernel{}, {} bytes of scratch\ngraph:\n{}{}{}", name, name_of(target), count,
                   count == 1 ? "" : "s", plan.scratch_bytes, to_string(program.graph), kernels, cuts);
@@ -91,21 +169,17 @@ int64_t Plan::scratch_bytes() const { return impl_->scratch_bytes; }
 
 std::string to_string(const Plan& plan) { return plan.impl_->text; }
 
-void Plan::dump(const std::string& directory) const try {
-  std::filesystem::path folder(directory);
-  std::filesystem::create_directories(folder);
-  write_file(folder / "plan.txt", impl_->text);
+void Plan::dump(const std::string& directory) const {
+  std::map<std::string, std::string> files = {{"plan.txt", impl_->text}};
   bool is_cuda = impl_->target.is_cuda();
   for (size_t i = 0; i < kernels().size(); ++i) {
     const Kernel& kernel = kernels()[i];
     std::string stem = fmt::format("{}_{}", i, kernel.name());
-    write_file(folder / (stem + (is_cuda ? ".cu" : ".ll")), kernel.source());
-    if (auto listing = runtime::backend_for(is_cuda).listing(kernel.source(), impl_->target)) {
-      write_file(folder / (stem + (is_cuda ? ".ptx" : ".s")), *listing);
-    }
+    files[stem + (is_cuda ? ".cu" : ".ll")] = kernel.source();
+    if (auto listing = runtime::backend_for(is_cuda).listing(kernel.source(), impl_->target))
+      files[stem + (is_cuda ? ".ptx" : ".s")] = *listing;
   }
-} catch (const std::system_error& error) {
-  throw Error("dump: cannot write to '{}': {}", directory, error.code().message());
+  runtime::write_files("dump", directory, files);
 }
 
 }  // namespace fusewright

@@ -99,6 +99,22 @@ foreach(mode install fetch)
             -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 endforeach()
 
+# The same user's program, built by other compilers.
+find_program(NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+find_program(CLANG NAMES clang++-19 clang++)
+function(add_user_test name compiler)
+  if(NOT compiler)
+    add_test(NAME package.${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: there is no ${name}")
+    set_tests_properties(package.${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+    return()
+  endif()
+  add_test(NAME package.${name} COMMAND sh -c [[user=$0 library=$1; shift; "$@" -o $user && LD_LIBRARY_PATH=$library ./$user]]
+           user_of_${name} $<TARGET_FILE_DIR:fusewright> ${compiler} -std=c++20 -I${PROJECT_SOURCE_DIR}/include ${ARGN}
+           ${CMAKE_CURRENT_SOURCE_DIR}/package/main.cpp -L$<TARGET_FILE_DIR:fusewright> -lfusewright -lfmt)
+endfunction()
+add_user_test(nvcc ${NVCC} -x cu)
+add_user_test(clang ${CLANG} -Wall -Wextra -Werror)
+
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cuda cuda_example)
 
 # No test uses the user's disk cache.

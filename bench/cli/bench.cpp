@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 
 #include "bench/calls.h"
 #include "bench/cli/cases.h"
@@ -96,7 +97,14 @@ std::vector<Case> chosen_cases(const BenchOptions& options) {
     throw Error(
         "bench: no case matches; --list names them, and -s, --transpose and --broadcast change micro's");
   }
-  return cases;
+  // On one shape, an operator's cases would all be alike.
+  std::set<std::pair<std::string, std::string>> operators;
+  std::vector<Case> changed;
+  for (const Case& chosen : cases) {
+    if (!options.reshaping.shape || operators.emplace(chosen.suite, chosen.op).second)
+      changed.push_back(reshaped(chosen, options.reshaping));
+  }
+  return changed;
 }
 
 /// A device, with the memory that it and the host had before the pools grew.

@@ -60,7 +60,7 @@ std::vector<Case> all_cases(const Variants& variants) {
 
 Case case_named(const std::string& name) {
   for (const Case& candidate : all_cases(variants_in(name))) {
-    if (candidate.name() == name) return candidate;
+    if (candidate.name() == name || candidate.suite + "/" + candidate.op == name) return candidate;
   }
   throw Error("unknown case '{}'; `fusewright bench --list` names them all", name);
 }

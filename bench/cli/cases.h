@@ -11,7 +11,8 @@ inline constexpr int64_t kMaxSize = int64_t{1} << 24;
 
 std::vector<Case> all_cases(const Variants& variants);
 
-/// Any size and variant of a `micro` case is found from its name. Throws if there is no such case.
+/// Any size and variant of a `micro` case is found from its name, and `suite/operator` stands for that
+/// operator's first case. Throws if there is no such case.
 Case case_named(const std::string& name);
 
 /// The inputs as specs and numbers, for planning.

@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "bench/cli/reshape.h"
 #include "bench/report.h"
-#include "bench/suites/case.h"
 
 namespace fusewright::cli {
 
@@ -19,6 +19,7 @@ struct BenchOptions {
   std::vector<std::string> filters, excludes;
   std::vector<std::string> devices;  ///< Every usable one if left empty.
   Variants variants;
+  Reshaping reshaping;
   std::optional<int> repeat, threads;
   bool quick = false;
   bool full_check = false;
@@ -35,9 +36,12 @@ struct DumpOptions {
   std::string name;
   std::string target;     ///< The default device if left empty.
   std::string directory;  ///< Standard output if left empty.
+  Reshaping reshaping;
+  bool eager = false;
 };
 
 void run_dump(const DumpOptions& options);
-void run_info();
+void run_export(const DumpOptions& options);
+void run_info(std::string_view version);
 
 }  // namespace fusewright::cli

@@ -7,10 +7,23 @@
 
 namespace fusewright::cli {
 
-void run_dump(const DumpOptions& options) {
-  const Case chosen = case_named(options.name);
+namespace {
+
+std::vector<Plan> plans_of(const DumpOptions& options) {
+  const Case chosen = reshaped(case_named(options.name), options.reshaping);
   const std::string target = options.target.empty() ? target_name(default_device()) : options.target;
-  const std::vector<Plan> plans = bench::plans_for(target, chosen.workload.fused, specs_of(chosen, cpu));
+  return bench::plans_for(target, options.eager ? chosen.workload.eager : chosen.workload.fused,
+                          specs_of(chosen, cpu));
+}
+
+}  // namespace
+
+void run_export(const DumpOptions& options) {
+  for (const Plan& plan : plans_of(options)) plan.export_to(options.directory);
+}
+
+void run_dump(const DumpOptions& options) {
+  const std::vector<Plan> plans = plans_of(options);
   for (size_t i = 0; i < plans.size(); ++i) {
     if (!options.directory.empty()) {
       plans[i].dump(plans.size() == 1 ? options.directory : fmt::format("{}/{}", options.directory, i));
@@ -21,8 +34,8 @@ void run_dump(const DumpOptions& options) {
   }
 }
 
-void run_info() {
-  fmt::print("fusewright {}\n", FUSEWRIGHT_VERSION);
+void run_info(std::string_view version) {
+  fmt::print("fusewright {}\n", version);
   for (const runtime::Backend* backend : {&runtime::cpu_backend(), &runtime::cuda_backend()}) {
     for (const std::string& line : backend->describe()) fmt::print("{}\n", line);
   }

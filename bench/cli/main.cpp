@@ -11,6 +11,24 @@ constexpr int kMaxThreads = 1024;
 constexpr int kFailure = 1;
 constexpr int kBadUsage = 2;
 
+void add_reshaping(CLI::App& command, Reshaping& reshaping) {
+  command.add_option("--shape", reshaping.shape, "The first input's extents, which the other inputs follow")
+      ->type_name("8x1000x768");
+  std::vector<std::string> types;
+  for (const detail::TypeInfo& type : detail::kTypes) types.emplace_back(type.name);
+  const auto set_type = [&reshaping, types](const std::string& name) {
+    reshaping.dtype = static_cast<DType>(std::ranges::find(types, name) - types.begin());
+  };
+  command
+      .add_option_function<std::string>("--dtype", set_type,
+                                        "The type of the first input, and of those that share its type")
+      ->check(CLI::IsMember(types));
+  command
+      .add_option("--layout", reshaping.layout,
+                  "The layout of the first input, and of those that share its shape")
+      ->check(CLI::IsMember(kLayouts));
+}
+
 CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   CLI::App* command =
       app.add_subcommand("bench", "Check, then time, eager and fused against the memory floor");
@@ -24,6 +42,7 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   command->add_option("-s,--size", options.variants.sizes, "The side of the micro suite's matrices")
       ->delimiter(',')
       ->check(CLI::Range(int64_t{1}, kMaxSize));
+  add_reshaping(*command, options.reshaping);
   const std::string repeat_help = fmt::format("Timings of each contestant: {}, or {} with --quick",
                                               bench::Options{}.repeat, kQuickRepeat);
   command->add_option("-n,--repeat", options.repeat, repeat_help)->check(CLI::Range(1, kMaxRepeat));
@@ -44,12 +63,13 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   return command;
 }
 
-CLI::App* add_dump(CLI::App& app, DumpOptions& options) {
-  CLI::App* command = app.add_subcommand("dump", "Print a case's plan and the source of its kernels");
-  command->add_option("CASE", options.name, "A name from `bench --list`")->required();
+CLI::App* add_case_command(CLI::App& app, const char* name, const char* description, DumpOptions& options) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_option("CASE", options.name, "A name from `bench --list`, or only its suite/operator")
+      ->required();
   command->add_option("--target", options.target,
                       "cpu, avx2, avx512, or a GPU such as sm_90, present or not; by default this machine's");
-  command->add_option("-o,--output", options.directory, "Write files there instead")->type_name("DIR");
+  add_reshaping(*command, options.reshaping);
   return command;
 }
 
@@ -60,7 +80,15 @@ int run(int argc, char** argv) {
   BenchOptions bench_options;
   DumpOptions dump_options;
   const CLI::App* bench = add_bench(app, bench_options);
-  const CLI::App* dump = add_dump(app, dump_options);
+  CLI::App* dump =
+      add_case_command(app, "dump", "Print a case's plan and the source of its kernels", dump_options);
+  dump->add_option("-o,--output", dump_options.directory, "Write files there instead")->type_name("DIR");
+  dump->add_flag("--eager", dump_options.eager, "Show the plan with a kernel for each operation");
+  CLI::App* exporting = add_case_command(
+      app, "export", "Write a case as a C function that needs nothing of ours", dump_options);
+  exporting->add_option("-o,--output", dump_options.directory, "Where its files go")
+      ->type_name("DIR")
+      ->required();
   const CLI::App* info = app.add_subcommand("info", "Show the devices and compilers, and what is missing");
   try {
     app.parse(argc, argv);
@@ -71,8 +99,10 @@ int run(int argc, char** argv) {
   if (bench->parsed()) return run_bench(bench_options) ? 0 : kFailure;
   if (dump->parsed()) {
     run_dump(dump_options);
+  } else if (exporting->parsed()) {
+    run_export(dump_options);
   } else if (info->parsed()) {
-    run_info();
+    run_info(FUSEWRIGHT_VERSION);
   } else {
     fmt::print(stderr, "{}", app.help());
     return kBadUsage;

@@ -43,6 +43,7 @@ struct Case {
   std::vector<Input> inputs;
   bool quick = false;            ///< One of the few that `--quick` runs.
   bool single_threaded = false;  ///< On the CPU, unless the command line says otherwise.
+  int cotangents = 0;            ///< How many of the inputs, from the end, are those of a backward.
 
   std::string name() const { return suite + "/" + op + "/" + shape; }
 };
@@ -51,6 +52,7 @@ struct Case {
 inline Case with_backward(Case forward, const std::vector<Input>& cotangents,
                           const VjpOptions& options = {}) {
   forward.op += "_bwd";
+  forward.cotangents = static_cast<int>(cotangents.size());
   forward.workload = bench::with_backward(forward.workload, static_cast<int>(forward.inputs.size()), options);
   forward.inputs.insert(forward.inputs.end(), cotangents.begin(), cotangents.end());
   return forward;

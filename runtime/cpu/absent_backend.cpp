@@ -25,6 +25,10 @@ class AbsentBackend final : public Backend {
 
 }  // namespace
 
+std::string cpu_object_of(const NamedSource&, const std::vector<NamedSource>&, const Target&) {
+  throw Error("{}", kAbsent);
+}
+
 const Backend& cpu_backend() {
   static Lazy<AbsentBackend> backend;
   return backend.get();

@@ -25,6 +25,12 @@ expect_program(TakesEachSizeOnceInRisingOrder "bench --list -k micro/sum -s 7 -s
 expect_program(QuickCoversEverySuite "bench --list --quick" 0 "pointwise/.*micro/.*norm/.*models/" "^$")
 expect_program(DumpsForAnAbsentGpuWithoutAllocating "dump micro/add/1000000_transpose --target sm_90" 0
                "__global__" "^$")
+expect_program(TakesOneCaseOfEachOperatorOnYourShape "bench --list -k models/layer_norm --shape 8x100x96 --dtype f16" 0
+               "^models/layer_norm_bwd/8x100x96_f16\nmodels/layer_norm/8x100x96_f16\n$" "^$")
+expect_program(DumpsYourShapeAndLayout
+               "dump models/group_norm_silu_channels_last --shape 2x64x3x5 --dtype f32 --layout transposed --target sm_90" 0
+               "f32.2,64,3,5. = tensor argument 0.*f32.64. = tensor argument 1" "^$")
+expect_program(DumpsTheEagerPlan "dump micro/scale/8 --eager --target sm_90" 0 "^scale for sm_90: 3 kernels" "^$")
 expect_program(InfoSaysWhyThereIsNoGpu "info" 0 "/absent/libcuda.so" "^$")
 
 expect_refusal(RefusesNoCommand "" 2 "bench")
@@ -45,6 +51,11 @@ add_test(NAME Program.FailsWhenItsOutputIsLost
 expect_refusal(RefusesAFilterThatMatchesNothing "bench -k nothing" 1 "no case matches")
 expect_refusal(RefusesCudaWithoutAGpu "bench -d cuda" 1 "-d cuda.*/absent/libcuda.so")
 expect_refusal(RefusesAnUnknownCase "dump micro/nothing/64" 1 "unknown case 'micro/nothing/64'")
+expect_refusal(RefusesAnUnknownType "dump micro/add --dtype f33" 2 "f33")
+expect_refusal(RefusesAMalformedShape "bench -k micro/add --shape 8x" 2 "not '8x'")
+expect_refusal(RefusesAShapeOfTheWrongRank "dump models/rotary --shape 8x8" 2 "models/rotary: .*rank 4, not 2")
+expect_refusal(RefusesAFolderThatCannotBeWritten "export micro/add --target sm_90 -o /dev/null/kernels" 1
+               "export: cannot write to '/dev/null/kernels'")
 expect_refusal(RefusesAnUnknownTarget "dump micro/add/64 --target z80" 1 "z80")
 
 if(FUSEWRIGHT_LLVM)
@@ -52,6 +63,8 @@ if(FUSEWRIGHT_LLVM)
                  "^case .*micro/scale/32 +cpu .*3 → 1.*first call.*1 checked, 0 skipped, 0 failed\n$" "^$")
   expect_program(PrintsOnlyCsvOnStandardOutput "bench -k micro/add/ -s 32 -n 2 --format csv" 0
                  "^fuser,[^\n]*\neager,[^\n]*\nfused,[^\n]*\nfloor,[^\n]*,micro\n$" "1 checked")
+  expect_program(ChecksABackwardOnYourShape "bench -k models/(cross_entropy|swiglu)_bwd --shape 6x40 -n 1" 0
+                 "2 checked, 0 skipped, 0 failed" "^$")
   expect_program(PrintsJson "bench -k micro/view -s 32 -n 2 --format json" 0
                  "\"fuser\": \"fused\".*\"kernels\": 0" "1 checked")
   add_test(NAME Program.CompilesNothingTheSecondTimeUnlessItTimesThat

@@ -296,10 +296,11 @@ TEST_P(Dumps, AFolderThatCannotBeWrittenIsAnError) {
   EXPECT_THAT([&] { plan.dump(folder / "taken"); }, FailsWith("dump: cannot write to"));
 }
 
-TEST_P(Dumps, TheEnvironmentAsksForOneOfEachNewPlan) {
+TEST_P(Dumps, TheEnvironmentAsksForOneOfEachPlanWithNewKernels) {
   Function function = jit([](Value x) { return -x; }, {.name = "negate"});
   setenv("FUSEWRIGHT_DUMP", folder.c_str(), 1);
-  for (int length : {9, 9, 10}) function(sample({length}));
+  for (int length : {9, 9, 11}) function(sample({length}));
+  function(sample({9}, f64));
   unsetenv("FUSEWRIGHT_DUMP");
   EXPECT_THAT(files(), testing::Contains(testing::MatchesRegex("negate_[0-9_]+/plan\\.txt")).Times(2));
 }

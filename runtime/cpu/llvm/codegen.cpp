@@ -7,6 +7,7 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Linker/Linker.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
 #include <llvm/Support/CommandLine.h>
@@ -20,6 +21,7 @@
 
 #include <algorithm>
 
+#include "runtime/backend.h"
 #include "runtime/locks.h"
 
 namespace fusewright::runtime {
@@ -76,18 +78,8 @@ std::unique_ptr<llvm::Module> parse(const std::string& source, llvm::LLVMContext
   return module;
 }
 
-}  // namespace
-
-const Host& host() {
-  static Lazy<Host> detected;
-  return detected.get(detect_host);
-}
-
-std::string generate_code(const std::string& source, int vector_bytes, CodeForm form) {
-  ForkDelay delay;
+std::string generate_code(std::unique_ptr<llvm::Module> module, int vector_bytes, CodeForm form) {
   std::unique_ptr<llvm::TargetMachine> machine = make_machine(vector_bytes);
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> module = parse(source, context);
   module->setTargetTriple(machine->getTargetTriple().str());
   module->setDataLayout(machine->createDataLayout());
 
@@ -106,6 +98,35 @@ std::string generate_code(const std::string& source, int vector_bytes, CodeForm 
     throw Error("compile: LLVM cannot generate code for {}", machine->getTargetTriple().str());
   passes.run(*module);
   return std::string(code);
+}
+
+}  // namespace
+
+const Host& host() {
+  static Lazy<Host> detected;
+  return detected.get(detect_host);
+}
+
+std::string generate_code(const std::string& source, int vector_bytes, CodeForm form) {
+  ForkDelay delay;
+  llvm::LLVMContext context;
+  return generate_code(parse(source, context), vector_bytes, form);
+}
+
+std::string cpu_object_of(const NamedSource& entry, const std::vector<NamedSource>& kernels,
+                          const Target& target) {
+  ForkDelay delay;
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> whole = parse(entry.source, context);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const std::string name = fmt::format("kernel{}", i);
+    std::unique_ptr<llvm::Module> module = parse(kernels[i].source, context);
+    module->getFunction(kernels[i].name)->setName(name);
+    if (llvm::Linker::linkModules(*whole, std::move(module)))
+      throw Error("export: LLVM cannot link {}", kernels[i].name);
+    whole->getFunction(name)->setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
+  return generate_code(std::move(whole), target.vector_bytes, CodeForm::object);
 }
 
 std::string code_recipe(int vector_bytes) {

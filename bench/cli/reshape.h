@@ -1,0 +1,23 @@
+#pragma once
+
+// The suites' operators on shapes, types and layouts of the user's own.
+
+#include <optional>
+
+#include "bench/suites/case.h"
+
+namespace fusewright::cli {
+
+/// What the command line asks of a case's first input. The other inputs follow it.
+struct Reshaping {
+  std::optional<std::string> shape;  ///< Such as "8x1000x768".
+  std::optional<DType> dtype;
+  std::optional<std::string> layout;  ///< One of `kLayouts`.
+};
+
+inline const std::vector<std::string> kLayouts = {"contiguous", "transposed", "channels-last"};
+
+/// The case as it is, if nothing is asked. Throws `BadUsage` if its operator cannot take what is.
+Case reshaped(Case chosen, const Reshaping& wanted);
+
+}  // namespace fusewright::cli
