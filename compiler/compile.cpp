@@ -5,9 +5,11 @@
 
 #include "compiler/cpu/emit.h"
 #include "compiler/cuda/emit.h"
+#include "compiler/cuda/sharing.h"
 #include "compiler/fusion/partition.h"
 #include "compiler/ir/shape.h"
 #include "compiler/passes/calls.h"
+#include "compiler/passes/local_reductions.h"
 #include "compiler/passes/numerics.h"
 #include "compiler/passes/staging.h"
 #include "compiler/passes/statistics.h"
@@ -58,7 +60,8 @@ std::vector<Write> output_writes(const Program& program, const Request& request)
     Placement to{program.argument_count + i, program.graph[id].dtype, program.outputs[i].strides};
     if (request.outputs) {
       to.misalignment = (*request.outputs)[i].misalignment;
-      to.aliased = !(*request.outputs)[i].same_as.empty();
+      to.same_as = (*request.outputs)[i].same_as;
+      to.aliased = !to.same_as.empty();
     }
     writes.push_back({id, std::move(to)});
   }
@@ -74,12 +77,11 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
   std::vector<Group> copies;
   while (true) {
     int next_buffer = program.first_temporary() + static_cast<int>(detours.size());
-    Partition result = partition(graph, layouts, input_homes(graph, request), writes, next_buffer);
+    Partition result =
+        partition(graph, layouts, input_homes(graph, request), writes, next_buffer, request.target);
     auto is_unsafe = [&](const Write& write) {
       auto clobbers = [&](int input) { return would_clobber(result.groups, write.to.buffer, input); };
-      return write.to.aliased &&
-             std::ranges::any_of((*request.outputs)[write.to.buffer - program.argument_count].same_as,
-                                 clobbers);
+      return std::ranges::any_of(write.to.same_as, clobbers);
     };
     if (std::ranges::none_of(writes, is_unsafe)) {
       result.temporaries.insert(result.temporaries.begin(), detours.begin(), detours.end());
@@ -98,8 +100,72 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
   }
 }
 
+// Lowering knows a check by its node. Each gets a place of its own instead.
+void number_index_checks(Program& program) {
+  std::map<int64_t, int64_t> places;
+  for (Group& group : program.groups) {
+    for (Access& access : group.body.accesses) {
+      if (access.buffer != kFaultBuffer) continue;
+      const ir::Node& node = program.graph[static_cast<ir::NodeId>(access.index.offset)];
+      auto [entry, is_new] = places.try_emplace(access.index.offset, std::ssize(places));
+      access.index.offset = entry->second;
+      auto add = [&](const auto* op) {
+        if (op && is_new)
+          program.index_checks.push_back(
+              {op->rule.operation, program.graph[node.operands[0]].shape[op->axis]});
+      };
+      add(node.as<ir::Gather>());
+      add(node.as<ir::Scatter>());
+    }
+  }
+}
+
+int64_t floor_bytes(const Program& program) {
+  std::map<int, int64_t> by_buffer;
+  for (const Group& group : program.groups) {
+    for (const Access& access : group.body.accesses) {
+      if (access.buffer < 0 || access.buffer >= program.first_temporary()) continue;
+      int64_t& bytes = by_buffer[access.buffer];
+      bytes = std::min(bytes + bytes_moved(group.body, access), access.capacity);
+    }
+  }
+  int64_t sum = 0;
+  for (auto [buffer, bytes] : by_buffer) sum += bytes;
+  return sum;
+}
+
+std::vector<Launch> with_shared_launches(Program& program, const Request& request) {
+  std::map<int, int> memory_of;  // An input that an output overwrites counts as that output.
+  for (int i = 0; request.outputs && i < std::ssize(*request.outputs); ++i) {
+    for (int input : (*request.outputs)[i].same_as) memory_of[input] = program.argument_count + i;
+  }
+  std::vector<cudagen::Task> tasks;
+  for (Launch& launch : program.launches) {
+    const Group& group = program.groups[launch.groups[0]];
+    // Eager mode launches each operation by itself.
+    cudagen::Task& task =
+        tasks.emplace_back(cudagen::Task{std::move(launch), {}, {}, request.eager ? group.call : 0});
+    std::set<int> known = {kFaultBuffer};
+    for (int id = 0; id < std::ssize(group.body.accesses); ++id) {
+      const Access& access = group.body.accesses[id];
+      if (access.buffer == kFaultBuffer) continue;
+      known.insert(access.buffer);
+      const int buffer = memory_of.try_emplace(access.buffer, access.buffer).first->second;
+      if (group.body.is_stored(id)) task.writes.insert(buffer);
+      // A scatter must follow the write of its base, as a reader would.
+      if (!group.body.is_stored(id) || access.guard) task.reads.insert(buffer);
+    }
+    for (auto [kind, scratch, offset] : task.launch.parameters) {
+      if (kind != Parameter::Kind::buffer || known.contains(scratch)) continue;
+      task.reads.insert(scratch);
+      task.writes.insert(scratch);
+    }
+  }
+  return cudagen::share_launches(std::move(tasks));
+}
+
 void add_launches(Program& program, int group, const Request& request) {
-  const auto& [body, operation] = program.groups[group];
+  const auto& [body, operation, call] = program.groups[group];
   std::string name = identifier_for(operation.empty() ? request.name : operation) + "_kernel";
   Launches launches = (request.target.is_cuda() ? cudagen::emit : cpugen::emit)(body, request.target, name);
   int scratch = program.first_temporary() + static_cast<int>(program.temporaries.size());
@@ -145,15 +211,20 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.outputs = output_layouts(traced, traced_layouts, request);
   program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
                                                      : passes::erase_calls(traced));
+  program.graph = passes::mark_statistics(program.graph);
   program.graph.anchors.clear();
+  program.graph = passes::unroll_local_reductions(std::move(program.graph), strides);
   // The CPU can lay a tile across two reduced axes.
-  program.graph = passes::stage_reductions(passes::mark_statistics(program.graph), strides,
+  program.graph = passes::stage_reductions(std::move(program.graph), strides,
                                            /*stages_transposes=*/request.target.is_cuda());
 
   Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
   program.temporaries = std::move(parts.temporaries);
   program.groups = std::move(parts.groups);
+  program.floor_bytes = floor_bytes(program);
+  number_index_checks(program);
   for (int group = 0; group < std::ssize(program.groups); ++group) add_launches(program, group, request);
+  if (request.target.is_cuda()) program.launches = with_shared_launches(program, request);
   assign_lifetimes(program);
   return program;
 }

@@ -25,6 +25,12 @@ struct Request {
   std::optional<std::vector<Memory>> outputs;  ///< The caller's, or none if the call makes its own.
 };
 
+/// What a place in `kFaultBuffer` stands for.
+struct IndexCheck {
+  std::string operation;
+  int64_t extent;
+};
+
 /// Buffers are numbered through the arguments, then the outputs, then the temporaries.
 struct Program {
   ir::Graph graph;  ///< After the passes.
@@ -33,6 +39,9 @@ struct Program {
   std::vector<fusion::Temporary> temporaries;
   std::vector<fusion::Group> groups;  ///< What the launches compute, for people to read.
   std::vector<Launch> launches;
+  std::vector<IndexCheck> index_checks;
+  /// The least that it could move: what it needs of each input, and each output, once.
+  int64_t floor_bytes = 0;
 
   int first_temporary() const { return argument_count + static_cast<int>(outputs.size()); }
   const fusion::Temporary& temporary(int buffer) const { return temporaries[buffer - first_temporary()]; }

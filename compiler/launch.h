@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +19,9 @@ inline constexpr size_t kMaxParameters = 1024;
 
 /// What a target calls the scratch memory of the body that it is writing.
 inline constexpr int kScratchBuffer = -1;
+/// An i64 for each of the program's `index_checks`. A kernel leaves an index there that is out of range,
+/// which is never 0.
+inline constexpr int kFaultBuffer = -2;
 
 /// One kernel parameter. The runtime fills in a 64-bit slot for each; a narrower one uses the low bytes.
 struct Parameter {
@@ -31,6 +35,16 @@ struct Parameter {
   Kind kind;
   int index;
   int64_t value;
+};
+
+/// The pieces of a CUDA kernel that could become a task of a shared launch.
+struct KernelText {
+  std::string comment;
+  std::vector<std::string> names, declarations;  ///< Of its parameters.
+  std::string statements;
+  int max_threads, min_blocks;  ///< Its launch bounds. The second is 0 if it has none.
+  int shared_bytes;             ///< Static.
+  bool operator==(const KernelText&) const = default;
 };
 
 /// One run of one kernel. A CUDA kernel takes the parameters in order, on a 1-d grid. A CPU kernel is
@@ -51,9 +65,11 @@ struct Launch {
   bool cooperative = false;        ///< CUDA: all blocks run at once, so they may wait for each other.
   /// CPU: a run of blocks costs less when it is done in one piece, so each thread should take only one.
   bool prefers_long_runs = false;
+  double busy_lanes = 1;  ///< The share of its vectors' lanes that have an element to work on.
+  std::shared_ptr<const KernelText> text = {};  ///< Only until launches are shared.
 };
 
-/// Where partial results begin in scratch memory: a split reduction's by step, a side sum's by store.
+/// Where partial results begin in scratch memory: a split reduction's by step, a side reduction's by store.
 using PartialOffsets = std::map<int, int64_t>;
 
 /// What a target makes of one body.

@@ -11,6 +11,7 @@ namespace fusewright {
 namespace {
 
 std::string buffer_name(const Program& program, int buffer) {
+  if (buffer == kFaultBuffer) return "the report of a bad index";
   if (buffer < program.argument_count) return fmt::format("argument {}", buffer);
   if (buffer < program.first_temporary()) return fmt::format("output {}", buffer - program.argument_count);
   return fmt::format("temporary %{}", program.temporary(buffer).cut->node);
@@ -134,11 +135,12 @@ Plan runtime::make_plan(const Program& program, const Call& call, const Target& 
   for (const Launch& launch : program.launches) {
     for (int group : launch.groups) last_launch[group] = &launch;
   }
-  int64_t live = 0;
+  int64_t live = 0, bytes_moved = 0;
   for (const Launch& launch : program.launches) {
-    kernels += fmt::format("kernel {}: {}, {} bytes\n  {}\n", plan.kernels.size(), launch.name, launch.bytes,
-                           launch.schedule);
-    plan.kernels.emplace_back(launch.name, launch.source, launch.schedule, launch.bytes);
+    kernels += fmt::format("kernel {}: {}, {} bytes, {:.0f}% of lanes busy\n  {}\n", plan.kernels.size(),
+                           launch.name, launch.bytes, 100 * launch.busy_lanes, launch.schedule);
+    bytes_moved += launch.bytes;
+    plan.kernels.emplace_back(launch.name, launch.source, launch.schedule, launch.bytes, launch.busy_lanes);
     for (int group : launch.groups) {
       if (last_launch[group] == &launch) kernels += describe(program, program.groups[group].body);
     }
@@ -157,15 +159,20 @@ Plan runtime::make_plan(const Program& program, const Call& call, const Target& 
   size_t count = plan.kernels.size();
   for (size_t i = 0; i < count; ++i)
     kernels += fmt::format("launch {}: {}\n", i, describe(program, plan, program.launches[i]));
-  plan.text =
-      fmt::format("{} for {}: {} kernel{}, {} bytes of scratch\ngraph:\n{}{}{}", name, name_of(target), count,
-                  count == 1 ? "" : "s", plan.scratch_bytes, to_string(program.graph), kernels, cuts);
+  if (program.floor_bytes > 0)
+    plan.bytes_over_floor = static_cast<double>(bytes_moved) / static_cast<double>(program.floor_bytes);
+  plan.text = fmt::format(
+      "{} for {}: {} kernel{}, {} bytes of scratch, {:.2f} times the floor's bytes\ngraph:\n{}{}{}", name,
+      name_of(target), count, count == 1 ? "" : "s", plan.scratch_bytes, plan.bytes_over_floor,
+      to_string(program.graph), kernels, cuts);
   return Plan(std::make_shared<Plan::Impl>(std::move(plan)));
 }
 
 const std::vector<Plan::Kernel>& Plan::kernels() const& { return impl_->kernels; }
 
 int64_t Plan::scratch_bytes() const { return impl_->scratch_bytes; }
+
+double Plan::bytes_over_floor() const { return impl_->bytes_over_floor; }
 
 std::string to_string(const Plan& plan) { return plan.impl_->text; }
 

@@ -32,6 +32,7 @@ struct Plan::Impl {
   std::string text = {};
   std::vector<Kernel> kernels = {};
   int64_t scratch_bytes = 0;
+  double bytes_over_floor = 1;
 };
 
 namespace runtime {

@@ -57,10 +57,11 @@ void States::set(const Value& index, const State& state) const {
     store(state[field], advance(arrays[field], elements[field], index));
 }
 
-Combiner::Combiner(Kind kind, DType dtype, bool is_long)
+Combiner::Combiner(Kind kind, DType dtype, bool is_long, bool ignores_nan)
     : kind_(kind),
       dtype_(dtype),
       state_type_(state_type(kind, dtype, is_long)),
+      ignores_nan_(ignores_nan),
       compensated_(is_long && dtype == f64 && kind == Kind::sum) {}
 
 State Combiner::identity(Code& code, int lanes) const {
@@ -82,6 +83,7 @@ State Combiner::lift(Operands operands, int lanes) const {
 
 State Combiner::merge(const State& a, const State& b) const {
   auto by = [&](Fn fn) { return State{apply_fn(fn, state_type_, {{a[0], b[0]}})}; };
+  if (ignores_nan_) return {select(kind_ == Kind::max ? b[0] > a[0] : b[0] < a[0], b[0], a[0])};
   switch (kind_) {
     case Kind::sum: return compensated_ ? compensated_sum(a, b) : by(Fn::add);
     case Kind::prod: return by(Fn::mul);

@@ -26,7 +26,8 @@ class Combiner {
  public:
   /// `dtype` is that of the elements. With `is_long`, floats carry about twice their precision, so that
   /// the error does not grow with the number of terms.
-  Combiner(ir::Combiner kind, DType dtype, bool is_long);
+  /// An extreme that `ignores_nan` takes one instruction.
+  Combiner(ir::Combiner kind, DType dtype, bool is_long, bool ignores_nan = false);
 
   State identity(Code& code, int lanes) const;
   /// The state of a vector of elements, from the operands of their `Reduce` step, folded to `lanes`.
@@ -39,6 +40,7 @@ class Combiner {
  private:
   ir::Combiner kind_;
   DType dtype_, state_type_;
+  bool ignores_nan_;
   bool compensated_;  ///< The second field of an f64 sum holds what the first has lost to rounding.
 };
 

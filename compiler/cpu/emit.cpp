@@ -20,17 +20,17 @@ void write_map(Context& context, Printer& printer, Loops& loops) {
   loops.for_each(context.body.all_axes(), work, [&] { loops.along_run(work, [&] { printer.write(work); }); });
 }
 
-/// Gives the block its own row of each side sum, and clears it.
-void start_side_sums(Context& context, Printer& printer, Loops& loops, const Value& block) {
+/// Gives the block its own row of each side reduction, and clears it.
+void start_side_reductions(Context& context, Printer& printer, Loops& loops, const Value& block) {
   Pass sums{.stores = plan_passes(context.body)[store_phase(context.body)].across};
   if (sums.stores.empty()) return;
-  context.code.line("; clear the side sums");
+  context.code.line("; clear the side reductions");
   Value length = context.parameters.fixed("row_length", context.body.row_length());
   context.code.named("sums");
   Value distance = block * length;
   for (const fusion::Store& sum : sums.stores) printer.index(sum.access).shift(distance);
   loops.for_each(context.body.reduced_axes(), {},
-                 [&] { loops.along_run_masked({}, [&] { printer.write_zeros(sums.stores); }); });
+                 [&] { loops.along_run_masked({}, [&] { printer.write_identities(sums.stores); }); });
 }
 
 void write_kernel(Context& context) {
@@ -49,7 +49,7 @@ void write_kernel(Context& context) {
     loops.locate_block(block);
     if (schedule.skeleton == Skeleton::map) return write_map(context, printer, loops);
     if (context.body.scan) return write_scan(context, printer, loops, block, {first, last}, pass);
-    start_side_sums(context, printer, loops, block);
+    start_side_reductions(context, printer, loops, block);
     write_reduction(context, printer, loops, block, pass);
   });
   if (std::ranges::count(schedule.uncached, true) > 0) fence_uncached_stores(code);
@@ -77,7 +77,7 @@ void add_each_pass(Launches& launches, const Body& body, const Schedule& schedul
   }
 }
 
-/// Points each side sum at a dense row of scratch memory.
+/// Points each side reduction at a dense row of scratch memory.
 Body with_sums_in_scratch(Body body) {
   Strides dense = ir::row_major(body.extents);
   std::fill_n(dense.begin(), body.kept, 0);
@@ -125,6 +125,10 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
                 .blocks = schedule.blocks_along(body, body.all_axes()),
                 .threads = schedule.threads,
                 .bytes = bytes_moved(body)};
+  if (body.rank() > 0 && !schedule.folded) {
+    const int64_t run = body.extents[schedule.lane_axis];
+    launch.busy_lanes = static_cast<double>(run) / static_cast<double>(ir::round_up(run, schedule.lanes));
+  }
   launches.scratch_bytes = context.parameters.scratch_bytes;
   if (schedule.split) return add_each_pass(launches, body, schedule, launch);
   launches.list.push_back(std::move(launch));
@@ -136,7 +140,7 @@ Launches emit(const Body& lowered, const Target& target, const std::string& name
   const Body body =
       storing_rounded_values(lowered.scan && lowered.scan->reverse ? with_time_forward(lowered) : lowered);
   Launches launches;
-  if (!has_side_sums(body)) {
+  if (!has_side_reductions(body)) {
     add_kernel(launches, body, choose_schedule(body, target), name);
     return launches;
   }
@@ -144,14 +148,14 @@ Launches emit(const Body& lowered, const Target& target, const std::string& name
   Body partial = with_sums_in_scratch(body);
   Schedule schedule = choose_schedule(partial, target);
   int64_t parts = schedule.blocks_along(partial, partial.all_axes());
-  PartialOffsets offsets = reserve_side_sums(launches, body, parts);
+  PartialOffsets offsets = reserve_side_reductions(launches, body, parts);
   for (auto [position, offset] : offsets) {
     fusion::Access& sums = partial.accesses[body.stores[position].access];
     sums.index.offset = offset / size_of(sums.dtype);
   }
   add_kernel(launches, partial, schedule, name);
-  Body finish = finish_side_sums(body, parts, offsets);
-  add_kernel(launches, finish, choose_schedule(finish, target), name + "_finish");
+  for (const Body& finish : finish_side_reductions(body, parts, offsets))
+    add_kernel(launches, finish, choose_schedule(finish, target), name + "_finish");
   return launches;
 }
 

@@ -1,5 +1,8 @@
 #include "compiler/cpu/indexing.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/fusion/across.h"
 #include "compiler/ir/shape.h"
@@ -10,6 +13,58 @@ namespace {
 Value reversed(const Value& vector) {
   int lanes = vector.type.lanes;
   return shuffle(vector, vector, lanes, [&](int lane) { return lanes - 1 - lane; });
+}
+
+/// Lane k of result j is element `place(j, k)` of the vectors laid end to end.
+std::vector<Value> rearranged(const std::vector<Value>& vectors, const std::function<int(int, int)>& place) {
+  const int lanes = vectors[0].type.lanes;
+  std::vector<Value> results;
+  for (int j = 0; j < std::ssize(vectors); ++j) {
+    std::optional<Value> result;
+    for (int from = 0; from < std::ssize(vectors); ++from) {
+      auto takes = [&](int lane) { return place(j, lane) / lanes == from; };
+      if (std::ranges::none_of(std::views::iota(0, lanes), takes)) continue;
+      result = shuffle(result.value_or(vectors[from]), vectors[from], lanes,
+                       [&](int lane) { return takes(lane) ? lanes + place(j, lane) % lanes : lane; });
+    }
+    results.push_back(*result);
+  }
+  return results;
+}
+
+/// Deals the elements of n vectors out in turn to n others. Halving first keeps the shuffles few.
+std::vector<Value> dealt(const std::vector<Value>& vectors) {
+  const int count = static_cast<int>(vectors.size()), lanes = vectors[0].type.lanes, half = count / 2;
+  if (count == 1) return vectors;
+  if (count % 2 != 0) return rearranged(vectors, [&](int j, int lane) { return lane * count + j; });
+  std::vector<Value> results(count);
+  for (int parity : {0, 1}) {
+    std::vector<Value> alike;
+    for (int k = 0; k < count; k += 2)
+      alike.push_back(
+          shuffle(vectors[k], vectors[k + 1], lanes, [&](int lane) { return 2 * lane + parity; }));
+    alike = dealt(alike);
+    for (int k = 0; k < half; ++k) results[2 * k + parity] = alike[k];
+  }
+  return results;
+}
+
+/// The inverse of `dealt`.
+std::vector<Value> interleaved(const std::vector<Value>& values) {
+  const int count = static_cast<int>(values.size()), lanes = values[0].type.lanes;
+  if (count == 1) return values;
+  if (count % 2 != 0)
+    return rearranged(values, [&](int j, int lane) {
+      return (j * lanes + lane) % count * lanes + (j * lanes + lane) / count;
+    });
+  std::vector<Value> evens, odds, results;
+  for (int k = 0; k < count; ++k) (k % 2 ? odds : evens).push_back(values[k]);
+  evens = interleaved(evens);
+  odds = interleaved(odds);
+  for (int k = 0; k < count; ++k)
+    results.push_back(shuffle(evens[k / 2], odds[k / 2], lanes,
+                              [&](int lane) { return lane % 2 * lanes + (k % 2 * lanes + lane) / 2; }));
+  return results;
 }
 
 }  // namespace
@@ -112,16 +167,22 @@ Value Index::is_negative(const Value& start, const Vector& vector) const {
   return pattern_ == Pattern::contiguous ? lanes < 0 - first : lanes > first;
 }
 
-Value Index::load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const {
+Value Index::load(const Value& start, const Vector& vector, const Computed& computed) const {
+  const auto& [guard, offset] = computed;
+  if (offset && offset->type.lanes == 1) return load(shifted(start, *offset), vector, {guard});
   int lanes = vector.lanes, vector_bytes = context_.schedule.vector_bytes;
   Type type{element_, lanes};
   std::optional<Value> mask = vector.mask;
   if (guard) mask = mask ? *mask & *guard : splat(*guard, lanes);
   // Beyond its piece an address may not be mapped, and there even a load of no lanes is slow.
   auto if_wanted = [&](const Value& address) {
-    return guard ? select(mask_bits(*mask) != 0, address, context_.code.variable("unused", type)) : address;
+    return computed.guard ? select(mask_bits(*mask) != 0, address, context_.code.variable("unused", type))
+                          : address;
   };
-  if (pattern_ == Pattern::uniform) return cpugen::load({element_}, if_wanted(start));
+  if (offset)
+    return load_lanes(type, {shifted(start, to_first_lane(vector)), from_first_lane(vector) + *offset, mask},
+                      vector_bytes);
+  if (pattern_ == Pattern::uniform || lanes == 1) return cpugen::load({element_}, if_wanted(start));
 
   Value first = shifted(start, to_first_lane(vector));
   // Copies are padded, so they need no mask.
@@ -148,7 +209,38 @@ Value Index::load(const Value& start, const Vector& vector, const std::optional<
   return load_lanes(type, {first, from_first_lane(vector), mask}, vector_bytes);
 }
 
-void Index::store(const Value& value, const Value& start, const Vector& vector) const {
+std::vector<Value> Index::load_bundle(const Value& start, const Vector& vector, int count) const {
+  const Value first = shifted(start, to_first_lane(vector));
+  std::vector<Value> vectors;
+  for (int k = 0; k < count; ++k)
+    vectors.push_back(cpugen::load({element_, vector.lanes}, shifted(first, k * vector.lanes)));
+  return dealt(vectors);
+}
+
+void Index::store_bundle(const std::vector<Value>& values, const Value& start, const Vector& vector) const {
+  const Value first = shifted(start, to_first_lane(vector));
+  const std::vector<Value> vectors = interleaved(values);
+  for (int k = 0; k < std::ssize(vectors); ++k) cpugen::store(vectors[k], shifted(first, k * vector.lanes));
+}
+
+void Index::store(const Value& value, const Value& start, const Vector& vector,
+                  const Computed& computed) const {
+  if (computed.guard) {
+    Vector wanted = vector;
+    if (computed.guard->type.lanes > 1)
+      wanted.mask = vector.mask ? *vector.mask & *computed.guard : *computed.guard;
+    Value any = computed.guard->type.lanes > 1 ? mask_bits(*wanted.mask) != 0 : *computed.guard;
+    return context_.code.branch("wanted", any,
+                                [&] { store(value, start, wanted, {.offset = computed.offset}); });
+  }
+  if (computed.offset && computed.offset->type.lanes == 1)
+    return store(value, shifted(start, *computed.offset), vector);
+  if (computed.offset) {
+    return store_lanes(
+        splat(value, vector.lanes),
+        {shifted(start, to_first_lane(vector)), from_first_lane(vector) + *computed.offset, vector.mask},
+        context_.schedule.vector_bytes);
+  }
   if (vector.lanes == 1) return cpugen::store(value, start);
   Footprint footprint{.pointer = shifted(start, to_first_lane(vector)), .mask = vector.mask};
   Value lanes = splat(value, vector.lanes);

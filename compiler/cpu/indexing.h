@@ -74,6 +74,12 @@ struct Context {
   std::optional<Folding> folding;
 };
 
+/// What an access takes from steps.
+struct Computed {
+  std::optional<Value> guard = {};
+  std::optional<Value> offset = {};  ///< The sum of its terms.
+};
+
 /// An affine function whose strides and offset are parameters.
 class Index {
  public:
@@ -95,8 +101,12 @@ class Index {
   Value in_lanes(const Value& start, const Vector& vector) const;
   Value is_negative(const Value& start, const Vector& vector) const;
   /// In the type that memory holds.
-  Value load(const Value& start, const Vector& vector, const std::optional<Value>& guard) const;
-  void store(const Value& value, const Value& start, const Vector& vector) const;
+  Value load(const Value& start, const Vector& vector, const Computed& computed = {}) const;
+  void store(const Value& value, const Value& start, const Vector& vector,
+             const Computed& computed = {}) const;
+  /// The same for a whole bundle, whose first access this is. The vector must have no mask.
+  std::vector<Value> load_bundle(const Value& start, const Vector& vector, int count) const;
+  void store_bundle(const std::vector<Value>& values, const Value& start, const Vector& vector) const;
   /// Asks for the cache lines that `load` would read, if they follow one another.
   void prefetch(const Value& start, const Vector& vector, int cache_level) const;
 

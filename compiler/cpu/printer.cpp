@@ -4,6 +4,7 @@
 
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/ir/graph.h"
+#include "compiler/ir/rows.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::cpugen {
@@ -51,6 +52,35 @@ Value Printer::value(StepId id) {
   return known_[id] ? *known_[id] : remember(id, sources_[id] ? sources_[id]() : evaluate(id));
 }
 
+Computed Printer::computed_for(int id) {
+  const Access& access = context_.body.accesses[id];
+  Computed computed;
+  if (access.guard) computed.guard = value(*access.guard);
+  for (const ComputedTerm& term : access.index.terms) {
+    Value distance = value(term.step) * context_.parameters.fixed("pitch", term.stride);
+    computed.offset = computed.offset ? *computed.offset + distance : distance;
+  }
+  return computed;
+}
+
+const std::vector<int>* Printer::bundle_of(int access) const {
+  for (const std::vector<int>& bundle : context_.schedule.bundles)
+    if (vector.lanes > 1 && !vector.mask && std::ranges::count(bundle, access) > 0) return &bundle;
+  return nullptr;
+}
+
+Value Printer::load_bundled(StepId id, const std::vector<int>& bundle) {
+  const Body& body = context_.body;
+  std::vector<Value> loaded =
+      indices_[bundle[0]].load_bundle(start_of(bundle[0]), vector, static_cast<int>(bundle.size()));
+  for (StepId other = 0; other < std::ssize(body.steps); ++other) {
+    auto place = std::ranges::find(bundle, index_of_[other]);
+    if (place != bundle.end() && !known_[other])
+      remember(other, from_memory(loaded[place - bundle.begin()], body.accesses[*place].dtype));
+  }
+  return *known_[id];
+}
+
 Value Printer::evaluate(StepId id) {
   const Body& body = context_.body;
   const Step& step = body.steps[id];
@@ -66,8 +96,9 @@ Value Printer::evaluate(StepId id) {
   return std::visit(
       ir::Match{
           [&](const Load& load) {
-            std::optional<Value> guard = operands.empty() ? std::nullopt : std::optional(operands[0]);
-            return from_memory(index->load(start, lanes, guard), body.accesses[load.access].dtype);
+            if (const std::vector<int>* bundle = bundle_of(load.access)) return load_bundled(id, *bundle);
+            return from_memory(index->load(start, lanes, computed_for(load.access)),
+                               body.accesses[load.access].dtype);
           },
           [&](const Literal& literal) {
             return code.constant({register_element(step.dtype)}, ir::convert(literal.value, step.dtype));
@@ -96,6 +127,7 @@ Value Printer::evaluate(StepId id) {
             code.named("rounded");
             return round_to(operands[0], round.to);
           },
+          [&](const Pick&) -> Value { throw Error("internal: only the CUDA target picks"); },
           [&](const fusion::Scan&) -> Value { throw Error("internal: a scan is used before its step"); },
           [&](const Reduce&) -> Value { throw Error("internal: a reduction is used before it has ended"); },
       },
@@ -104,29 +136,44 @@ Value Printer::evaluate(StepId id) {
 
 void Printer::write(const Pass& pass) {
   const Body& body = context_.body;
-  for (const Store& store : pass.stores) value(store.value);
-  for (const Store& store : pass.across) value(body.steps[store.value].operands[0]);
+  for (StepId id : Pass{.stores = pass.stores, .across = pass.across}.roots(body)) value(id);
+  std::map<int, Value> bundled;
   for (const Store& store : pass.stores) {
     DType dtype = body.accesses[store.access].dtype;
     const Round* round = body.steps[store.value].as<Round>();
     Value start = start_of(store.access);
     const Index& index = indices_[store.access];
     context_.code.named(index.name());
-    index.store(to_memory(value(store.value), dtype, round && round->to == dtype), start, vector);
+    Value stored = to_memory(value(store.value), dtype, round && round->to == dtype);
+    if (bundle_of(store.access)) {
+      bundled.emplace(store.access, splat(stored, vector.lanes));
+    } else {
+      index.store(stored, start, vector, computed_for(store.access));
+    }
+  }
+  for (const std::vector<int>& bundle : context_.schedule.bundles) {
+    if (!bundled.contains(bundle[0])) continue;
+    std::vector<Value> values;
+    for (int access : bundle) values.push_back(bundled.at(access));
+    indices_[bundle[0]].store_bundle(values, start_of(bundle[0]), vector);
   }
   for (const Store& store : pass.across) {
+    const Step& across = body.steps[store.value];
     Value start = start_of(store.access);
     const Index& index = indices_[store.access];
     context_.code.named(index.name());
-    index.store(index.load(start, vector, std::nullopt) + value(body.steps[store.value].operands[0]), start,
-                vector);
+    const Value terms[] = {index.load(start, vector), splat(value(across.operands[0]), vector.lanes)};
+    index.store(apply_fn(merging_fn(across.as<Reduce>()->combiner), across.dtype, terms), start, vector);
   }
 }
 
-void Printer::write_zeros(const std::vector<Store>& stores) {
+void Printer::write_identities(const std::vector<Store>& stores) {
   for (const Store& store : stores) {
-    Type type{memory_element(context_.body.accesses[store.access].dtype), vector.lanes};
-    indices_[store.access].store(context_.code.constant(type, 0), start_of(store.access), vector);
+    const Step& across = context_.body.steps[store.value];
+    Type type{memory_element(across.dtype), vector.lanes};
+    indices_[store.access].store(
+        context_.code.constant(type, identity_of(across.as<Reduce>()->combiner, across.dtype)),
+        start_of(store.access), vector);
   }
 }
 

@@ -22,9 +22,10 @@ class Printer {
   Vector vector;
 
   Value value(fusion::StepId id);
-  /// Evaluates all that the pass stores before it stores any. A side sum is added to what its access holds.
+  /// Evaluates all that the pass stores before it stores any. A side reduction is merged with what its access
+  /// holds.
   void write(const Pass& pass);
-  void write_zeros(const std::vector<fusion::Store>& stores);
+  void write_identities(const std::vector<fusion::Store>& stores);
 
   /// Forgets afterwards what `body` has evaluated.
   void in_scope(const Action& body);
@@ -48,6 +49,10 @@ class Printer {
 
  private:
   Value evaluate(fusion::StepId id);
+  Computed computed_for(int access);
+  /// The bundle of the access, if the current vector can move it whole.
+  const std::vector<int>* bundle_of(int access) const;
+  Value load_bundled(fusion::StepId id, const std::vector<int>& bundle);
   /// The steps that the work needs, down to those that are known or supplied.
   fusion::Needs unknown_in(const Pass& work) const;
   int start_key(int index) const { return static_cast<int>(varies_.size()) + index; }

@@ -44,8 +44,10 @@ class Reducer : public RowWriter {
     for (StepId id : passes_[pass].reductions) {
       const fusion::Step& step = body_.steps[id];
       ir::Combiner kind = step.as<Reduce>()->combiner;
-      Reduction r{
-          id, std::string(name_of(kind)), {kind, body_.steps[step.operands[0]].dtype, schedule_.long_sums}};
+      Reduction r{id,
+                  std::string(name_of(kind)),
+                  {kind, body_.steps[step.operands[0]].dtype, schedule_.long_sums,
+                   step.as<Reduce>()->statistic == ir::Statistic::level}};
       r.totals = on_stack(r.name, r.combiner.identity(code_, 1));
       if (schedule_.split) r.partials = in_scratch(r.name + "_parts", r.totals);
       reductions.push_back(std::move(r));

@@ -8,6 +8,7 @@
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
 #include "compiler/fusion/passes.h"
+#include "compiler/fusion/unroll.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -32,8 +33,8 @@ constexpr int kMinUnrolledCost = 40;
 constexpr int kMaxUnrolledCost = 150;
 // Equal terms may all round the same way. With the merging of lanes, this many stay within 64 roundings.
 constexpr int64_t kMaxShortSum = 56;
-// The rows whose side sums a block adds up: enough that its partial sums are small beside them, and, since
-// a block may round up to nearly twice as many, few enough to keep their rounding error small.
+// The rows whose side reductions a block adds up: enough that its partial sums are small beside them, and,
+// since a block may round up to nearly twice as many, few enough to keep their rounding error small.
 constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = 128;
 
 // Copies and partial results live on the stack, and should stay in the second-level cache.
@@ -59,11 +60,12 @@ constexpr int64_t kMinPartPoints = 64 * 1024;
 // Each part of a strip merges the results of all parts, which must be small beside its own work.
 constexpr int64_t kMinPartLength = 16 * kMaxParts;
 
-/// The loads that may be copied ahead of their use: those without a guard.
+/// The loads that may be copied ahead of their use: those without a guard or a computed address.
 std::vector<bool> plain_loads(const Body& body) {
   std::vector<bool> plain(body.accesses.size());
   for (const fusion::Step& step : body.steps)
-    if (const auto* load = step.as<fusion::Load>()) plain[load->access] = !body.access_of(step).guard;
+    if (const auto* load = step.as<fusion::Load>())
+      plain[load->access] = body.access_of(step).inputs().empty();
   return plain;
 }
 
@@ -71,11 +73,13 @@ int64_t contiguous_bytes(const Body& body, int axis) {
   int64_t bytes = 0;
   for (const fusion::Access& access : body.accesses)
     if (std::abs(access.index.strides[axis]) == 1) bytes += bytes_moved(body, access);
+  for (const std::vector<int>& bundle : find_bundles(body, axis))
+    for (int access : bundle) bytes += bytes_moved(body, body.accesses[access]);
   return bytes;
 }
 
 bool prefers_columns(const Body& body) {
-  if (body.kept == 0 || has_side_sums(body)) return false;
+  if (body.kept == 0 || has_side_reductions(body)) return false;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
   if (along < kTransposeSide || across < kFewestLanes) return across > along;
   return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
@@ -89,6 +93,7 @@ bool should_fold(const Body& body, Schedule schedule) {
   schedule.folded = true;
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
     const fusion::Affine& index = body.accesses[access].index;
+    if (!index.terms.empty()) return false;
     if (schedule.pattern_of(body, index) != Pattern::irregular) continue;
     if (body.is_stored(access) || (index.strides[body.rank() - 2] != 0 && run >= kTransposeSide))
       return false;
@@ -133,6 +138,10 @@ void choose_patterns(const Body& body, const std::vector<bool>& plain, Schedule&
     }
     schedule.patterns.push_back(pattern);
   }
+  if (schedule.lane_axis < 0 || schedule.folded || schedule.one_vector || body.scan) return;
+  schedule.bundles = find_bundles(body, schedule.lane_axis);
+  for (const std::vector<int>& bundle : schedule.bundles)
+    for (int access : bundle) schedule.patterns[access] = Pattern::spaced;
 }
 
 /// The width of the columns skeleton's strips, such that every step could have a state on the stack.
@@ -147,7 +156,8 @@ int64_t paying_part_length(const Body& body, const Schedule& schedule) {
   bool columns = schedule.skeleton == Skeleton::columns;
   int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
   int64_t few = columns && !body.scan ? kFewStrips : kFewOutputs;
-  if (body.rows() / across * ceil_div(across, width) >= few || has_side_sums(body)) return body.row_length();
+  if (body.rows() / across * ceil_div(across, width) >= few || has_side_reductions(body))
+    return body.row_length();
   return std::max({kMinPartPoints / width, kMinPartLength, ceil_div(body.row_length(), kMaxParts)});
 }
 
@@ -192,8 +202,8 @@ void choose_tiles(const Body& body, const std::vector<bool>& plain, Schedule& sc
   bool holds_rows = schedule.skeleton != Skeleton::map && axis < body.kept;
   if (holds_rows && (schedule.skeleton == Skeleton::columns || schedule.split || body.rank() > body.kept + 1))
     return;
-  // A tile across an outer axis would put too many rows in a block's side sums.
-  if (axis < body.kept - 1 && has_side_sums(body)) return;
+  // A tile across an outer axis would put too many rows in a block's side reductions.
+  if (axis < body.kept - 1 && has_side_reductions(body)) return;
   int64_t columns = schedule.skeleton == Skeleton::columns ? strip_width(body)
                     : holds_rows                           ? body.row_length()
                                                            : kTileColumns;
@@ -224,15 +234,17 @@ void choose_block(const Body& body, Schedule& schedule) {
     schedule.block[--kept] = strip_width(body);
     rows = ceil_div(rows, schedule.block[kept]);
   }
-  if (has_side_sums(body))
+  if (has_side_reductions(body))
     rows = std::clamp(std::max(rows, body.rows() / kMaxParts), kMinSummedRows, kMaxSummedRows);
-  grow_block(body, 0, kept, rows, schedule);
+  // A block stays within one set of rows.
+  std::fill_n(schedule.block.begin(), set_axes(body), 1);
+  grow_block(body, set_axes(body), kept, rows, schedule);
   if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
 }
 
 int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
   if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
-      std::ranges::any_of(schedule.patterns, is_gathered))
+      std::ranges::any_of(schedule.patterns, is_gathered) || !schedule.bundles.empty())
     return 1;
   // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
   // Along a row, the four are added up before they are widened.
@@ -253,7 +265,8 @@ bool fills_lines(const Body& body, const fusion::Access& access, const Schedule&
   int64_t common = run_length(schedule);
   for (int axis = 0; axis < body.rank(); ++axis)
     if (!(schedule.lane_axes() >> axis & 1)) common = std::gcd(common, access.index.strides[axis]);
-  return access.alignment == kMaxAlignment && common * size_of(access.dtype) % kLineBytes == 0;
+  return access.inputs().empty() && access.alignment() == kMaxAlignment &&
+         common * size_of(access.dtype) % kLineBytes == 0;
 }
 
 void choose_uncached(const Body& body, const Target& target, Schedule& schedule) {
@@ -286,8 +299,11 @@ void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedul
     bool is_reread = next >= 0 && body.accesses[access].index.strides[next] == 0;
     bool is_fetched = body.is_stored(access) ? !schedule.uncached[access]
                                              : plain[access] || is_worth_prefetching(body, plain, access);
-    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) && is_fetched && !is_reread);
+    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) && is_fetched && !is_reread &&
+                                  body.accesses[access].index.terms.empty());
   }
+  for (const std::vector<int>& bundle : schedule.bundles)
+    for (int access : std::span(bundle).subspan(1)) schedule.prefetched[access] = false;
   schedule.points_ahead = kPrefetchedPoints;
   if (next < 0) return;
   schedule.next_axis = next;

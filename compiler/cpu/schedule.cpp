@@ -22,6 +22,8 @@ AxisSet Schedule::lane_axes() const {
 
 Pattern Schedule::pattern_of(const Body& body, const fusion::Affine& index) const {
   if (lane_axis < 0) return Pattern::uniform;
+  for (const fusion::ComputedTerm& term : index.terms)
+    if (term.varies & lane_axes()) return Pattern::strided;
   int64_t stride = index.strides[lane_axis];
   if (folded && index.strides[lane_axis - 1] != stride * body.extents[lane_axis]) return Pattern::irregular;
   return stride == 0    ? Pattern::uniform
@@ -76,10 +78,12 @@ std::string describe(const Schedule& schedule, const Body& body) {
   std::string text =
       fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
   if (schedule.one_vector) text += ", one vector wide";
+  if (!schedule.bundles.empty()) text += ", bundled";
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);
   if (schedule.split) text += ", split into parts";
-  if (has_side_sums(body)) text += ", side sums";
+  if (has_side_reductions(body))
+    text += set_axes(body) > 0 ? ", side reductions for each set" : ", side reductions";
   if (schedule.long_sums) text += ", long";
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
     if (Pattern pattern = schedule.patterns[access]; pattern > Pattern::contiguous)

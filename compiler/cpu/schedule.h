@@ -54,11 +54,13 @@ struct Schedule {
   int tile_axis = -1;       ///< Where there are transposed operands, the axis on which they are contiguous.
   int next_axis = -1;       ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
-  std::vector<bool> prefetched;   ///< Of each access: whether it streams from or to memory.
-  std::vector<bool> uncached;     ///< Of each access: whether it is stored straight to memory.
-  bool long_sums = false;         ///< Too many terms meet in one lane for their own precision.
-  bool holds_values = false;      ///< Rows stay in cache between passes, and so can costly values.
-  bool split = false;             ///< Blocks share a row, and pass partial results through scratch memory.
+  /// Accesses that move together, and are shuffled apart or together.
+  std::vector<std::vector<int>> bundles;
+  std::vector<bool> prefetched;  ///< Of each access: whether it streams from or to memory.
+  std::vector<bool> uncached;    ///< Of each access: whether it is stored straight to memory.
+  bool long_sums = false;        ///< Too many terms meet in one lane for their own precision.
+  bool holds_values = false;     ///< Rows stay in cache between passes, and so can costly values.
+  bool split = false;            ///< Blocks share a row, and pass partial results through scratch memory.
 
   // The source does not depend on the rest.
   Shape block;  ///< The extents of a block of work.

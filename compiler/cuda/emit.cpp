@@ -1,5 +1,5 @@
-// The launches that a body takes: one, one for each pass of a split, one and a finish for its side sums,
-// or a split scan after the clearing of its board.
+// The launches that a body takes: one, one for each pass of a split, one and a finish for its side
+// reductions, or a split scan after the clearing of its board.
 
 #include "compiler/cuda/emit.h"
 
@@ -8,6 +8,7 @@
 #include "compiler/cuda/skeleton.h"
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
+#include "compiler/fusion/unroll.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -18,17 +19,61 @@ constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
 
 // Takes each statistic in the pass of the maximum or the mean that it depends on, unless that was stored.
 Body with_online_statistics(Body body) {
+  std::map<StepId, Step> variance_of;  // By element.
   for (Step& step : body.steps) {
     auto* reduce = std::get_if<Reduce>(&step.op);
-    if (!reduce || reduce->statistic == ir::Statistic::none) continue;
+    if (!reduce || reduce->statistic == ir::Statistic::none || reduce->statistic == ir::Statistic::level)
+      continue;
     const Step& term = body.steps[step.operands[0]];
     if (!term.as<Apply>() || !body.steps[term.operands[0]].is(ir::Fn::sub)) continue;
     const std::vector<StepId>& gap = body.steps[term.operands[0]].operands;
     if (body.steps[gap[1]].phase == 0) continue;
     reduce->form = term.as<Apply>()->approximate ? Reduce::Form::rough_online : Reduce::Form::online;
     step.operands = {gap[0]};
+    if (reduce->statistic == ir::Statistic::squared_deviation) variance_of.emplace(gap[0], step);
   }
-  tidy(body);
+  // An online variance knows whether its row is level, so it moves up to take the place of those reductions.
+  std::map<StepId, StepId> taken;  // By element.
+  rewrite_steps(body, [&](StepId id, Step step, const auto& add) {
+    const auto* reduce = step.as<Reduce>();
+    const bool is_level = reduce && reduce->statistic == ir::Statistic::level;
+    const bool is_variance = reduce && reduce->statistic == ir::Statistic::squared_deviation &&
+                             reduce->form != Reduce::Form::written;
+    auto variance =
+        is_level || is_variance ? variance_of.find(body.steps[id].operands[0]) : variance_of.end();
+    if (variance == variance_of.end()) return add(std::move(step));
+    if (!taken.contains(variance->first))
+      taken[variance->first] = add({variance->second.op, step.dtype, step.operands});
+    return is_level ? add({Pick{0}, step.dtype, {taken[variance->first]}}) : taken[variance->first];
+  });
+  return body;
+}
+
+// Makes each bundle of neighbouring accesses one access of a run.
+Body with_runs(Body body) {
+  if (std::ranges::any_of(body.accesses, [](const Access& access) { return !access.index.terms.empty(); }))
+    return body;
+  // Of each access in a bundle: the first, and its place after that.
+  std::map<int, std::pair<int, int>> places;
+  for (int axis : {body.rank() - 1, body.kept - 1}) {
+    if (axis < 0) continue;
+    for (const std::vector<int>& bundle : find_bundles(body, axis)) {
+      if (std::ranges::any_of(bundle, [&](int access) { return places.contains(access); })) continue;
+      body.accesses[bundle[0]].run = static_cast<int>(bundle.size());
+      for (int place = 0; place < std::ssize(bundle); ++place) places[bundle[place]] = {bundle[0], place};
+    }
+  }
+  if (places.empty()) return body;
+  for (Store& store : body.stores) {
+    if (places.contains(store.access)) std::tie(store.access, store.place) = places[store.access];
+  }
+  std::map<int, StepId> loads;
+  rewrite_steps(body, [&](StepId, Step step, const auto& add) {
+    if (!step.as<Load>() || !places.contains(step.as<Load>()->access)) return add(std::move(step));
+    auto [first, place] = places[step.as<Load>()->access];
+    if (!loads.contains(first)) loads[first] = add({Load{first}, step.dtype});
+    return add({Pick{place}, step.dtype, {loads[first]}});
+  });
   return body;
 }
 
@@ -64,13 +109,14 @@ void add(Launches& launches, const Body& given, const Target& target, const std:
   const Body& body = shortened ? *shortened : given;
   if (schedule.mode == Mode::split) return add_split(launches, body, schedule, name);
 
-  int64_t partial_rows = schedule.looping_blocks;
-  PartialOffsets partials = reserve_side_sums(launches, body, partial_rows);
+  int64_t partial_rows = schedule.sets * schedule.looping_blocks;
+  PartialOffsets partials = reserve_side_reductions(launches, body, partial_rows);
   launches.list.push_back(
       write_kernel(body, schedule, plan_registers(body, schedule), partials, name, 0, body.phases()));
   launches.list.back().bytes = bytes_moved(body);
-  if (!partials.empty())
-    add(launches, finish_side_sums(body, partial_rows, partials), target, name + "_finish");
+  if (partials.empty()) return;
+  for (const Body& finish : finish_side_reductions(body, partial_rows, partials))
+    add(launches, finish, target, name + "_finish");
 }
 
 Body clearing_of_scratch(int64_t bytes) {
@@ -98,7 +144,7 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   if (body.scan) {
     add_scan(launches, body, *body.scan, target, name);
   } else {
-    add(launches, body, target, name);
+    add(launches, with_runs(body), target, name);
   }
   for (const Launch& launch : launches.list) {
     if (launch.blocks > kMaxBlocks)

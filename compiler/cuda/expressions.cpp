@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "compiler/ir/rows.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::cudagen {
@@ -173,6 +174,10 @@ State state_of(const Body& body, const Step& step, bool wide_indices) {
               identity, 2 * std::max(size, wide_indices ? 8 : 4)};
   }
   __builtin_unreachable();
+}
+
+std::string c_merge(const Step& reduction, const std::string& a, const std::string& b) {
+  return applied({merging_fn(reduction.as<Reduce>()->combiner), false}, reduction.dtype, {{a, b}});
 }
 
 }  // namespace fusewright::cudagen

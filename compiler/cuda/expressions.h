@@ -33,4 +33,7 @@ struct State {
 
 State state_of(const fusion::Body& body, const fusion::Step& step, bool wide_indices);
 
+/// Two partial results of a side reduction, merged.
+std::string c_merge(const fusion::Step& reduction, const std::string& a, const std::string& b);
+
 }  // namespace fusewright::cudagen

@@ -232,6 +232,10 @@ template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from)
 #endif
 })cuda"},
 
+    {"report_index", R"cuda(
+// The host finds the index there when it next waits for the device.
+DEVICE void report_index(i64* fault, i64 index) { *fault = index; })cuda"},
+
     {"divide", R"cuda(
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; })cuda"},

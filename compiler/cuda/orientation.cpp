@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 #include "compiler/cuda/registers.h"
 #include "compiler/cuda/terms.h"
@@ -17,29 +18,11 @@ constexpr int kMaxRowWidth = 8;
 constexpr int kTileRows = 4;
 // In a shorter row, the vectors at its ends would be mostly waste.
 constexpr int kMinShiftedVectors = 4;
-// An operand this much smaller than the largest has no say in the schedule.
-constexpr int kMinorOperandRatio = 8;
+// A thread moves about this much of a run at once, and more only to keep its vectors whole.
+constexpr int kRunBytes = 2 * kVectorBytes, kMaxRunBytes = 8 * kVectorBytes;
 
-// The accesses that decide the schedule: stores first, since a scattered store costs most, then by size.
-std::vector<const Access*> major_accesses(const Body& body) {
-  int64_t largest = 0;
-  for (const Access& access : body.accesses) largest = std::max(largest, bytes_moved(body, access));
-  std::vector<const Access*> major;
-  for (const Access& access : body.accesses) {
-    bool varies = body.is_map() || axes_of(access.index) & body.reduced_axes();
-    if (varies && bytes_moved(body, access) * kMinorOperandRatio >= largest) major.push_back(&access);
-  }
-  std::ranges::stable_sort(major, std::greater(), [&](const Access* access) {
-    return std::pair(body.is_stored(static_cast<int>(access - body.accesses.data())),
-                     bytes_moved(body, *access));
-  });
-  return major;
-}
-
-int fastest_axis(const Access& access) {
-  const Strides& strides = access.index.strides;
-  auto distance = [](int64_t stride) { return static_cast<uint64_t>(std::abs(stride)) - 1; };
-  return static_cast<int>(std::ranges::min_element(strides, {}, distance) - strides.begin());
+bool has_runs(const Body& body) {
+  return std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; });
 }
 
 // A map needs rows only if some operand would otherwise be read against its grain.
@@ -74,9 +57,17 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
   int64_t extent = side == Side::rows ? s.rows : s.cols;
   int width =
       full_width(accesses, extent % kCoarseDraws == 0 && needs_whole_counters(body) ? kCoarseDraws : 1, most);
+  auto is_too_long = [&](const Access* access) {
+    const int bytes = width * access->run * size_of(access->dtype);
+    return bytes > (bytes % kRunBytes == 0 ? kRunBytes : kMaxRunBytes);
+  };
+  const int64_t innermost = body.extents[(side == Side::rows ? s.row_axes : body.rank()) - 1];
+  while (has_runs(body) && width > 1 &&
+         (innermost % width != 0 || std::ranges::any_of(accesses, is_too_long)))
+    width /= 2;
   bool may_be_ragged = side == Side::cols && body.is_map();
   if (!may_be_ragged && extent % width != 0) return 1;
-  int needed = std::min(kVectorBytes, width * size_of(accesses[0]->dtype));
+  int needed = std::gcd(kVectorBytes, width * accesses[0]->run * size_of(accesses[0]->dtype));
   return vector_alignment(body, *accesses[0], s.row_axes, side, width) >= needed ? width : 1;
 }
 
@@ -84,13 +75,15 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
 void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>& accesses) {
   const Access& lead = *accesses[0];
   bool is_dense =
-      s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment == kVectorBytes;
+      s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment() == kVectorBytes;
   int width = full_width(accesses, 1, kVectorBytes);
-  if (!is_dense || s.cols < int64_t{kMinShiftedVectors} * width) return;
+  if (!is_dense || !lead.index.terms.empty() || has_runs(body) ||
+      s.cols < int64_t{kMinShiftedVectors} * width)
+    return;
   Schedule shifted = s;
   shifted.col_width = width;
   shifted.aligned_to = static_cast<int>(&lead - body.accesses.data());
-  if (!has_side_sums(body) || has_regular_shifts(body, shifted)) s = shifted;
+  if (!has_side_reductions(body) || has_regular_shifts(body, shifted)) s = shifted;
 }
 
 void choose_widths(Schedule& s, const Body& body, const std::vector<const Access*>& major) {
@@ -100,7 +93,7 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
     if (axes & col_axes(body, s))
       (fastest_axis(*access) < s.row_axes ? along_rows : along_cols).push_back(access);
   }
-  if (has_side_sums(body)) along_rows.clear();
+  if (has_side_reductions(body)) along_rows.clear();
   bool is_tiled = !along_rows.empty() && !along_cols.empty();
 
   s.row_width = vector_width(body, s, Side::rows, along_rows, is_tiled ? kTileRows : kMaxRowWidth);

@@ -87,6 +87,8 @@ template <class T> struct Spread {
     count += other.count;
   }
   DEVICE T result() const { return 4 * squares; }
+  // The value that all elements have, or NaN. Halving a subnormal may have lost its last bit.
+  DEVICE T level() const { return squares == 0 ? 2 * mean : T(__uint_as_float(0x7fffffff)); }
 };)cuda"},
 
     {"merge_lanes", R"cuda(
@@ -119,13 +121,13 @@ DEVICE void merge_parts(State (&states)[Rows], const State* partials, i64 rows, 
   }
 })cuda"},
 
-    {"add_rows", R"cuda(
-// The block adds up the rows that its threads have left in shared memory.
-template <class T> DEVICE void add_rows(T* totals, const T* sums, int rows, int cols) {
+    {"merge_rows", R"cuda(
+// The block merges the rows that its threads have left in shared memory.
+template <class T, class Merge> DEVICE void merge_rows(T* totals, const T* sums, int rows, int cols, Merge merge) {
   __syncthreads();
   for (int col = threadIdx.x; col < cols; col += blockDim.x) {
-    T total = 0;
-    for (int row = 0; row < rows; ++row) total += sums[row * cols + col];
+    T total = sums[col];
+    for (int row = 1; row < rows; ++row) total = merge(total, sums[row * cols + col]);
     totals[col] = total;
   }
   __syncthreads();

@@ -57,7 +57,7 @@ class Planner {
 
   // With a single chunk there are registers to spare for cached operands too.
   bool is_loaded_once(const Step& load) const {
-    return streams(load) || (schedule_.chunks == 1 && !is_tiled() && !has_side_sums(body_));
+    return streams(load) || (schedule_.chunks == 1 && !is_tiled() && !has_side_reductions(body_));
   }
 
   int registers_of(const Step& step) const { return cudagen::registers_of(body_, schedule_, step); }
@@ -71,7 +71,10 @@ class Planner {
       if (!(step.varies & cols_)) return false;
       cost += own_cost(body_, step);
       if (step.as<Load>() && streams(step)) registers += registers_of(step);
-      return !step.as<Load>();
+      if (!step.as<Pick>()) return !step.as<Load>();
+      const Step& run = body_.steps[step.operands[0]];
+      if (streams(run)) registers += registers_of(run) / body_.access_of(run).run;
+      return false;
     });
     // Every register of a cluster is better spent on loads in flight.
     return (cost >= kWorthHolding && schedule_.mode != Mode::cluster) ||
@@ -80,12 +83,13 @@ class Planner {
 
   void plan(PassPlan& pass, const std::vector<StepId>& roots, int phase) {
     Needs needs = needs_of(body_, roots, [&](StepId id) {
-      return !schedule_.loops() && computed_in_[id] >= 0 && (is_held(id) || is_worth_holding(id));
+      return !schedule_.loops() && computed_in_[id] >= 0 && !body_.steps[id].as<Pick>() &&
+             (is_held(id) || is_worth_holding(id));
     });
     for (StepId id : needs.held) last_use_[id] = phase;
     for (StepId id : needs.computed) {
       const Step& step = body_.steps[id];
-      if (is_conjunction(body_, step)) continue;
+      if (!is_direct_[id]) continue;
       if (!(step.varies & cols_)) {
         pass.row_steps.push_back(id);
       } else {
@@ -101,7 +105,7 @@ class Planner {
   void load_early(std::vector<PassPlan>& list) {
     for (size_t phase = 1; phase < list.size() && !is_tiled(); ++phase) {
       std::erase_if(list[phase].loads, [&](StepId id) {
-        if (!is_loaded_once(body_.steps[id])) return false;
+        if (!is_loaded_once(body_.steps[id]) || body_.steps[id].phase > 0) return false;
         list[0].loads.push_back(id);
         computed_in_[id] = 0;
         return true;
@@ -127,7 +131,7 @@ class Planner {
   const Body& body_;
   const Schedule& schedule_;
   AxisSet cols_;
-
+  std::vector<bool> is_direct_ = used_directly(body_);
   std::vector<int> computed_in_;  // The latest pass to compute each step.
   std::vector<int> last_use_;
 };
@@ -145,19 +149,27 @@ bool streams(const Body& body, const Step& load) {
 }
 
 bool is_shared_by_rows(const Body& body, const Step& step) {
-  return step.as<Load>() && step.varies != 0 && !(step.varies & body.kept_axes());
+  const AxisSet rows = has_side_reductions(body) ? across_axes(body) : body.kept_axes();
+  return step.as<Load>() && (step.varies & body.reduced_axes()) && !(step.varies & rows) && step.phase == 0;
 }
 
 int registers_of(const Body& body, const Schedule& schedule, const Step& step) {
   int size = size_of(step.as<Load>() ? body.accesses[step.as<Load>()->access].dtype : step.dtype);
+  if (step.as<Load>()) size *= body.access_of(step).run;
   int along = std::max(schedule.row_width, schedule.col_width);
   int across = std::min(schedule.row_width, schedule.col_width);
   return across * std::max(1, along * size / kRegisterBytes);
 }
 
-bool is_conjunction(const Body& body, const Step& step) {
-  return step.is(ir::Fn::bit_and) && body.steps[step.operands[1]].as<Negative>() &&
-         (body.steps[step.operands[0]].as<Negative>() || is_conjunction(body, body.steps[step.operands[0]]));
+std::vector<bool> used_directly(const Body& body) {
+  std::vector<StepId> roots;
+  for (const Store& store : body.stores) roots.push_back(store.value);
+  for (StepId id = 0; id < std::ssize(body.steps); ++id)
+    if (body.steps[id].as<Reduce>() || body.steps[id].as<Scan>()) roots.push_back(id);
+  std::vector<bool> used(body.steps.size());
+  for (StepId id : steps_beneath(body, roots, [&](StepId id) { return !body.steps[id].as<Load>(); }))
+    used[id] = true;
+  return used;
 }
 
 bool draws(const Body& body) { return std::ranges::any_of(body.steps, &Step::as<Random>); }

@@ -33,8 +33,9 @@ bool is_shared_by_rows(const fusion::Body& body, const fusion::Step& step);
 
 /// What one chunk of a step's values takes, still packed if it is a load.
 int registers_of(const fusion::Body& body, const Schedule& schedule, const fusion::Step& step);
-/// Whether the step joins the conditions of a guard, which is written out wherever it is used.
-bool is_conjunction(const fusion::Body& body, const fusion::Step& step);
+/// Which steps are used for more than the addresses and guards of accesses, which work those out for
+/// themselves.
+std::vector<bool> used_directly(const fusion::Body& body);
 
 /// Whether the body draws random bits.
 bool draws(const fusion::Body& body);

@@ -23,7 +23,7 @@ constexpr int kResidentRegisters = 16;
 constexpr int kMaxResidentRegisters = 32;
 // With this many from several operands, one chunk puts enough loads in flight.
 constexpr int kOneChunkRegisters = 8;
-// Of one side sum: what a block of short rows can add up in shared memory.
+// Of one side reduction: what a block of short rows can add up in shared memory.
 constexpr int kMaxSumsPerThread = 32;
 // What a thread with 64 registers can spend on its row, the next one and the operands that they share.
 constexpr int kMaxSharingRegisters = 48;
@@ -181,7 +181,8 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   int warps = rereads && s.rows >= target.multiprocessors ? kMaxWarps : kLoopWarps;
   if (s.rows_are_fastest()) warps = kMaxColumnWarps;
 
-  // A few short columns, such as side sums to finish, end sooner in strips of one sector than in a split.
+  // A few short columns, such as side reductions to finish, end sooner in strips of one sector than in a
+  // split.
   bool is_small = s.cols < kLongColumn && s.rows / s.row_width <= int64_t{2} * target.multiprocessors;
 
   // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
@@ -205,7 +206,7 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
 
 // Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
 void loop_over_rows(Schedule& s, int threads, const Target& target) {
-  int64_t blocks = std::max(int64_t{target.multiprocessors} * (threads / s.threads()),
+  int64_t blocks = std::max(int64_t{target.multiprocessors} * (threads / s.threads()) / s.sets,
                             ceil_div(s.row_blocks(), kMaxStepsPerPart));
   // A thread must meet the same columns in each of its rows, so they all need the same shift.
   if (s.aligned_to) blocks = std::max<int64_t>(blocks / s.col_width, 1) * s.col_width;
@@ -214,7 +215,9 @@ void loop_over_rows(Schedule& s, int threads, const Target& target) {
 }
 
 // The row must be resident whatever it costs.
-void shape_side_sums(Schedule& s, const Body& body, const Target& target) {
+void shape_side_reductions(Schedule& s, const Body& body, const Target& target) {
+  s.sets = ir::numel({body.extents.begin(), body.extents.begin() + set_axes(body)});
+  s.rows /= s.sets;
   s.chunks = std::min(chunks_for(body, s, kResidentRegisters), kMaxSumsPerThread / s.col_width);
   while (!spread(s, kMaxWarps / 2)) s.chunks *= 2;
   // Shifted rows are bound by instructions. A single sum leaves registers for a third chunk to spread them
@@ -259,8 +262,8 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   Schedule s = choose_orientation(body);
   if (body.is_map()) {
     shape_map(s, body);
-  } else if (has_side_sums(body)) {
-    shape_side_sums(s, body, target);
+  } else if (has_side_reductions(body)) {
+    shape_side_reductions(s, body, target);
   } else if (takes_one_pass(body, s) || !fit_on_chip(s, body, target)) {
     shape_loop(s, body, target);
   }

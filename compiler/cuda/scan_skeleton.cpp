@@ -55,9 +55,9 @@ class ScanSkeleton {
     }
     std::vector<std::string> comment = summarize(body_);
     comment.push_back("Schedule: " + describe_scan_bucket(body_, s_) + ".");
-    Launch launch = std::move(source_).finish(name, comment, s_);
+    Launch launch = std::move(source_).finish(name, comment, s_, /*may_share_a_launch=*/false);
     launch.schedule = describe_scan_bucket(body_, s_) + describe_block(s_);
-    launch.threads = s_.threads();
+
     launch.blocks = s_.row_blocks() * s_.parts;
     return launch;
   }
@@ -69,13 +69,14 @@ class ScanSkeleton {
   StepIds at_each_point(StepIds ids) const {
     std::erase_if(ids, [&](StepId id) {
       const Step& step = body_.steps[id];
-      return !varies_in_time(id) || step.as<Load>() || step.as<Scan>() || is_conjunction(body_, step);
+      return !varies_in_time(id) || step.as<Load>() || step.as<Scan>() || !is_direct_[id];
     });
     return ids;
   }
 
   void plan() {
     std::vector<fusion::Pass> passes = plan_passes(body_);
+    is_direct_ = used_directly(body_);
     stores_ = passes[1].stores;
     final_stores_ = passes[2].stores;
     summing_ = at_each_point(needs_of(body_, passes[0].values).computed);
@@ -87,7 +88,7 @@ class ScanSkeleton {
     held_ = needs.held;
     stepping_ = at_each_point(needs.computed);
     for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
-      if (body_.steps[id].as<Load>() && varies_in_time(id)) loads_.push_back(id);
+      if (body_.steps[id].as<Load>() && varies_in_time(id) && is_direct_[id]) loads_.push_back(id);
     }
   }
 
@@ -127,7 +128,7 @@ class ScanSkeleton {
     StepIds for_each_row;
     for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
       const Step& step = body_.steps[id];
-      if (varies_in_time(id) || step.phase > 0 || tile_.is_written_in_place(id)) continue;
+      if (varies_in_time(id) || step.phase > 0 || tile_.is_written_in_place(id) || !is_direct_[id]) continue;
       if (step.as<Load>() || step.varies != 0) tile_.declare(id, false);
       if (step.as<Load>()) {
         tile_.load(id, false);
@@ -267,7 +268,7 @@ class ScanSkeleton {
       tile_.for_rows([&] {
         name_state(scan_.last);
         for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
-          if (body_.steps[id].phase > 0 && id != scan_.last) tile_.compute(id);
+          if (body_.steps[id].phase > 0 && id != scan_.last && is_direct_[id]) tile_.compute(id);
         }
         for (const Store& store : final_stores_) tile_.collect(store);
       });
@@ -281,6 +282,7 @@ class ScanSkeleton {
   Source source_;
   TilePrinter tile_;
   std::string_view index_;
+  std::vector<bool> is_direct_;
   StepIds loads_, held_, summing_, stepping_;
   std::vector<Store> stores_, final_stores_;
 };

@@ -22,7 +22,8 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
     ir::Span span = ir::span_of(body.extents, index.strides);
     return span.high - span.low + std::abs(offset) > kMaxNarrowExtent;
   };
-  return std::max({s.rows, s.cols, s.looping_blocks * s.rows_per_block() * s.cols}) > kMaxNarrowExtent ||
+  return std::max({s.sets * s.rows, s.cols, s.sets * s.looping_blocks * s.rows_per_block() * s.cols}) >
+             kMaxNarrowExtent ||
          std::ranges::any_of(body.accesses, [&](const Access& access) { return is_wide(access.index, 0); }) ||
          std::ranges::any_of(body.steps, [&](const Step& step) {
            const Affine* index = own_index(step);
@@ -39,7 +40,10 @@ std::string describe_bucket(const Body& body, const Schedule& s) {
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
   if (s.mode == Mode::row_loop) text += "; blocks loop over rows";
-  if (has_side_sums(body)) text += " with side sums";
+  if (has_side_reductions(body))
+    text += s.sets > 1 ? " with side reductions for each set" : " with side reductions";
+  if (std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; }))
+    text += "; runs move together";
   return s.wide ? text + "; 64-bit indices" : text;
 }
 

@@ -58,7 +58,8 @@ struct Schedule {
   int64_t parts = 1;  ///< Blocks along the columns.
   bool wide = false;  ///< Needs 64-bit indices.
 
-  int64_t looping_blocks = 0;  ///< Of a row loop.
+  int64_t looping_blocks = 0;  ///< Of a row loop, for each set of rows.
+  int64_t sets = 1;            ///< Of rows, if side reductions keep some axes. `rows` then counts one set.
 
   /// Whether neighbouring threads take neighbouring rows.
   bool rows_are_fastest() const { return kind == Kind::columns; }
@@ -73,6 +74,11 @@ struct Schedule {
   /// Whether the first or the last vector of a row may hang over its end.
   bool is_ragged() const { return aligned_to || cols % col_width != 0; }
   int64_t padded_cols() const { return cols + (aligned_to ? col_width - 1 : 0); }
+  double busy_lanes() const {
+    return static_cast<double>(rows) * static_cast<double>(cols) /
+           (static_cast<double>(row_blocks() * rows_per_block()) *
+            static_cast<double>(steps() * cols_per_step()));
+  }
   int64_t steps() const { return (padded_cols() - 1) / cols_per_step() + 1; }
 };
 

@@ -108,9 +108,9 @@ std::string Placement::chunk_col() const {
                      s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : "");
 }
 
-// A block that takes many rows. It keeps its side sums, and the operands that all rows share, in registers.
-// Few such blocks fit a multiprocessor to hide the latency of memory, so each row is loaded during the one
-// before.
+// A block that takes many rows. It keeps its side reductions, and the operands that all rows share, in
+// registers. Few such blocks fit a multiprocessor to hide the latency of memory, so each row is loaded during
+// the one before.
 class RowLoop {
  public:
   RowLoop(Source& source, TilePrinter& tile, Placement& placement, const Body& body, const Schedule& schedule,
@@ -124,6 +124,7 @@ class RowLoop {
   void load_row(std::string_view comment, std::string_view row_block, const std::vector<StepId>& loads,
                 std::string_view prefix);
   void write_sums(const PartialOffsets& partials);
+  std::string_view own_block() const { return s_.sets > 1 ? "own_block" : "block"; }
 
   Source& source_;
   TilePrinter& tile_;
@@ -137,7 +138,9 @@ class RowLoop {
 RowLoop::RowLoop(Source& source, TilePrinter& tile, Placement& placement, const Body& body,
                  const Schedule& schedule, const RegisterPlan& passes)
     : source_(source), tile_(tile), placement_(placement), body_(body), s_(schedule) {
+  const std::vector<bool> is_direct = used_directly(body);
   for (StepId id = 0; id < std::ssize(body.steps); ++id) {
+    if (!is_direct[id]) continue;
     if (is_shared_by_rows(body, body.steps[id])) {
       shared_.push_back(id);
     } else if (std::ranges::count(passes.list[0].loads, id) > 0) {
@@ -166,16 +169,22 @@ void RowLoop::load_row(std::string_view comment, std::string_view row_block, con
 
 void RowLoop::write(const std::function<void()>& write_row, const PartialOffsets& partials) {
   const std::string_view index = source_.index_type();
+  std::string blocks = "gridDim.x";
+  if (s_.sets > 1) {
+    blocks = source_.index_parameter("blocks_per_set", s_.looping_blocks);
+    source_.line("const {} set = {}, own_block = block - set * {};", index,
+                 source_.quotient("block", s_.looping_blocks, blocks), blocks);
+  }
   for (const Store* sum : sums_) tile_.declare_sum(*sum);
   for (StepId id : own_) tile_.declare(id, true, "next");
   for (StepId id : shared_) tile_.declare(id, true);
-  load_row("/* the first row */", "block", own_, "next");
-  load_row("/* what all rows share */", "block", shared_, "x");
-  std::string loop = fmt::format("for ({} row_block = block; row_block < {}; row_block += gridDim.x)", index,
-                                 source_.index_parameter("row_blocks", s_.row_blocks()));
+  load_row("/* the first row */", own_block(), own_, "next");
+  load_row("/* what all rows share */", own_block(), shared_, "x");
+  std::string loop = fmt::format("for ({} row_block = {}; row_block < {}; row_block += {})", index,
+                                 own_block(), source_.index_parameter("row_blocks", s_.row_blocks()), blocks);
   source_.block(loop, [&] {
     for (StepId id : own_) tile_.take_next(id);
-    load_row("/* the next row */", fmt::format("(row_block + {}(gridDim.x))", index), own_, "next");
+    load_row("/* the next row */", fmt::format("(row_block + {}({}))", index, blocks), own_, "next");
     placement_.place_row("row_block");
     write_row();
   });
@@ -185,15 +194,15 @@ void RowLoop::write(const std::function<void()>& write_row, const PartialOffsets
 // Each block leaves one row of every sum in scratch. If it holds several, they meet in shared memory first.
 void RowLoop::write_sums(const PartialOffsets& partials) {
   source_.blank_line();
-  placement_.place_row("block");
+  placement_.place_row(own_block());
   const bool has_several_rows = s_.variable == Schedule::Variable::lanes;
   if (has_several_rows) {
     int bytes = 0;
     for (const Store* sum : sums_) bytes = std::max(bytes, size_of(body_.steps[sum->value].dtype));
-    source_.line("const {} block_rows = {} * (32 >> lane_bits), first_row = block * block_rows;",
-                 source_.index_type(), s_.row_warps);
-    source_.line("__shared__ uint4 sums[{}];",
-                 s_.threads() * s_.chunks * s_.col_width * bytes / kVectorBytes);
+    source_.line("const {} block_rows = {} * (32 >> lane_bits), first_row = {} * block_rows;",
+                 source_.index_type(), s_.row_warps, own_block());
+    bytes *= s_.threads() * s_.chunks * s_.col_width;
+    source_.shared(fmt::format("uint4 sums[{}];", bytes / kVectorBytes), bytes);
   }
   for (const Store* sum : sums_) {
     const auto number = static_cast<int>(sum - body_.stores.data());
@@ -204,10 +213,13 @@ void RowLoop::write_sums(const PartialOffsets& partials) {
     const std::string sums = fmt::format("reinterpret_cast<{}>(sums)", type);
     placement_.for_chunks([&] {
       tile_.write_sum(*sum, has_several_rows ? sums : totals,
-                      has_several_rows ? "(row - first_row)" : "block");
+                      has_several_rows ? "(own_row - first_row)" : "block");
     });
     if (has_several_rows)
-      source_.line("add_rows(&{}[block * cols], {}, min(rows - first_row, block_rows), cols);", totals, sums);
+      source_.line(
+          "merge_rows(&{0}[block * cols], {1}, min(rows - first_row, block_rows), cols, []({2} a, {2} b) -> "
+          "{2} {{ return {3}; }});",
+          totals, sums, c_type(body_.steps[sum->value].dtype), c_merge(body_.steps[sum->value], "a", "b"));
   }
 }
 
@@ -246,10 +258,11 @@ class Skeleton {
     comment.push_back("Schedule: " + describe_bucket(body_, s_) + ".");
     if (s_.mode == Mode::split)
       comment.push_back(fmt::format("Launch {} of {}.", first + 1, passes_.list.size()));
-    Launch launch = std::move(source_).finish(name, comment, s_);
+    Launch launch =
+        std::move(source_).finish(name, comment, s_, /*may_share_a_launch=*/s_.mode != Mode::cluster);
     launch.schedule = describe_bucket(body_, s_) + describe_block(s_);
-    launch.threads = s_.threads();
-    launch.blocks = row_loop_ ? s_.looping_blocks : s_.row_blocks() * (is_parted ? s_.parts : 1);
+
+    launch.blocks = row_loop_ ? s_.sets * s_.looping_blocks : s_.row_blocks() * (is_parted ? s_.parts : 1);
     return launch;
   }
 
@@ -266,6 +279,8 @@ class Skeleton {
       if (ready_[id] || tile_.is_written_in_place(id)) continue;
       ready_[id] = true;
       if (step.as<Load>()) {
+        // Its address may come from a reduction.
+        if (step.phase > 0) compute_for_rows(std::exchange(for_each_row, {}));
         tile_.declare(id, false);
         tile_.load(id, false);
       } else if (step.varies == 0 && step.phase == 0) {
@@ -276,13 +291,20 @@ class Skeleton {
         for_each_row.push_back(id);
       }
     }
-    if (for_each_row.empty()) return;
+    compute_for_rows(for_each_row);
+  }
+
+  void compute_for_rows(const std::vector<StepId>& ids) {
+    if (ids.empty()) return;
     tile_.for_rows([&] {
-      for (StepId id : for_each_row) {
-        if (!body_.steps[id].as<Reduce>()) {
-          tile_.compute(id);
-        } else {
+      for (StepId id : ids) {
+        const Step& step = body_.steps[id];
+        if (step.as<Reduce>()) {
           tile_.assign(id, states_.state(id) + ".result()");
+        } else if (step.as<Pick>()) {
+          tile_.assign(id, states_.state(step.operands[0]) + ".level()");
+        } else {
+          tile_.compute(id);
         }
       }
     });

@@ -6,7 +6,7 @@
 namespace fusewright::cudagen {
 
 /// The skeleton of maps and reductions: a thread finds its place, and then takes passes `first` to `last`
-/// along its columns. `partials` places the states of a split reduction, or else the blocks' side sums.
+/// along its columns. `partials` places the states of a split reduction, or else the blocks' side reductions.
 Launch write_kernel(const fusion::Body& body, const Schedule& schedule, const RegisterPlan& passes,
                     const PartialOffsets& partials, const std::string& name, int first, int last);
 

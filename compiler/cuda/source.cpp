@@ -6,7 +6,6 @@
 #include "compiler/cuda/helpers.h"
 
 namespace fusewright::cudagen {
-namespace {
 
 constexpr size_t kLineWidth = 110;
 
@@ -22,7 +21,15 @@ std::string wrapped(const std::vector<std::string>& declarations) {
   return text;
 }
 
-}  // namespace
+std::string launch_bounds(int max_threads, int min_blocks) {
+  return fmt::format("__launch_bounds__({}{})", max_threads,
+                     min_blocks > 0 ? fmt::format(", {}", min_blocks) : "");
+}
+
+void Source::shared(std::string_view declaration, int bytes) {
+  line("__shared__ {}", declaration);
+  shared_bytes_ += bytes;
+}
 
 std::string times(std::string_view term, int64_t factor) {
   if (factor == 1) return std::string(term);
@@ -89,14 +96,26 @@ std::string Source::evaluate(const Terms& terms, std::string_view first, std::st
 }
 
 Launch Source::finish(const std::string& name, const std::vector<std::string>& comment,
-                      const Schedule& schedule) && {
+                      const Schedule& schedule, bool may_share_a_launch) && {
+  KernelText text{fmt::format("// {}\n", fmt::join(comment, "\n// ")),
+                  std::move(names_),
+                  std::move(declarations_),
+                  definitions_ + statements_,
+                  schedule.max_threads,
+                  schedule.min_blocks,
+                  shared_bytes_};
   std::string kernel = fmt::format(
-      "\nextern \"C\" __global__ void {}__launch_bounds__({}{}) {}({}) {{\n{}{}}}\n",
+      "\nextern \"C\" __global__ void {}{} {}({}) {{\n{}}}\n",
       schedule.mode == Mode::cluster ? fmt::format("__cluster_dims__({}) ", schedule.parts) : "",
-      schedule.max_threads, schedule.min_blocks > 0 ? fmt::format(", {}", schedule.min_blocks) : "", name,
-      wrapped(declarations_), definitions_, statements_);
-  std::string source = fmt::format("// {}\n\n{}{}", fmt::join(comment, "\n// "), prelude_for(kernel), kernel);
-  return {.name = name, .source = std::move(source), .schedule = {}, .parameters = std::move(parameters_)};
+      launch_bounds(text.max_threads, text.min_blocks), name, wrapped(text.declarations), text.statements);
+  Launch launch{.name = name,
+                .source = text.comment + "\n" + prelude_for(kernel) + kernel,
+                .schedule = {},
+                .parameters = std::move(parameters_),
+                .threads = schedule.threads(),
+                .busy_lanes = schedule.busy_lanes()};
+  if (may_share_a_launch) launch.text = std::make_shared<KernelText>(std::move(text));
+  return launch;
 }
 
 }  // namespace fusewright::cudagen

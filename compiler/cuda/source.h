@@ -33,6 +33,9 @@ class Source {
     line("}}");
   }
 
+  /// Declares an array in static shared memory.
+  void shared(std::string_view declaration, int bytes);
+
   /// The C type of positions and offsets.
   std::string_view index_type() const { return wide_ ? "i64" : "int"; }
 
@@ -47,13 +50,13 @@ class Source {
   /// The value of `terms` at `first + lane`, where `first` is a multiple of `width` and `lane` is below it.
   std::string evaluate(const Terms& terms, std::string_view first, std::string_view lane, int width);
 
-  /// The whole translation unit.
-  Launch finish(const std::string& name, const std::vector<std::string>& comment,
-                const Schedule& schedule) &&;
+  /// The whole translation unit, and the launch's own numbers.
+  Launch finish(const std::string& name, const std::vector<std::string>& comment, const Schedule& schedule,
+                bool may_share_a_launch) &&;
 
  private:
   bool wide_;
-  int depth_ = 1;
+  int depth_ = 1, shared_bytes_ = 0;
   std::string statements_;
   std::string definitions_;  // Come before the statements.
   std::vector<std::string> names_, declarations_;
@@ -61,6 +64,11 @@ class Source {
   std::map<std::string, std::map<std::vector<int64_t>, size_t>, std::less<>> numbers_;
   std::map<Terms, std::string> functions_;
 };
+
+/// A list of parameters, broken into lines.
+std::string wrapped(const std::vector<std::string>& declarations);
+
+std::string launch_bounds(int max_threads, int min_blocks);
 
 /// `term * factor`, or only the term if the factor is 1.
 std::string times(std::string_view term, int64_t factor);

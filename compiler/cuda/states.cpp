@@ -36,8 +36,9 @@ void StatePrinter::prepare() {
     }
   }
   source_.line("const Team team = {{x, y, lanes, mask}};");
-  source_.line("__shared__ u64 exchange[2][{}];  // Used in turn, so that one barrier is enough.",
-               exchange_words_);
+  source_.shared(
+      fmt::format("u64 exchange[2][{}];  // Used in turn, so that one barrier is enough.", exchange_words_),
+      2 * kWordBytes * exchange_words_);
   if (schedule_.mode != Mode::cluster) return;
   for (const PassPlan& pass : passes_.list) {
     for (StepId id : pass.reductions) {

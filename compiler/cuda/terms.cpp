@@ -29,13 +29,26 @@ Terms terms_of(const fusion::Body& body, const fusion::Affine& index, int row_ax
   return terms;
 }
 
+bool is_same_within(const fusion::Body& body, fusion::AxisSet varies, int row_axes, Side side, int width) {
+  int64_t run = 1;
+  for (int axis = (side == Side::rows ? row_axes : body.rank()) - 1;
+       axis >= (side == Side::rows ? 0 : row_axes); --axis) {
+    if (varies >> axis & 1) return run % width == 0;
+    run *= body.extents[axis];
+  }
+  return true;
+}
+
 int vector_alignment(const fusion::Body& body, const fusion::Access& access, int row_axes, Side side,
                      int width) {
   Terms along = terms_of(body, access.index, row_axes, side);
-  if (along.step != 1 || !along.is_even_within(width)) return 0;
+  if (along.step != access.run || !along.is_even_within(width)) return 0;
+  for (const fusion::ComputedTerm& term : access.index.terms) {
+    if (!is_same_within(body, term.varies, row_axes, side, width)) return 0;
+  }
   Terms across = terms_of(body, access.index, row_axes, other(side));
   int64_t granule = std::gcd(along.granule(width), across.granule(1));
-  return static_cast<int>(std::gcd(granule * size_of(access.dtype), access.alignment));
+  return static_cast<int>(std::gcd(granule * size_of(access.dtype), access.alignment()));
 }
 
 }  // namespace fusewright::cudagen

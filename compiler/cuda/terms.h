@@ -30,6 +30,9 @@ constexpr Side other(Side side) { return side == Side::rows ? Side::cols : Side:
 
 Terms terms_of(const fusion::Body& body, const fusion::Affine& index, int row_axes, Side side);
 
+/// Whether what `varies` along these axes is the same within each vector of `width` along a side.
+bool is_same_within(const fusion::Body& body, fusion::AxisSet varies, int row_axes, Side side, int width);
+
 /// The alignment in bytes of the access's vectors of `width` along a side, or 0 if they are not contiguous.
 int vector_alignment(const fusion::Body& body, const fusion::Access& access, int row_axes, Side side,
                      int width);

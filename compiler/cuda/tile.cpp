@@ -37,9 +37,31 @@ TilePrinter::TilePrinter(Source& source, const Body& body, const Schedule& sched
   for (int access = 0; access < std::ssize(body.accesses); ++access) pointer(access);
 }
 
+std::string TilePrinter::Form::pack() const {
+  return subscript("r", row_loop()) + subscript("c", col_loop());
+}
+
+std::string TilePrinter::Form::extents() const { return extent(row_loop()) + extent(col_loop()); }
+
+std::string TilePrinter::Form::element(int place) const {
+  if (!packed) return pack();
+  if (!vector) return fmt::format("{}[{}]", pack(), place);
+  return fmt::format("{}[{}{}]", pack(), times(vector == Side::rows ? "r" : "c", run),
+                     place ? fmt::format(" + {}", place) : "");
+}
+
+// One that depends on the position alone.
+bool TilePrinter::is_plain_guard(StepId id) const {
+  const Step& step = body_.steps[id];
+  return step.as<Negative>() ||
+         (step.is(ir::Fn::bit_and) && is_plain_guard(step.operands[0]) && is_plain_guard(step.operands[1]));
+}
+
 bool TilePrinter::is_uniform(StepId guard, Side side) const {
   const Step& step = body_.steps[guard];
   const auto* negative = step.as<Negative>();
+  if (!is_plain_guard(guard))
+    return is_same_within(body_, step.varies, schedule_.row_axes, side, width(side));
   if (!negative)
     return std::ranges::all_of(step.operands, [&](StepId part) { return is_uniform(part, side); });
   Terms along = terms_of(body_, negative->index, schedule_.row_axes, side);
@@ -56,21 +78,30 @@ TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies) const {
   const Access& access = body_.accesses[id];
   const std::optional<StepId>& guard = access.guard;
   Form form{varies & ~cols_ ? schedule_.row_width : 1, varies & cols_ ? schedule_.col_width : 1};
-  if (schedule_.aligned_to) {
-    bool is_in_step = access.alignment == kVectorBytes &&
-                      access.index.strides == body_.accesses[*schedule_.aligned_to].index.strides;
-    if (!guard && is_in_step) form.vector = Side::cols;
-    form.alignment = std::min(schedule_.col_width * size_of(access.dtype), kVectorBytes);
+  form.run = access.run;
+  auto in_packs = [&](std::optional<Side> side, int alignment) {
+    form.vector = side;
+    form.alignment = alignment;
+    form.packed = (side ? width(*side) : 1) * access.run;
+    form.converts = ir::is_narrow(access.dtype) && (access.run == 1 || alignment >= 4);
     return form;
+  };
+  if (schedule_.aligned_to) {
+    bool is_in_step = access.alignment() == kVectorBytes && access.index.terms.empty() &&
+                      access.index.strides == body_.accesses[*schedule_.aligned_to].index.strides;
+    if (guard || !is_in_step) return form;
+    return in_packs(Side::cols, std::min(schedule_.col_width * size_of(access.dtype), kVectorBytes));
   }
   for (Side side : {Side::cols, Side::rows}) {
-    if (width(side) == 1 || (guard && !is_uniform(*guard, side))) continue;
-    form.alignment = vector_alignment(body_, access, schedule_.row_axes, side, width(side));
-    if (form.alignment <= size_of(access.dtype)) continue;
-    form.vector = side;
-    break;
+    if (width(side) == 1 || (guard && !is_uniform(*guard, side)) || (access.run > 1 && schedule_.is_ragged()))
+      continue;
+    int alignment = vector_alignment(body_, access, schedule_.row_axes, side, width(side));
+    if (alignment > size_of(access.dtype)) return in_packs(side, alignment);
   }
-  return form;
+  if (access.run == 1) return form;
+  int64_t alignment = std::gcd(access.alignment(), access.run * size_of(access.dtype));
+  for (int64_t stride : access.index.strides) alignment = std::gcd(alignment, stride * size_of(access.dtype));
+  return in_packs(std::nullopt, static_cast<int>(alignment));
 }
 
 TilePrinter::Form TilePrinter::form_of(StepId load) const {
@@ -79,18 +110,18 @@ TilePrinter::Form TilePrinter::form_of(StepId load) const {
 }
 
 TilePrinter::Form TilePrinter::form_of(const Store& store) const {
-  return form_of(store.access, axes_of(body_.accesses[store.access].index));
+  return form_of(store.access, body_.varies(store));
 }
 
 std::string TilePrinter::pack_type(int access, const Form& form) const {
   DType dtype = body_.accesses[access].dtype;
-  return fmt::format("{}<{}, {}, {}>", pack_name(dtype), stored_type(dtype), width(*form.vector),
-                     form.alignment);
+  return fmt::format("{}<{}, {}, {}>", form.converts ? pack_name(dtype) : "Pack", stored_type(dtype),
+                     form.packed, form.alignment);
 }
 
 bool TilePrinter::is_one_vector(int access, const Form& form) const {
   return form.alignment == kVectorBytes &&
-         width(*form.vector) * size_of(body_.accesses[access].dtype) == kVectorBytes;
+         form.packed * size_of(body_.accesses[access].dtype) == kVectorBytes;
 }
 
 std::string TilePrinter::pointer(int id) {
@@ -110,13 +141,19 @@ std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
   if (Terms terms = terms_of(body_, index, schedule_.row_axes, Side::cols); terms.varies()) {
     parts.push_back(source_.evaluate(terms, "col", with_c ? "c" : "", schedule_.col_width));
   }
+  for (const ComputedTerm& term : index.terms) {
+    std::string stride = source_.numbered("pitch", {term.stride});
+    parts.push_back(fmt::format("a{} * {}", term.step,
+                                source_.parameter("i64", stride, {Parameter::Kind::fixed, 0, term.stride})));
+  }
   return parts.empty() ? "0" : fmt::to_string(fmt::join(parts, " + "));
 }
 
 void TilePrinter::claim_row() {
   source_.line("const bool has_row = own_row < {};",
                schedule_.row_axes > 0 ? source_.index_parameter("rows", schedule_.rows) : "1");
-  source_.line("const {} row = has_row ? own_row : 0, end = has_row ? {} : 0;", source_.index_type(),
+  source_.line("const {} row = {}, end = has_row ? {} : 0;", source_.index_type(),
+               schedule_.sets > 1 ? "set * rows + (has_row ? own_row : 0)" : "has_row ? own_row : 0",
                source_.index_parameter("cols", schedule_.cols));
   if (!schedule_.aligned_to) return;
   Terms terms = terms_of(body_, body_.accesses[*schedule_.aligned_to].index, schedule_.row_axes, Side::rows);
@@ -135,50 +172,103 @@ std::string TilePrinter::position(const Affine& index, bool with_r, bool with_c)
 std::string TilePrinter::guard(StepId id, bool with_r, bool with_c) {
   const Step& step = body_.steps[id];
   if (const auto* negative = step.as<Negative>()) return position(negative->index, with_r, with_c) + " < 0";
+  if (!is_plain_guard(id)) return fmt::format("a{}", id);
   std::string first = guard(step.operands[0], with_r, with_c);
   return first + " && " + guard(step.operands[1], with_r, with_c);
 }
 
 bool TilePrinter::is_written_in_place(StepId id) const {
   const Step& step = body_.steps[id];
-  return step.operands.empty() && !step.as<Load>();
+  return step.as<Pick>() ? body_.steps[step.operands[0]].as<Load>() != nullptr
+                         : step.operands.empty() && !step.as<Load>();
+}
+
+std::string TilePrinter::loaded(StepId load, int place) {
+  Form form = form_of(load);
+  return c_loaded(body_.access_of(body_.steps[load]).dtype,
+                  fmt::format("x{}{}{}", load, chunk_subscript(load), form.element(place)), form.converts);
+}
+
+// Loads are issued ahead of all arithmetic, so an address that comes from data is worked out on the spot,
+// from memory and from the row's reductions. The compiler shares what neighbouring addresses have in common.
+void TilePrinter::compute_address(const Access& access) {
+  const bool with_r = schedule_.row_width > 1, with_c = schedule_.col_width > 1;
+  auto is_at_hand = [&](StepId id) { return body_.steps[id].as<Reduce>() || body_.steps[id].as<Pick>(); };
+  for (StepId id : steps_beneath(body_, access.inputs(), [&](StepId id) { return !is_at_hand(id); })) {
+    const Step& step = body_.steps[id];
+    std::vector<std::string> operands;
+    for (StepId operand : step.operands) operands.push_back(fmt::format("a{}", operand));
+    std::string expression;
+    if (step.as<Load>()) {
+      const Access& from = body_.access_of(step);
+      expression = c_loaded(
+          from.dtype,
+          fmt::format("{}[{}]", pointer(step.as<Load>()->access), offset(from.index, with_r, with_c)), false);
+      if (from.guard) expression = fmt::format("a{} ? {} : 0", *from.guard, expression);
+    } else if (const auto* random = step.as<Random>()) {
+      expression =
+          fmt::format("draw_one({}, {})", position(random->index, with_r, with_c), fmt::join(operands, ", "));
+    } else {
+      expression = operands.empty() || is_at_hand(id) ? value(id) : c_expression(body_, step, operands);
+    }
+    source_.line("const {} a{} = {};", c_type(step.dtype), id, expression);
+  }
+}
+
+void TilePrinter::for_each_move(int id, const Form& form,
+                                const std::function<std::string(const std::string&)>& statement) {
+  const Access& access = body_.accesses[id];
+  const int rows = form.row_loop(), cols = form.col_loop();
+  const std::string inside = cols > 1 && schedule_.is_ragged() ? "inside >> c & 1" : "";
+  const std::string wanted = access.guard ? guard(*access.guard, rows > 1, cols > 1) : "";
+  auto when = [](const std::string& a, const std::string& b = "") {
+    return a.empty() && b.empty() ? ""
+                                  : fmt::format("if ({}{}{})", a, a.empty() || b.empty() ? "" : " && ", b);
+  };
+  const std::string move = statement(offset(access.index, rows > 1, cols > 1));
+  if (access.index.terms.empty() && (!access.guard || is_plain_guard(*access.guard)))
+    return source_.line("{}{}", prefixes({unrolled("r", rows), unrolled("c", cols), when(inside, wanted)}),
+                        move);
+  source_.block(
+      prefixes({unrolled("r", rows), unrolled("c", cols), when(inside)}) + "/* a computed address */", [&] {
+        if (rows < schedule_.row_width) source_.line("constexpr int r = 0;");
+        if (cols < schedule_.col_width) source_.line("constexpr int c = 0;");
+        compute_address(access);
+        source_.line("{}{}", prefixes({when(wanted)}), move);
+      });
 }
 
 std::string TilePrinter::value(StepId id) {
   const Step& step = body_.steps[id];
   bool with_r = schedule_.row_width > 1, with_c = schedule_.col_width > 1;
-  return std::visit(
-      ir::Match{
-          [&](const Literal& literal) { return c_literal(literal.value, step.dtype); },
-          [&](const Scalar& scalar) {
-            std::string name =
-                source_.parameter(step.dtype == f64 ? "double" : "i64", fmt::format("arg{}", scalar.argument),
-                                  {Parameter::Kind::number, scalar.argument, 0});
-            return step.dtype == boolean ? "bool(" + name + ")" : name;
-          },
-          [&](const Extent& extent) {
-            return source_.parameter("i64", fmt::format("extent{}", id),
-                                     {Parameter::Kind::fixed, 0, extent.value});
-          },
-          [&](const Position& op) { return "i64(" + position(op.index, with_r, with_c) + ")"; },
-          [&](const Negative& op) {
-            // Saying that a vector's lanes agree lets the compiler test once.
-            return "(" + position(op.index, with_r, with_c && !is_uniform(id, Side::cols)) + " < 0)";
-          },
-          [&](const Load& load) {
-            Form form = form_of(id);
-            std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
-            std::string element =
-                fmt::format("x{}{}{}", id, chunk_subscript(id), form.vector == Side::rows ? c + r : r + c);
-            return c_loaded(body_.accesses[load.access].dtype, element, form.vector.has_value());
-          },
-          [&](const auto&) {
-            if (!declared_[id]) return fmt::format("t{}", id);
-            return fmt::format("t{}{}{}{}", id, chunk_subscript(id), row_subscript(),
-                               step.varies & cols_ && with_c ? "[c]" : "");
-          },
-      },
-      step.op);
+  return std::visit(ir::Match{
+                        [&](const Literal& literal) { return c_literal(literal.value, step.dtype); },
+                        [&](const Scalar& scalar) {
+                          std::string name = source_.parameter(step.dtype == f64 ? "double" : "i64",
+                                                               fmt::format("arg{}", scalar.argument),
+                                                               {Parameter::Kind::number, scalar.argument, 0});
+                          return step.dtype == boolean ? "bool(" + name + ")" : name;
+                        },
+                        [&](const Extent& extent) {
+                          return source_.parameter("i64", fmt::format("extent{}", id),
+                                                   {Parameter::Kind::fixed, 0, extent.value});
+                        },
+                        [&](const Position& op) { return "i64(" + position(op.index, with_r, with_c) + ")"; },
+                        [&](const Negative& op) {
+                          // Saying that a vector's lanes agree lets the compiler test once.
+                          return "(" + position(op.index, with_r, with_c && !is_uniform(id, Side::cols)) +
+                                 " < 0)";
+                        },
+                        [&](const Load&) { return loaded(id, 0); },
+                        [&](const auto&) {
+                          if (is_written_in_place(id))
+                            return loaded(step.operands[0], step.as<Pick>()->place);
+                          if (!declared_[id]) return fmt::format("t{}", id);
+                          return fmt::format("t{}{}{}{}", id, chunk_subscript(id), row_subscript(),
+                                             step.varies & cols_ && with_c ? "[c]" : "");
+                        },
+                    },
+                    step.op);
 }
 
 void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefix) {
@@ -192,46 +282,36 @@ void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefi
                         extent(step.varies & cols_ ? schedule_.col_width : 1));
   }
   Form form = form_of(id);
-  std::string type = form.vector ? pack_type(load->access, form)
+  std::string type = form.packed ? pack_type(load->access, form)
                                  : std::string(stored_type(body_.accesses[load->access].dtype));
   bool may_be_skipped = body_.access_of(step).guard || schedule_.is_ragged();
-  source_.line("{} {}{}{}{}{}{};", type, load_prefix, id, chunks,
-               extent(form.vector == Side::rows ? 1 : form.rows),
-               extent(form.vector == Side::cols ? 1 : form.cols), may_be_skipped ? " = {}" : "");
+  source_.line("{} {}{}{}{}{};", type, load_prefix, id, chunks, form.extents(),
+               may_be_skipped ? " = {}" : "");
 }
 
 void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   const Step& step = body_.steps[id];
   int access = step.as<Load>()->access;
   Form form = form_of(id);
-  int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
-
-  std::vector<std::string> conditions;
-  if (cols > 1 && schedule_.is_ragged()) conditions.emplace_back("inside >> c & 1");
-  const std::optional<StepId>& condition = body_.accesses[access].guard;
-  if (condition) conditions.push_back(guard(*condition, rows > 1, cols > 1));
-  std::string head =
-      prefixes({unrolled("r", rows), unrolled("c", cols),
-                conditions.empty() ? "" : fmt::format("if ({})", fmt::join(conditions, " && "))});
-  std::string target =
-      fmt::format("{}{}{}{}{}", prefix, id, chunk_subscript(id), subscript("r", rows), subscript("c", cols));
-  std::string at = offset(body_.accesses[access].index, rows > 1, cols > 1);
-  if (!form.vector) return source_.line("{}{} = {}[{}];", head, target, pointer(access), at);
-
+  std::string target = fmt::format("{}{}{}{}", prefix, id, chunk_subscript(id), form.pack());
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  bool is_strip = form.vector == Side::rows && !body_.accesses[access].aliased && !condition;
+  bool is_strip =
+      form.vector == Side::rows && !body_.accesses[access].aliased && !body_.accesses[access].guard;
   const char* helper = is_partial                     ? "load_some"
                        : !is_one_vector(access, form) ? "load"
                        : is_last                      ? "load_last"
                        : is_strip                     ? "load_shared_line"
                                                       : "load";
-  std::string lanes = is_partial ? ", inside" : "";
-  if (schedule_.aligned_to) {
-    int64_t size = ir::span_of(body_.extents, body_.accesses[access].index.strides).high + 1;
-    lanes = fmt::format(", lanes_to_load<{}>({}, {}, inside)", schedule_.col_width, at,
-                        source_.index_parameter("size", size));
-  }
-  source_.line("{}{}({}, &{}[{}]{});", head, helper, target, pointer(access), at, lanes);
+  for_each_move(access, form, [&](const std::string& at) {
+    if (!form.packed) return fmt::format("{} = {}[{}];", target, pointer(access), at);
+    std::string lanes = is_partial ? ", inside" : "";
+    if (schedule_.aligned_to) {
+      int64_t size = ir::span_of(body_.extents, body_.accesses[access].index.strides).high + 1;
+      lanes = fmt::format(", lanes_to_load<{}>({}, {}, inside)", schedule_.col_width, at,
+                          source_.index_parameter("size", size));
+    }
+    return fmt::format("{}({}, &{}[{}]{});", helper, target, pointer(access), at, lanes);
+  });
 }
 
 void TilePrinter::take_next(StepId id) {
@@ -253,7 +333,7 @@ std::optional<Side> TilePrinter::draws_along(const Step& step) const {
     return is_in_step && schedule_.col_width >= kFineDraws ? std::optional(Side::cols) : std::nullopt;
   }
   // As if the draws were bytes in memory.
-  Access draws{0, u8, random->index, static_cast<int>(std::gcd(random->index.offset, kMaxAlignment))};
+  Access draws{0, u8, random->index};
   for (Side side : {Side::cols, Side::rows}) {
     int n = width(side);
     if (n >= kFineDraws && vector_alignment(body_, draws, schedule_.row_axes, side, n) >= n) return side;
@@ -298,48 +378,60 @@ void TilePrinter::assign(StepId id, std::string_view expression) {
                value(id), expression);
 }
 
+// The stores of a run share its values, and the first of them declares and writes them all.
 void TilePrinter::declare(const Store& store) {
-  Form form = form_of(store);
-  std::string r = extent(form.rows), c = extent(form.cols);
-  source_.line("{} y{}{};", c_type(body_.steps[store.value].dtype), number_of(store),
-               form.vector == Side::rows ? c + r : r + c);
+  if (store.place > 0) return;
+  const Form form = form_of(store);
+  const DType dtype = body_.access_of(store).dtype;
+  source_.line("{} y{}{}{};",
+               is_narrowed_early(form, dtype) ? stored_type(dtype) : c_type(body_.steps[store.value].dtype),
+               number_of(store), form.extents(), extent(form.packed));
 }
 
 void TilePrinter::collect(const Store& store) {
-  Form form = form_of(store);
-  std::string r = subscript("r", form.rows), c = subscript("c", form.cols);
-  source_.line("y{}{} = {};", number_of(store), form.vector == Side::rows ? c + r : r + c,
-               value(store.value));
+  const Form form = form_of(store);
+  const DType dtype = body_.access_of(store).dtype;
+  source_.line("y{}{} = {};", number_of(store), form.element(store.place),
+               is_narrowed_early(form, dtype) ? c_stored(dtype, value(store.value)) : value(store.value));
 }
 
 void TilePrinter::write(const Store& store, bool is_last) {
-  const Access& access = body_.accesses[store.access];
-  Form form = form_of(store);
-  int rows = form.vector == Side::rows ? 1 : form.rows, cols = form.vector == Side::cols ? 1 : form.cols;
-  std::string head = prefixes({unrolled("r", rows), unrolled("c", cols),
-                               cols > 1 && schedule_.is_ragged() ? "if (inside >> c & 1)" : ""});
-  std::string values = fmt::format("y{}{}{}", number_of(store), subscript("r", rows), subscript("c", cols));
-  std::string at = offset(access.index, rows > 1, cols > 1);
-  if (!form.vector) {
-    values = c_stored(access.dtype, values);
-    return source_.line("{}{}[{}] = {};", head, pointer(store.access), at, values);
-  }
+  if (store.place > 0) return;
+  const Access& access = body_.access_of(store);
+  const Form form = form_of(store);
+  const std::string values = fmt::format("y{}{}", number_of(store), form.pack());
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
   const char* helper = is_partial                                     ? "store_some"
                        : is_last && is_one_vector(store.access, form) ? "store_last"
                                                                       : "store";
-  source_.line("{}{}(&{}[{}], {}::of({}){});", head, helper, pointer(store.access), at,
-               pack_type(store.access, form), values, is_partial ? ", inside" : "");
+  for_each_move(store.access, form, [&](const std::string& at) {
+    if (access.buffer == kFaultBuffer)
+      return fmt::format("report_index({}, {});", pointer(store.access), values);
+    if (!form.packed)
+      return fmt::format("{}[{}] = {};", pointer(store.access), at, c_stored(access.dtype, values));
+    return fmt::format("{}(&{}[{}], {}::of({}){});", helper, pointer(store.access), at,
+                       pack_type(store.access, form), values, is_partial ? ", inside" : "");
+  });
 }
 
 void TilePrinter::declare_sum(const Store& store) {
-  source_.line("{} sum{}{}[{}] = {{}};", c_type(body_.steps[store.value].dtype), number_of(store),
-               extent(schedule_.chunks), schedule_.col_width);
+  const Step& across = body_.steps[store.value];
+  const ir::Combiner combiner = across.as<Reduce>()->combiner;
+  source_.line("{} sum{}{}[{}] = {{}};", c_type(across.dtype), number_of(store), extent(schedule_.chunks),
+               schedule_.col_width);
+  if (combiner == ir::Combiner::sum) return;
+  source_.line("{}{} = {};", prefixes({unrolled("k", schedule_.chunks), unrolled("c", schedule_.col_width)}),
+               own_sum(store), c_literal(identity_of(combiner, across.dtype), across.dtype));
+}
+
+std::string TilePrinter::own_sum(const Store& store) const {
+  return fmt::format("sum{}{}[{}]", number_of(store), subscript("k", schedule_.chunks),
+                     schedule_.col_width > 1 ? "c" : "0");
 }
 
 void TilePrinter::add_to_sum(const Store& store) {
-  source_.line("sum{}{}[{}] += {};", number_of(store), subscript("k", schedule_.chunks),
-               schedule_.col_width > 1 ? "c" : "0", value(body_.steps[store.value].operands[0]));
+  const Step& across = body_.steps[store.value];
+  source_.line("{} = {};", own_sum(store), c_merge(across, own_sum(store), value(across.operands[0])));
 }
 
 void TilePrinter::write_sum(const Store& store, std::string_view matrix, std::string_view row) {

@@ -7,6 +7,7 @@
 
 #include "compiler/cuda/registers.h"
 #include "compiler/cuda/source.h"
+#include "compiler/ir/scalar.h"
 
 namespace fusewright::cudagen {
 
@@ -52,7 +53,8 @@ class TilePrinter {
   void declare(const fusion::Store& store);
   void collect(const fusion::Store& store);
   void write(const fusion::Store& store, bool is_last);
-  /// A side sum collects over all of the thread's rows instead, and is written to a row of a dense matrix.
+  /// A side reduction collects over all of the thread's rows instead, and is written to a row of a dense
+  /// matrix.
   void declare_sum(const fusion::Store& store);
   void add_to_sum(const fusion::Store& store);
   void write_sum(const fusion::Store& store, std::string_view matrix, std::string_view row);
@@ -69,6 +71,17 @@ class TilePrinter {
     int rows, cols;                   // Its extents; 1 along a side where it does not vary.
     std::optional<Side> vector = {};  // The side along which it moves in vectors.
     int alignment = 0;
+    int run = 1;
+    int packed = 0;         // The elements of each of its packs, if it moves in packs.
+    bool converts = false;  // Whether a pack converts narrow floats itself, which takes whole registers.
+
+    // Loops are left over the other sides.
+    int row_loop() const { return vector == Side::rows ? 1 : rows; }
+    int col_loop() const { return vector == Side::cols ? 1 : cols; }
+    // The subscripts of a pack, and those of an element at (r, c).
+    std::string pack() const;
+    std::string element(int place) const;
+    std::string extents() const;
   };
 
   Form form_of(int access, fusion::AxisSet varies) const;
@@ -85,6 +98,16 @@ class TilePrinter {
   std::string offset(const fusion::Affine& index, bool with_r, bool with_c);
   std::string position(const fusion::Affine& index, bool with_r, bool with_c);
   std::string guard(fusion::StepId id, bool with_r, bool with_c);
+  static bool is_narrowed_early(const Form& form, DType dtype) {
+    return form.packed && ir::is_narrow(dtype) && !form.converts;
+  }
+  std::string own_sum(const fusion::Store& store) const;
+  bool is_plain_guard(fusion::StepId id) const;
+  std::string loaded(fusion::StepId load, int place);
+  void compute_address(const fusion::Access& access);
+  /// Writes `statement(at)` for each of the tile's packs or elements that the access is to touch.
+  void for_each_move(int access, const Form& form,
+                     const std::function<std::string(const std::string&)>& statement);
   /// As in the name of its pointer.
   std::string number_of(const fusion::Store& store) const {
     return access_name(body_, store.access).substr(3);

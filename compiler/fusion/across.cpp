@@ -9,7 +9,7 @@ namespace fusewright::fusion {
 namespace {
 
 // Beyond this the sums leave a block no registers for its row.
-constexpr int64_t kMaxSideSumBytes = 96 * 1024;
+constexpr int64_t kMaxSideBytes = 96 * 1024;
 
 int64_t row_bytes(const Body& body, const Store& sum) {
   return body.row_length() * size_of(body.steps[sum.value].dtype);
@@ -17,59 +17,70 @@ int64_t row_bytes(const Body& body, const Store& sum) {
 
 }  // namespace
 
-bool has_side_sums(const Body& body) {
-  return std::ranges::any_of(body.stores, [&](const Store& store) { return body.is_across(store); });
+AxisSet across_axes(const Body& body) {
+  std::optional<AxisSet> common;
+  for (const Store& store : body.stores) {
+    if (body.is_across(store))
+      common = common.value_or(~AxisSet{0}) & body.steps[store.value].as<Reduce>()->axes;
+  }
+  return common.value_or(0);
 }
 
-bool side_sums_fit(const Body& body) {
-  if (!has_side_sums(body)) return true;
+bool side_reductions_fit(const Body& body) {
   int64_t bytes = 0;
   for (const Store& store : body.stores) bytes += body.is_across(store) ? row_bytes(body, store) : 0;
+  if (bytes == 0) return true;
+  if (!has_side_reductions(body) || body.is_map()) return false;
   const Access& largest =
       *std::ranges::max_element(body.accesses, {}, [&](const Access& a) { return bytes_moved(body, a); });
-  return bytes <= kMaxSideSumBytes && largest.index.strides.back() == 1;
+  return bytes <= kMaxSideBytes && largest.index.strides.back() == 1;
 }
 
-PartialOffsets reserve_side_sums(Launches& launches, const Body& body, int64_t parts) {
+PartialOffsets reserve_side_reductions(Launches& launches, const Body& body, int64_t blocks) {
   PartialOffsets offsets;
   for (int i = 0; i < std::ssize(body.stores); ++i) {
     if (body.is_across(body.stores[i]))
-      offsets[i] = launches.reserve(parts * row_bytes(body, body.stores[i]));
+      offsets[i] = launches.reserve(blocks * row_bytes(body, body.stores[i]));
   }
   return offsets;
 }
 
-Body finish_side_sums(const Body& body, int64_t parts, const PartialOffsets& offsets) {
-  Body finish;
-  finish.extents.assign(body.extents.begin() + body.kept, body.extents.end());
-  Strides dense = ir::row_major(finish.extents);
-  // A body has no axis of extent 1, and a single part needs no adding.
-  if (parts > 1) {
-    finish.extents.push_back(parts);
-    dense.push_back(body.row_length());
-  }
+std::vector<Body> finish_side_reductions(const Body& body, int64_t blocks, const PartialOffsets& offsets) {
+  // The body's space, with the blocks of a set in place of its rows.
+  Shape extents = body.extents;
+  const int first_across = set_axes(body);
+  std::fill(extents.begin() + first_across, extents.begin() + body.kept, 1);
+  extents[first_across] = blocks / ir::numel({extents.begin(), extents.begin() + body.kept});
+  AxisSet long_axes = 0;
+  for (int axis = 0; axis < body.rank(); ++axis) long_axes |= AxisSet{extents[axis] > 1} << axis;
+
+  std::map<AxisSet, Body> by_axes;
   auto next = [](const auto& list) { return static_cast<int>(list.size()); };
   for (auto [position, offset] : offsets) {
     const Store& store = body.stores[position];
-    DType dtype = body.steps[store.value].dtype;
-    finish.steps.push_back({Load{next(finish.accesses)}, dtype});
+    const Step& across = body.steps[store.value];
+    const AxisSet axes = across.as<Reduce>()->axes & long_axes;
+    Body& finish = by_axes[axes];
+    finish.steps.push_back({Load{next(finish.accesses)}, across.dtype});
     finish.accesses.push_back({.buffer = kScratchBuffer,
-                               .dtype = dtype,
-                               .index = {dense, offset / size_of(dtype)},
-                               .capacity = ir::numel(finish.extents) * size_of(dtype) * std::ssize(offsets)});
-    if (parts > 1)
-      finish.steps.push_back(
-          {Reduce{.combiner = ir::Combiner::sum, .axes = AxisSet{1} << (finish.rank() - 1)},
-           dtype,
-           {next(finish.steps) - 1}});
-
+                               .dtype = across.dtype,
+                               .index = {ir::row_major(extents), offset / size_of(across.dtype)},
+                               .capacity = blocks * row_bytes(body, store) * std::ssize(offsets)});
+    if (axes) {
+      finish.steps.push_back({Reduce{across.as<Reduce>()->combiner, Reduce::Kind::row, axes},
+                              across.dtype,
+                              {next(finish.steps) - 1}});
+    }
     finish.stores.push_back({next(finish.accesses), next(finish.steps) - 1});
-    Strides& strides = finish.accesses.emplace_back(body.access_of(store)).index.strides;
-    strides.erase(strides.begin(), strides.begin() + body.kept);
-    strides.resize(finish.rank());
+    finish.accesses.push_back(body.access_of(store));
   }
-  arrange_axes(finish, parts > 1 ? AxisSet{1} << (finish.rank() - 1) : 0);
-  return finish;
+  std::vector<Body> bodies;
+  for (auto& [axes, finish] : by_axes) {
+    finish.extents = extents;
+    arrange_axes(finish, axes);
+    bodies.push_back(std::move(finish));
+  }
+  return bodies;
 }
 
 }  // namespace fusewright::fusion

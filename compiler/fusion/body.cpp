@@ -1,7 +1,9 @@
 #include "compiler/fusion/body.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <numeric>
 
 #include "compiler/ir/shape.h"
 
@@ -16,24 +18,76 @@ int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::pha
 bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
 
 bool Body::once_per_row(const Store& store) const {
-  return !is_map() && !is_across(store) && !(axes_of(access_of(store).index) & reduced_axes());
+  return !is_map() && !is_across(store) && !(varies(store) & reduced_axes());
+}
+
+AxisSet Body::varies(const Store& store) const {
+  const Access& access = access_of(store);
+  return axes_of(access.index) | (access.guard ? steps[*access.guard].varies : 0);
+}
+
+int Access::alignment() const {
+  int64_t bytes = misalignment + index.offset * size_of(dtype);
+  for (const ComputedTerm& term : index.terms) bytes = std::gcd(bytes, term.stride * size_of(dtype));
+  return static_cast<int>(std::gcd(bytes, kMaxAlignment));
+}
+
+std::vector<StepId> Access::inputs() const {
+  std::vector<StepId> ids;
+  for (const ComputedTerm& term : index.terms) ids.push_back(term.step);
+  if (guard) ids.push_back(*guard);
+  return ids;
 }
 
 std::vector<StepId> Body::inputs_of(const Step& step) const {
-  if (!step.as<Load>() || !access_of(step).guard) return step.operands;
-  return {*access_of(step).guard};
+  return step.as<Load>() ? access_of(step).inputs() : step.operands;
 }
 
 AxisSet axes_of(const Affine& index) {
   AxisSet axes = 0;
   for (size_t axis = 0; axis < index.strides.size(); ++axis)
     axes |= AxisSet{index.strides[axis] != 0} << axis;
+  for (const ComputedTerm& term : index.terms) axes |= term.varies;
   return axes;
 }
 
+AxisSet repeats_of(const Body& body, const Store& store) {
+  if (body.is_across(store) || body.access_of(store).guard) return 0;
+  return (body.once_per_row(store) ? body.kept_axes() : body.all_axes()) & ~body.varies(store);
+}
+
+std::vector<const Access*> major_accesses(const Body& body) {
+  // An operand this much smaller than the largest has no say.
+  constexpr int kMinorOperandRatio = 8;
+  int64_t largest = 0;
+  for (const Access& access : body.accesses) largest = std::max(largest, bytes_moved(body, access));
+  std::vector<const Access*> major;
+  for (const Access& access : body.accesses) {
+    bool varies = body.is_map() || axes_of(access.index) & body.reduced_axes();
+    if (varies && bytes_moved(body, access) * kMinorOperandRatio >= largest) major.push_back(&access);
+  }
+  std::ranges::stable_sort(major, std::greater(), [&](const Access* access) {
+    return std::pair(body.is_stored(static_cast<int>(access - body.accesses.data())),
+                     bytes_moved(body, *access));
+  });
+  return major;
+}
+
+int fastest_axis(const Access& access) {
+  const Strides& strides = access.index.strides;
+  auto distance = [](int64_t stride) { return static_cast<uint64_t>(std::abs(stride)) - 1; };
+  auto nearest = std::ranges::min_element(strides, {}, distance);
+  for (const ComputedTerm& term : access.index.terms) {
+    if (term.varies && distance(term.stride) < distance(*nearest))
+      return static_cast<int>(std::bit_width(term.varies)) - 1;
+  }
+  return static_cast<int>(nearest - strides.begin());
+}
+
 int64_t bytes_moved(const Body& body, const Access& access) {
-  int64_t bytes = size_of(access.dtype);
-  for (int axis = 0; axis < body.rank(); ++axis) bytes *= access.index.strides[axis] ? body.extents[axis] : 1;
+  int64_t bytes = int64_t{size_of(access.dtype)} * access.run;
+  const AxisSet axes = axes_of(access.index);
+  for (int axis = 0; axis < body.rank(); ++axis) bytes *= axes >> axis & 1 ? body.extents[axis] : 1;
   return std::min(bytes, access.capacity);
 }
 
@@ -65,7 +119,7 @@ std::vector<StepId> steps_beneath(const Body& body, const std::vector<StepId>& r
 }
 
 std::string access_name(const Body& body, int access) {
-  auto is_earlier = [&](const Store& store) { return store.access < access; };
+  auto is_earlier = [&](const Store& store) { return store.access < access && store.place == 0; };
   auto stores_before = std::ranges::count_if(body.stores, is_earlier);
   return body.is_stored(access) ? fmt::format("out{}", stores_before)
                                 : fmt::format("in{}", access - stores_before);

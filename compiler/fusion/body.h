@@ -14,27 +14,44 @@
 
 namespace fusewright::fusion {
 
-/// `offset` plus the sum of `strides[a]` times the position along axis a.
-struct Affine {
-  Strides strides;
-  int64_t offset = 0;
-  auto operator<=>(const Affine&) const = default;
-};
-
 /// Bit a stands for axis a.
 using AxisSet = uint64_t;
 using StepId = int;
 
+/// A part of an index that is worked out from data: `stride` times an i64 step, which lies below `count`.
+struct ComputedTerm {
+  StepId step;
+  int64_t stride, count;
+  AxisSet varies;  ///< As the step does.
+  auto operator<=>(const ComputedTerm&) const = default;
+};
+
+/// `offset` plus the sum of `strides[a]` times the position along axis a, plus the terms. In a body, only
+/// an access has terms.
+struct Affine {
+  Strides strides;
+  int64_t offset = 0;
+  std::vector<ComputedTerm> terms = {};
+  auto operator<=>(const Affine&) const = default;
+};
+
 /// Where a load or a store finds its element.
 struct Access {
-  int buffer;    ///< Numbered as in `Program`.
-  DType dtype;   ///< In memory. 16-bit floats widen to f32 when loaded and are rounded when stored.
-  Affine index;  ///< In elements. Under a guard it may point outside the buffer, even at its offset.
-  int alignment = kMaxAlignment;  ///< Of the address at `index.offset`, in bytes.
-  bool aliased = false;           ///< Another buffer may be the same memory, so no `restrict`.
-  int64_t capacity = 0;           ///< The bytes in the whole tensor: the most that can be moved.
+  int buffer;            ///< Numbered as in `Program`.
+  DType dtype;           ///< In memory. 16-bit floats widen to f32 when loaded and are rounded when stored.
+  Affine index;          ///< In elements. Under a guard it may point outside the buffer, even at its offset.
+  int misalignment = 0;  ///< Of the buffer: its bytes past a multiple of `kMaxAlignment`.
+  bool aliased = false;  ///< Another buffer may be the same memory, so no `restrict`.
+  int64_t capacity = 0;  ///< The bytes in the whole tensor: the most that can be moved.
   /// A boolean. Where it is false, memory must not be touched, and a load's value does not matter.
   std::optional<StepId> guard = {};
+  /// The neighbouring elements that it moves at each point. Only the CUDA target joins them so.
+  int run = 1;
+
+  /// In bytes, of the address at the index's offset, whatever its terms are.
+  int alignment() const;
+  /// The steps that say where it lies, and whether it is made.
+  std::vector<StepId> inputs() const;
 };
 
 /// Reads `accesses[access]`.
@@ -93,13 +110,20 @@ struct Reduce {
   Form form = Form::written;
 };
 
+/// An element of the run that its operand loads. Of an online variance, it is the value that all the elements
+/// have, or NaN if they differ.
+struct Pick {
+  int place;
+};
+
 /// A state of the body's scan, with the operands of `ir::Scan`.
 struct Scan {
   ir::Scan::Yield yield;
 };
 
 struct Step {
-  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce, Scan>
+  std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce, Pick,
+               Scan>
       op;
   DType dtype;  ///< Never a 16-bit type.
   std::vector<StepId> operands = {};
@@ -107,6 +131,7 @@ struct Step {
   /// How many passes over the reduced axes must end before the value is known. A reduction of phase p is
   /// accumulated during pass p - 1.
   int phase = 0;
+  ir::NodeId node = -1;  ///< The one whose value it is, if any.
 
   template <class T>
   const T* as() const {
@@ -128,6 +153,7 @@ auto* own_index(auto& step) {
 struct Store {
   int access;
   StepId value;
+  int place = 0;  ///< In the access's run.
 };
 
 /// The parts of a body's one scan, which runs along its last axis; all the others are kept, and are its
@@ -171,13 +197,22 @@ struct Body {
   const Access& access_of(const Store& store) const { return accesses[store.access]; }
   bool is_stored(int access) const;
   bool is_across(const Store& store) const { return steps[store.value].is(Reduce::Kind::across); }
+  /// The axes along which the store goes to other places, or is made or not.
+  AxisSet varies(const Store& store) const;
   bool once_per_row(const Store& store) const;
   /// The steps that a step uses: its operands, or those of its access.
   std::vector<StepId> inputs_of(const Step& step) const;
 };
 
-/// The axes on which `index` has a stride.
+/// The axes along which `index` changes.
 AxisSet axes_of(const Affine& index);
+
+/// The axes along which a store writes the same element over and over.
+AxisSet repeats_of(const Body& body, const Store& store);
+
+/// The accesses that decide a schedule: stores first, since a scattered store costs most, then by size.
+std::vector<const Access*> major_accesses(const Body& body);
+int fastest_axis(const Access& access);
 /// The bytes of the distinct elements that an access reaches, and their sum over a body.
 int64_t bytes_moved(const Body& body, const Access& access);
 int64_t bytes_moved(const Body& body);
@@ -202,5 +237,10 @@ void annotate(Body& body);
 
 /// Removes the steps and accesses that no store needs, and annotates the rest.
 void tidy(Body& body);
+
+/// Builds the steps anew, in order, and tidies the body. `rule(id, step, add)` gets a copy of each step whose
+/// operands are the new ones, and returns the step that takes its place, which it may make with `add`.
+using AddStep = std::function<StepId(Step)>;
+void rewrite_steps(Body& body, const std::function<StepId(StepId, Step, const AddStep&)>& rule);
 
 }  // namespace fusewright::fusion

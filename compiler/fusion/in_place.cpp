@@ -8,18 +8,18 @@ bool would_clobber(const std::vector<Group>& groups, int output, int input) {
   bool written = false;
   for (const Group& group : groups) {
     const Body& body = group.body;
-    auto store =
-        std::ranges::find(body.stores, output, [&](const Store& s) { return body.access_of(s).buffer; });
-    bool writes = store != body.stores.end();
+    auto writes = [&](const Store& store) { return body.access_of(store).buffer == output; };
+    written |= std::ranges::any_of(body.stores, writes);
     for (const Access& load : body.accesses) {
-      if (load.buffer != input) continue;
-      // A store made once for a row would race with the other threads that read the row's element.
-      if (written || (writes && (body.once_per_row(*store) || body.is_across(*store) ||
-                                 load.index != body.access_of(*store).index))) {
+      // It is safe to read what the same point then writes, if no other point does. A store made once for a
+      // row would race with the other threads that read the row's element.
+      auto overwrites_it_alone = [&](const Store& store) {
+        return writes(store) && body.access_of(store).index == load.index && load.index.terms.empty() &&
+               !body.once_per_row(store) && !body.is_across(store) && !repeats_of(body, store);
+      };
+      if (load.buffer == input && written && std::ranges::none_of(body.stores, overwrites_it_alone))
         return true;
-      }
     }
-    written |= writes;
   }
   return false;
 }

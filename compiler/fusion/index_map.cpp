@@ -33,6 +33,12 @@ std::optional<Affine> take_remainder(Affine& position, int64_t extent, const Sha
     quotient.strides[axis] = position.strides[axis] / extent;
     remainder.strides[axis] = 0;
   }
+  std::erase_if(remainder.terms, [&](ComputedTerm term) {
+    if (term.stride % extent != 0) return false;
+    term.stride /= extent;
+    quotient.terms.push_back(term);
+    return true;
+  });
   Span range = range_of(remainder, space);
   quotient.offset = floor_div(range.low, extent);
   if (floor_div(range.high, extent) != quotient.offset) return std::nullopt;
@@ -72,13 +78,32 @@ Mapped reshape(const std::vector<Affine>& positions, const Shape& from, const Sh
 
 }  // namespace
 
+std::vector<AxisSet> Space::subsets_of(AxisSet axes, int64_t product) const {
+  if (product == 1) return {0};
+  std::vector<AxisSet> subsets;
+  while (axes) {
+    const auto axis = static_cast<int>(std::bit_width(axes)) - 1;
+    axes ^= AxisSet{1} << axis;
+    if (product % extents[axis] != 0) continue;
+    for (AxisSet rest : subsets_of(axes, product / extents[axis]))
+      subsets.push_back(rest | AxisSet{1} << axis);
+  }
+  return subsets;
+}
+
 void add_scaled(Affine& sum, const Affine& term, int64_t scale) {
   for (size_t axis = 0; axis < sum.strides.size(); ++axis) sum.strides[axis] += term.strides[axis] * scale;
   sum.offset += term.offset * scale;
+  for (ComputedTerm computed : term.terms) {
+    computed.stride *= scale;
+    if (scale != 0) sum.terms.push_back(computed);
+  }
 }
 
 Span range_of(const Affine& index, const Shape& space) {
   Span span = span_of(space, index.strides);
+  for (const ComputedTerm& term : index.terms)
+    (term.stride < 0 ? span.low : span.high) += term.stride * (term.count - 1);
   return {span.low + index.offset, span.high + index.offset};
 }
 
@@ -95,6 +120,10 @@ AxisSet axes_of(const IndexMap& map) {
   AxisSet axes = 0;
   for (const Affine& position : map.positions) axes |= axes_of(position);
   return axes;
+}
+
+bool has_terms(const IndexMap& map) {
+  return std::ranges::any_of(map.positions, [](const Affine& position) { return !position.terms.empty(); });
 }
 
 Mapped unflatten(const Affine& position, const Shape& shape, const Shape& space, NodeId origin) {

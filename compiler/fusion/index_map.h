@@ -23,6 +23,8 @@ struct Space {
     for (size_t axis = 0; axis < extents.size(); ++axis) product *= axes >> axis & 1 ? extents[axis] : 1;
     return product;
   }
+  /// The subsets of `axes` that have `product` points, those with later axes first.
+  std::vector<AxisSet> subsets_of(AxisSet axes, int64_t product) const;
   void insert(int axis, int64_t extent, bool is_reduced) {
     extents.insert(extents.begin() + axis, extent);
     AxisSet below = (AxisSet{1} << axis) - 1;
@@ -55,6 +57,7 @@ ir::Span range_of(const Affine& index, const Shape& space);
 /// The row-major position within the chosen axes of the space.
 Affine position_within(const Shape& space, AxisSet axes);
 AxisSet axes_of(const IndexMap& map);
+bool has_terms(const IndexMap& map);
 
 /// The map that takes the elements of `shape` in the row-major order given by `position`. If it must be
 /// flat, it names `origin`.

@@ -18,6 +18,7 @@ struct Placement {
   Strides strides;
   int misalignment = 0;  ///< Bytes past a multiple of `kMaxAlignment`.
   bool aliased = false;
+  std::vector<int> same_as = {};  ///< For an output: the buffers that are the very same view.
 };
 
 /// For each node, the memory that it can be loaded from, if any.
@@ -26,6 +27,10 @@ using Homes = std::vector<std::optional<Placement>>;
 struct Write {
   ir::NodeId node;
   Placement to;
+  /// The box of the node's elements that is written: where it starts, and its extents. Empty for all of them.
+  Shape start = {}, extents = {};
+  /// The node is a `Scatter`, whose base an earlier write has put in place. The box is of its values.
+  bool scatters = false;
 };
 
 /// Why some writes cannot be one kernel until `node` is stored.
@@ -37,10 +42,17 @@ struct Cut {
 struct Lowered {
   Body body;
   std::vector<ir::NodeId> reductions;  ///< And the states of a scan.
+  int64_t points = 0;                  ///< Of the space, before any unrolling.
 };
 
-/// Builds the body that performs `writes`, by pushing index maps from them down to the leaves. A node with
-/// a home is loaded, unless these writes are what fills it. The first write shapes the iteration space.
+/// Whether these writes get the node from memory. They compute one that they themselves are to put there.
+bool is_in_memory(ir::NodeId id, std::span<const Write> writes, const Homes& homes);
+
+/// Of the elements that it writes.
+const Shape& shape_of(const ir::Graph& graph, const Write& write);
+
+/// Builds the body that performs `writes`, by pushing index maps from them down to the leaves.
+/// The first write shapes the iteration space.
 std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes);
 
 }  // namespace fusewright::fusion

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/fusion/lowering.h"
+#include "compiler/ir/rows.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::fusion {
@@ -12,32 +13,60 @@ namespace fusewright::fusion {
 using ir::Node;
 using ir::NodeId;
 
+// Until it is unrolled, a row that is repeated is reduced again each time.
+constexpr int64_t kMaxRepeatsOfARow = 16;
+// A row with fewer points than this leaves its threads little to share.
+constexpr int64_t kMinPointsOfARow = 8;
+
 StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
   if (scan_) return cut_above_reduction(CutReason::scan_beside_reduction);
   reduces_ = true;
   Shape row = ir::permuted(graph_[graph_[id].operands[0]].shape, op.axes);
   AxisSet repeats = space_.all() & ~axes_of(map);
   if (space_.reduced == 0 && repeats == 0) return add_reduced_axes(op.axes, row, map);
-  if (space_.reduced != 0 && repeats != space_.reduced) {
-    return cut_above_reduction(CutReason::other_axes);
+  // The result may also be repeated along short axes beside its row, which will be unrolled.
+  const int64_t length = ir::numel(row), excess = space_.count(repeats) / length;
+  if (space_.reduced == 0 && excess > 1 && excess <= kMaxRepeatsOfARow) {
+    std::vector<AxisSet> beside = space_.subsets_of(repeats, excess);
+    if (!beside.empty()) repeats &= ~beside.back();
+  } else if ((repeats & space_.reduced) && space_.count(repeats & ~space_.reduced) <= kMaxRepeatsOfARow) {
+    repeats &= space_.reduced;
   }
+  if (space_.reduced != 0 && repeats != space_.reduced) return cut_above_reduction(CutReason::other_axes);
+
+  // Or its reader may take a few neighbours at each point, as a maximum for each block of the row does.
+  const int64_t taken = length / space_.count(repeats);
   auto crosses_row = [&](StepId g) { return step(g).varies & repeats; };
-  if (space_.count(repeats) != ir::numel(row) || std::ranges::any_of(guard, crosses_row)) {
+  if (taken * space_.count(repeats) != length ||
+      taken > (yields_position(op.combiner) ? 1 : ir::kMaxShortAxis) ||
+      (taken > 1 && space_.count(repeats) < kMinPointsOfARow) || std::ranges::any_of(guard, crosses_row)) {
     return cut_above_reduction(CutReason::outside_its_row);
   }
   space_.reduced = repeats;
 
-  Affine column = position_within(space_.extents, repeats);
-  std::optional<IndexMap> within = accept(unflatten(column, row, space_.extents, id));
-  if (!within) return kNoStep;
-  if (within->flattened_by) return cut_above_reduction(CutReason::other_row_shape);
-  for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
-  Step reduction{Reduce{op.combiner, Reduce::Kind::row, repeats, op.statistic},
-                 ir::compute_type(graph_[id].dtype)};
-  reduction.operands = {value(graph_[id].operands[0], std::move(map), guard)};
-  if (yields_position(op.combiner)) reduction.operands.push_back(position(column));
+  const DType dtype = ir::compute_type(graph_[id].dtype);
+  std::vector<StepId> terms;
+  for (int64_t k = 0; k < taken && !stopped(); ++k) {
+    Affine column = space_.constant(k);
+    add_scaled(column, position_within(space_.extents, repeats), taken);
+    std::optional<IndexMap> within = accept(unflatten(column, row, space_.extents, id));
+    if (!within) return kNoStep;
+    if (within->flattened_by) return cut_above_reduction(CutReason::other_row_shape);
+    for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
+    terms.push_back(value(graph_[id].operands[0], map, guard));
+  }
+  if (stopped()) return kNoStep;
+  Step reduction{
+      Reduce{op.combiner, Reduce::Kind::row, repeats, taken == 1 ? op.statistic : ir::Statistic::none},
+      dtype};
+  reduction.operands = {
+      ir::merge_pairwise(terms, [&](StepId a, StepId b) { return apply(merging_fn(op.combiner), {a, b}); })};
+  if (yields_position(op.combiner))
+    reduction.operands.push_back(position(position_within(space_.extents, repeats)));
   result_.reductions.push_back(id);
-  return add(reduction);
+  StepId result = add(reduction);
+  if (!stopped()) result_.body.steps[result].varies &= ~repeats;
+  return result;
 }
 
 // The result is wanted once for each row, so the space lacks the reduced axes. They go where the operand
@@ -66,7 +95,7 @@ StepId Lowering::cut_above_reduction(CutReason reason) {
   int64_t size = ir::numel(graph_[path.back().node].shape);
   for (; top > 0; --top) {
     const Node& user = graph_[path[top - 1].node];
-    if (user.is<ir::Reduce, ir::Scan, ir::Concat>() || ir::numel(user.shape) != size) break;
+    if (user.is<ir::Reduce, ir::Scan, ir::Concat, ir::Scatter>() || ir::numel(user.shape) != size) break;
   }
   return cut(top == 0 ? path.back().node : path[top].node, reason);
 }
@@ -76,6 +105,7 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
   const Node& node = graph_[id];
   int64_t length = graph_[node.operands[0]].shape[op.axis];
   if (reduces_) return cut(id, CutReason::scan_beside_reduction);
+  if (has_terms(map)) return cut(id, CutReason::gathered);
   Affine time = std::exchange(map.positions[op.axis], space_.constant(0));
   AxisSet axes = axes_of(time);
   bool is_flipped = time.offset != 0;
@@ -113,6 +143,7 @@ StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& 
     state.operands.push_back(value(operand, is_initial ? map : point, {}));
   }
   result_.reductions.push_back(id);
+  state.varies = op.yield == ir::Scan::Yield::last ? 0 : axes;
   return add(std::move(state));
 }
 
@@ -122,7 +153,14 @@ void Lowering::check_scan() {
   auto is_too_early = [&](const Store& store) {
     return !body.once_per_row(store) && step(store.value).phase > 0;
   };
-  if (std::ranges::any_of(body.stores, is_too_early)) {
+  auto waits_for_scan = [&](const Access& access) {
+    auto beneath = steps_beneath(body, access.inputs(), [](StepId) { return true; });
+    return std::ranges::any_of(beneath, [&](StepId id) { return step(id).as<Scan>(); });
+  };
+  if (std::ranges::any_of(body.accesses, waits_for_scan)) {
+    // A scan's kernel loads ahead of its steps.
+    cut(scan_->node, CutReason::gathered);
+  } else if (std::ranges::any_of(body.stores, is_too_early)) {
     auto is_last = [&](NodeId id) { return graph_[id].as<ir::Scan>()->yield == ir::Scan::Yield::last; };
     cut(*std::ranges::find_if(result_.reductions, is_last), CutReason::last_state_too_early);
   } else if (body.rank() - body.kept > 1) {

@@ -12,8 +12,6 @@ using ir::Fn;
 using ir::Node;
 using ir::NodeId;
 
-// A node wanted at more positions than this is cheaper to store; stencils of stencils grow exponentially.
-constexpr int kMaxMapsPerNode = 4;
 // Each user of a view walks all the views beneath it, which would be quadratic in a longer chain.
 constexpr int kMaxChainedViews = 128;
 
@@ -32,7 +30,7 @@ StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
   const Node& node = graph_[id];
   bool loaded = is_loaded(id);
   AxisSet axes = axes_of(map);
-  if (axes == 0 || (!loaded && node.operands.empty())) guard.clear();
+  if ((axes == 0 && !has_terms(map)) || (!loaded && node.operands.empty())) guard.clear();
   // A row is reduced whole, wherever along it the result is wanted.
   if (!loaded && node.is<ir::Reduce>())
     std::erase_if(guard, [&](StepId g) { return !(step(g).varies & axes); });
@@ -47,7 +45,7 @@ StepId Lowering::load(NodeId id, const IndexMap& map, const Guard& guard) {
   std::optional<int> access = add_access(graph_[id].shape, *homes_[id], map);
   if (!access) return kNoStep;
   if (!guard.empty()) result_.body.accesses[*access].guard = all_of(guard);
-  return add({Load{*access}, ir::compute_type(graph_[id].dtype)});
+  return add({Load{*access}, ir::compute_type(graph_[id].dtype), {}, axes_of(map)});
 }
 
 StepId Lowering::all_of(const Guard& guard) {
@@ -63,12 +61,11 @@ StepId Lowering::all_of(const Guard& guard) {
 // Computes a node while keeping account of the kernel's size.
 StepId Lowering::visit(NodeId id, const IndexMap& map, const Guard& guard) {
   bool can_be_cut = !budget_.path().empty() && !graph_[id].operands.empty();
-  if (can_be_cut && ++maps_per_node_[id] > kMaxMapsPerNode) {
-    return cut(id, CutReason::many_positions);
-  }
+
   budget_.enter(id);
   cut_if_too_large();
   StepId result = stopped() ? kNoStep : compute(id, map, guard);
+  if (!stopped() && can_be_cut) result_.body.steps[result].node = id;
   budget_.leave(can_be_cut);
   cut_if_too_large();
   return result;
@@ -82,13 +79,17 @@ void Lowering::cut_if_too_large() {
 StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
   const Node& node = graph_[id];
   DType dtype = ir::compute_type(node.dtype);
-  if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan>()) return cut_reshape(map);
+  if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan, ir::Gather>()) return cut_reshape(map);
   return std::visit(ir::Match{
                         [&](const ir::Scalar& op) { return add({Scalar{op.argument}, dtype}); },
                         [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },
                         [&](const ir::Extent& op) { return add({Extent{op.value}, dtype}); },
                         [&](const ir::Iota&) { return position(map.positions[0]); },
-                        [&](const ir::Random&) { return random(node, map); },
+                        [&](const ir::Random&) {
+                          return has_terms(map) ? cut(*gathered_, CutReason::gathered) : random(node, map);
+                        },
+                        [&](const ir::Gather& op) { return gather(id, op, map, guard); },
+                        [&](const ir::Scatter&) { return cut(id, CutReason::scatter); },
                         [&](const ir::Pointwise& op) {
                           Step apply{Apply{op.fn, op.approximate}, dtype};
                           for (NodeId operand : node.operands)
@@ -113,13 +114,62 @@ StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
 
 StepId Lowering::position(const Affine& index) {
   budget_.charge_for(index);
-  return add({Position{index}, i64});
+  Affine fixed{index.strides, index.offset};
+  StepId sum = add({Position{fixed}, i64, {}, axes_of(fixed)});
+  for (const ComputedTerm& term : index.terms)
+    sum = apply(Fn::add, {sum, apply(Fn::mul, {term.step, add({Extent{term.stride}, i64})})});
+  return sum;
+}
+
+StepId Lowering::apply(Fn fn, std::vector<StepId> operands) {
+  if (stopped()) return kNoStep;
+  DType dtype = info(fn).compares ? boolean : step(operands.back()).dtype;
+  return add({Apply{fn, false}, dtype, std::move(operands)});
+}
+
+// An index that is out of range becomes 0, so nothing beneath it needs a guard. It is reported by a store.
+Lowering::Located Lowering::locate_index(NodeId user, const ir::IndexRule& rule, int64_t extent,
+                                         const IndexMap& map, const Guard& guard) {
+  const StepId given = cast(value(graph_[user].operands[1], map, guard), i64, {});
+  const StepId zero = add({Literal{0}, i64}), end = add({Extent{extent}, i64});
+  StepId index = given;
+  if (rule.wraps)
+    index = apply(Fn::select, {apply(Fn::lt, {given, zero}), apply(Fn::add, {given, end}), given});
+  const StepId is_valid = apply(Fn::bit_and, {apply(Fn::le, {zero, index}), apply(Fn::lt, {index, end})});
+  index = apply(Fn::select, {is_valid, index, zero});
+  Located at{space_.constant(0), is_valid};
+  if (stopped()) return at;
+  budget_.charge_for(at.position);
+  if (extent > 1) at.position.terms = {{index, 1, extent, step(index).varies}};
+  if (!rule.skips && reported_.emplace(user, given).second) {
+    StepId is_fault = apply(Fn::bit_not, {is_valid});
+    if (!guard.empty()) is_fault = apply(Fn::bit_and, {all_of(guard), is_fault});
+    Body& body = result_.body;
+    body.stores.push_back({static_cast<int>(body.accesses.size()), given});
+    body.accesses.push_back({.buffer = kFaultBuffer,
+                             .dtype = i64,
+                             .index = space_.constant(user),
+                             .aliased = true,
+                             .guard = is_fault});
+  }
+  return at;
+}
+
+StepId Lowering::gather(NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard) {
+  const NodeId source = graph_[id].operands[0];
+  Located at = locate_index(id, op.rule, graph_[source].shape[op.axis], map, guard);
+  map.positions[op.axis] = std::move(at.position);
+  const std::optional<NodeId> outer = std::exchange(gathered_, source);
+  const StepId element = value(source, std::move(map), guard);
+  gathered_ = outer;
+  const DType dtype = ir::compute_type(graph_[id].dtype);
+  return apply(Fn::select, {at.is_valid, element, add({Literal{ir::convert(0, dtype)}, dtype})});
 }
 
 StepId Lowering::random(const Node& node, const IndexMap& map) {
   Affine index = *locate(map, node.shape, ir::row_major(node.shape), space_.extents);
   budget_.charge_for(index);
-  Step draw{Random{std::move(index)}, i32};
+  Step draw{Random{index}, i32, {}, axes_of(index)};
   for (NodeId operand : node.operands) draw.operands.push_back(value(operand, {}, {}));
   return add(std::move(draw));
 }
@@ -133,13 +183,13 @@ StepId Lowering::cast(StepId source, DType to, const ir::Cast& op) {
 // Widening a narrow NaN changes its bits, so they are taken from before that wherever they can be.
 StepId Lowering::bitcast(StepId source, DType from, DType to) {
   if (stopped()) return kNoStep;
-  const Step& held = step(source);
-  if (held.as<Convert>() && held.as<Convert>()->bits_of == from) return held.operands[0];
+  const Step& given = step(source);
+  if (given.as<Convert>() && given.as<Convert>()->bits_of == from) return given.operands[0];
   std::vector<Access>& accesses = result_.body.accesses;
-  if (held.as<Load>() && ir::is_narrow(from) && result_.body.access_of(held).dtype == from) {
-    accesses.push_back(result_.body.access_of(held));
+  if (given.as<Load>() && ir::is_narrow(from) && result_.body.access_of(given).dtype == from) {
+    accesses.push_back(result_.body.access_of(given));
     accesses.back().dtype = to;
-    return add({Load{static_cast<int>(accesses.size()) - 1}, to});
+    return add({Load{static_cast<int>(accesses.size()) - 1}, to, {}, given.varies});
   }
   return add({Convert{is_floating(from) ? from : to}, ir::compute_type(to), {source}});
 }
@@ -147,7 +197,9 @@ StepId Lowering::bitcast(StepId source, DType from, DType to) {
 StepId Lowering::negative(const Affine& index) {
   if (stopped()) return kNoStep;
   auto [entry, is_new] = negatives_.try_emplace(index, kNoStep);
-  if (is_new) {
+  if (is_new && !index.terms.empty()) {
+    entry->second = apply(Fn::lt, {position(index), add({Literal{0}, i64})});
+  } else if (is_new) {
     budget_.charge_for(index);
     entry->second = add({Negative{index}, boolean, {}, axes_of(index)});
   }

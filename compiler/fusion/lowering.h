@@ -13,7 +13,7 @@ namespace fusewright::fusion {
 
 inline constexpr StepId kNoStep = -1;
 
-/// The `Negative` steps that all hold wherever a value is wanted.
+/// The conditions that all hold wherever a value is wanted.
 using Guard = std::vector<StepId>;
 
 /// Keeps account of a kernel's size while it is lowered, and of where to cut it should it grow too large.
@@ -49,9 +49,8 @@ class Budget {
 /// One attempt, over one space. It stops early with a cut, or with a refined space to try next.
 class Lowering {
  public:
-  Lowering(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes, Space space,
-           bool by_halves)
-      : graph_(graph), writes_(writes), homes_(homes), space_(std::move(space)), by_halves_(by_halves) {}
+  Lowering(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes, Space space)
+      : graph_(graph), writes_(writes), homes_(homes), space_(std::move(space)) {}
 
   std::variant<Lowered, Cut, Space> run();
 
@@ -67,6 +66,7 @@ class Lowering {
 
   StepId add(Step step) {
     if (stopped()) return kNoStep;
+    for (StepId input : result_.body.inputs_of(step)) step.varies |= this->step(input).varies;
     result_.body.steps.push_back(std::move(step));
     return static_cast<StepId>(result_.body.steps.size()) - 1;
   }
@@ -76,10 +76,12 @@ class Lowering {
   // The writes, and memory.
   std::optional<IndexMap> accept(Mapped mapped);
   std::optional<int> add_access(const Shape& shape, const Placement& at, const IndexMap& map);
-  std::optional<ir::NodeId> sum_stored_by(const Write& write) const;
-  bool store_side_sum(const Write& write);
+  std::optional<ir::NodeId> reduction_stored_by(const Write& write) const;
+  bool store_across(const Write& write);
+  std::optional<AxisSet> axes_for(const Shape& shape) const;
   void store(const Write& write);
-  void store_at(const Write& write, const IndexMap& map, StepId result);
+  void scatter(const Write& write, IndexMap map);
+  void store_at(const Write& write, const IndexMap& map, StepId result, std::optional<StepId> guard = {});
   bool is_loaded(ir::NodeId id) const;
 
   // Values at one point.
@@ -96,6 +98,17 @@ class Lowering {
   StepId negative(const Affine& index);
   StepId concat(const ir::Node& node, int axis, const IndexMap& map, const Guard& guard);
 
+  StepId apply(ir::Fn fn, std::vector<StepId> operands);
+
+  // Positions that come from data.
+  struct Located {
+    Affine position;  ///< Within the extent whatever the index is.
+    StepId is_valid;
+  };
+  Located locate_index(ir::NodeId user, const ir::IndexRule& rule, int64_t extent, const IndexMap& map,
+                       const Guard& guard);
+  StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard);
+
   // Values that take a whole row.
   StepId reduce(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
   StepId add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map);
@@ -107,7 +120,6 @@ class Lowering {
   std::span<const Write> writes_;
   const Homes& homes_;
   Space space_;
-  bool by_halves_;
 
   // The kernel's scan, and the map of its channels.
   struct ScanInSpace {
@@ -123,10 +135,11 @@ class Lowering {
   std::optional<Space> refined_;
 
   std::map<std::tuple<ir::NodeId, IndexMap, Guard>, StepId> known_;
+  std::set<std::pair<ir::NodeId, StepId>> reported_;  // Each gather or scatter, with an index that it checks.
   std::map<Affine, StepId> negatives_;
   std::map<Guard, StepId> conjunctions_;
 
-  std::map<ir::NodeId, int> maps_per_node_;
+  std::optional<ir::NodeId> gathered_;  // The source of the innermost gather that is being lowered.
   Budget budget_;
 };
 

@@ -7,6 +7,8 @@
 
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
+#include "compiler/fusion/choices.h"
+#include "compiler/fusion/cost.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 
@@ -17,14 +19,20 @@ using ir::Node;
 using ir::NodeId;
 
 // Looking further back for a group to join would make planning quadratic, and rarely finds one.
-constexpr int kMaxGroupsTried = 8;
-// With more writes than this, planning again after storing each shared reduction would be quadratic.
+constexpr size_t kMaxGroupsTried = 8;
+// With more writes than this, planning again after storing each shared reduction would be quadratic, and
+// writes that have nothing in common are better left as tasks of one shared launch.
 constexpr size_t kFewWrites = 16;
 
 // The eager operation that a write is part of. In fused mode all are alike.
 struct Owner {
   std::string name;
   NodeId call = 0;
+};
+
+struct Job {
+  Write write;
+  Owner owner;
 };
 
 struct Draft {
@@ -34,7 +42,8 @@ struct Draft {
   bool is_full = false;  // It has refused a write for its size.
 };
 
-// Storing a permutation or a reshape of a value is storing that value with other strides.
+// Storing a permutation or a reshape of a value is storing that value with other strides. A store does its
+// own rounding, so a cast need not hide those, or a scatter.
 Write beneath_views(const ir::Graph& graph, Write write) {
   while (true) {
     const Node& node = graph[write.node];
@@ -46,7 +55,9 @@ Write beneath_views(const ir::Graph& graph, Write write) {
       auto strides = ir::reshaped_strides(node.shape, write.to.strides, graph[node.operands[0]].shape);
       if (!strides) return write;
       write.to.strides = std::move(*strides);
-    } else {
+    } else if (!node.rounds() || node.dtype != write.to.dtype ||
+               graph[node.operands[0]].dtype != node.dtype ||
+               !graph[node.operands[0]].is<ir::Permute, ir::Reshape, ir::Contiguous, ir::Scatter>()) {
       return write;
     }
     write.node = node.operands[0];
@@ -68,8 +79,9 @@ bool touches_nothing_new(const Body& joined, const Body& first, const Body& seco
   });
 }
 
-bool is_worth_joining(const Body& joined, const Body& first, const Body& second) {
-  if (!side_sums_fit(joined) || !touches_nothing_new(joined, first, second)) return false;
+bool is_worth_joining(const Body& joined, const Body& first, const Body& second, const Target& target) {
+  if (!side_reductions_fit(joined) || !touches_nothing_new(joined, first, second)) return false;
+  if (time_of(joined, target) > time_of(first, target) + time_of(second, target)) return false;
   int64_t saving = traffic(first) + traffic(second) - traffic(joined);
   if (saving != 0) return saving > 0;
   // Only a launch is saved, which must not cost either part its schedule.
@@ -79,17 +91,22 @@ bool is_worth_joining(const Body& joined, const Body& first, const Body& second)
 class Partitioner {
  public:
   Partitioner(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-              int first_temporary)
-      : graph_(graph), layouts_(layouts), homes_(std::move(homes)), first_temporary_(first_temporary) {}
+              int first_temporary, const Target& target)
+      : graph_(graph),
+        homes_(std::move(homes)),
+        first_temporary_(first_temporary),
+        target_(target),
+        chooser_(graph, layouts, homes_, target) {}
 
   void add(const Write& write, Owner owner) {
     Write beneath = beneath_views(graph_, write);
     if (!homes_[write.node]) homes_[write.node] = write.to;
-    if (!homes_[beneath.node]) homes_[beneath.node] = beneath.to;
+    bool is_rounded = ir::is_narrow(write.to.dtype) && !is_exact_in_memory(graph_, beneath.node);
+    if (!homes_[beneath.node] && !is_rounded) homes_[beneath.node] = beneath.to;
     if (const auto* stored = graph_[beneath.node].as<ir::Stored>(); stored && !stored->kernel.empty()) {
       owner = {stored->kernel, stored->call};
     }
-    singles_.push_back({{std::move(beneath)}, std::move(owner)});
+    add_parts(std::move(beneath), owner);
   }
 
   Partition run() {
@@ -103,42 +120,65 @@ class Partitioner {
   }
 
  private:
+  // A scatter is a write of its base, and then one of its values. The memory is the home of neither.
+  void add_parts(Write write, const Owner& owner) {
+    std::vector<Write> scatters;
+    while (true) {
+      NodeId id = write.node;
+      while (graph_[id].is<ir::Stored>() || (graph_[id].rounds() && graph_[id].dtype == write.to.dtype &&
+                                             graph_[graph_[id].operands[0]].dtype == write.to.dtype)) {
+        if (is_in_memory(id, {&write, 1}, homes_) || (graph_[id].is<ir::Stored>() && !homes_[id])) break;
+        id = graph_[id].operands[0];
+      }
+      if (!graph_[id].is<ir::Scatter>() || is_in_memory(id, {&write, 1}, homes_)) break;
+      scatters.push_back({.node = id, .to = write.to, .scatters = true});
+      write.node = graph_[id].operands[0];
+    }
+    jobs_.push_back({std::move(write), owner});
+    for (auto scatter = scatters.rbegin(); scatter != scatters.rend(); ++scatter)
+      jobs_.push_back({std::move(*scatter), owner});
+  }
+
   void store(Cut cut, Owner owner) {
-    const Node& node = graph_[cut.node];
-    DType dtype = is_exact_in_memory(graph_, cut.node) ? node.dtype : ir::compute_type(node.dtype);
-    Strides strides = node.is<ir::Reshape>() ? ir::row_major(node.shape)
-                                             : ir::dense_like(node.shape, {&layouts_[cut.node].strides});
-    int buffer = first_temporary_ + static_cast<int>(temporaries_.size());
+    Placement to = chooser_.placement_for(cut.node, first_temporary_ + static_cast<int>(temporaries_.size()));
+    temporaries_.push_back({ir::numel(graph_[cut.node].shape) * size_of(to.dtype), cut});
     // An output may already be the node's home, in a layout that its reshape cannot reach.
     homes_[cut.node].reset();
-    add({cut.node, {buffer, dtype, std::move(strides)}}, std::move(owner));
-    temporaries_.push_back({ir::numel(node.shape) * size_of(dtype), cut});
+    add({cut.node, std::move(to)}, std::move(owner));
   }
 
   // Lowers each write alone. Returns false if that took cuts, which earlier writes may now read.
   bool lower_singles() {
     size_t cuts_before = temporaries_.size();
-    for (size_t i = 0; i < singles_.size();) {
-      auto result = lower(graph_, singles_[i].writes, homes_);
+    singles_.clear();
+    for (size_t i = 0; i < jobs_.size();) {
+      auto result = chooser_.choose(jobs_[i].write);
       if (auto* cut = std::get_if<Cut>(&result)) {
-        store(*cut, singles_[i].owner);
-      } else {
-        singles_[i++].lowered = std::get<Lowered>(std::move(result));
+        store(*cut, jobs_[i].owner);
+        continue;
       }
+      for (auto& [write, lowered] : std::get<0>(result)) {
+        if (!lowered.body.stores.empty())
+          singles_.push_back({{std::move(write)}, jobs_[i].owner, std::move(lowered)});
+      }
+      ++i;
     }
     return temporaries_.size() == cuts_before;
   }
 
   bool try_to_join(Draft& group, const Draft& single) const {
     if (group.is_full || group.owner.call != single.owner.call) return false;
-    // A write that reduces goes first, since only it can tell the space which axes are reduced.
+    // The first write shapes the space: it must be one that reduces, if any does, and span the most points.
+    auto rank = [](const Draft& draft) {
+      return std::pair(!draft.lowered.reductions.empty(), draft.lowered.points);
+    };
     std::vector<Write> writes = group.writes;
-    bool leads = group.lowered.reductions.empty() && !single.lowered.reductions.empty();
-    writes.insert(leads ? writes.begin() : writes.end(), single.writes[0]);
-    auto result = lower(graph_, writes, homes_);
+    writes.insert(rank(single) > rank(group) ? writes.begin() : writes.end(), single.writes[0]);
+    auto result = chooser_.lower_unrolled(writes);
     auto* joined = std::get_if<Lowered>(&result);
     group.is_full = !joined && std::get<Cut>(result).reason == CutReason::too_large;
-    if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body)) return false;
+    if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body, target_))
+      return false;
     group.writes = std::move(writes);
     group.lowered = std::move(*joined);
     return true;
@@ -150,27 +190,46 @@ class Partitioner {
       const Write& write = single.writes[0];
       return std::pair(write.node, !homes_[write.node] || homes_[write.node]->buffer != write.to.buffer);
     });
-    // Sums that nothing reads come last, when there may be a kernel that they can be side sums of.
-    std::set<int> read;
+    // Sums that nothing reads come last, when there may be a kernel that they can be side reductions of.
+    std::set<int> read, scattered;
     for (const Draft& single : singles_) {
+      if (single.writes[0].scatters) scattered.insert(single.writes[0].to.buffer);
       for (const Access& access : single.lowered.body.accesses) {
         if (access.buffer != single.writes[0].to.buffer) read.insert(access.buffer);
       }
     }
     std::ranges::stable_partition(singles_, [&](const Draft& single) {
       const Body& body = single.lowered.body;
-      return read.contains(single.writes[0].to.buffer) || !body.once_per_row(body.stores[0]);
+      return read.contains(single.writes[0].to.buffer) || scattered.contains(single.writes[0].to.buffer) ||
+             !body.once_per_row(body.stores.back());
     });
     std::vector<Draft> groups;
-    std::map<int, int> writer;
+    std::map<int, int> writer;  // The last group to write each buffer.
+    std::map<int, std::set<int>> touched_by;
     for (const Draft& single : singles_) {
-      int at = std::max(0, static_cast<int>(groups.size()) - kMaxGroupsTried);
+      const Write& write = single.writes[0];
+      int first = 0;
+      std::set<int, std::greater<>> latest;
       for (const Access& access : single.lowered.body.accesses) {
-        if (auto found = writer.find(access.buffer); found != writer.end()) at = std::max(at, found->second);
+        if (access.buffer == kFaultBuffer) continue;
+        // The pieces of a tensor may be written in any order, but a scatter comes after its base.
+        bool is_own = access.buffer == write.to.buffer;
+        if (writer.contains(access.buffer) && (!is_own || write.scatters))
+          first = std::max(first, writer[access.buffer] + is_own);
+        const std::set<int>& users = touched_by[access.buffer];
+        std::copy_n(users.rbegin(), std::min(users.size(), kMaxGroupsTried),
+                    std::inserter(latest, latest.end()));
       }
-      while (at < std::ssize(groups) && !try_to_join(groups[at], single)) ++at;
-      if (at == std::ssize(groups)) groups.push_back(single);
-      writer[single.writes[0].to.buffer] = at;
+      for (int group = 0; group < std::ssize(groups) && singles_.size() <= kFewWrites; ++group)
+        latest.insert(group);
+      std::vector<int> tried(latest.begin(), latest.upper_bound(first));
+      tried.resize(std::min(tried.size(), kMaxGroupsTried));
+      auto joined = std::find_if(tried.rbegin(), tried.rend(),
+                                 [&](int group) { return try_to_join(groups[group], single); });
+      const int at = joined == tried.rend() ? static_cast<int>(groups.size()) : *joined;
+      if (joined == tried.rend()) groups.push_back(single);
+      writer[write.to.buffer] = std::max(writer[write.to.buffer], at);
+      for (const Access& access : single.lowered.body.accesses) touched_by[access.buffer].insert(at);
     }
     return groups;
   }
@@ -206,16 +265,19 @@ class Partitioner {
       };
       if (std::erase_if(body.stores, is_unread) > 0) tidy(body);
       for (const Access& access : body.accesses) read.insert(access.buffer);
-      if (!body.stores.empty()) groups.push_back({std::move(body), std::move(draft->owner.name)});
+      if (!body.stores.empty())
+        groups.push_back({std::move(body), std::move(draft->owner.name), draft->owner.call});
     }
     std::ranges::reverse(groups);
     return groups;
   }
 
   const ir::Graph& graph_;
-  const std::vector<passes::Layout>& layouts_;
   Homes homes_;
   int first_temporary_;
+  const Target& target_;
+  Chooser chooser_;
+  std::vector<Job> jobs_;
   std::vector<Draft> singles_;
   std::vector<Temporary> temporaries_;
 };
@@ -223,8 +285,8 @@ class Partitioner {
 }  // namespace
 
 Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-                    const std::vector<Write>& outputs, int first_temporary) {
-  Partitioner partitioner(graph, layouts, std::move(homes), first_temporary);
+                    const std::vector<Write>& outputs, int first_temporary, const Target& target) {
+  Partitioner partitioner(graph, layouts, std::move(homes), first_temporary, target);
   for (const Write& output : outputs) partitioner.add(output, {});
   return partitioner.run();
 }

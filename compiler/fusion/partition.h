@@ -2,12 +2,14 @@
 
 #include "compiler/fusion/lower.h"
 #include "compiler/passes/layouts.h"
+#include "compiler/target.h"
 
 namespace fusewright::fusion {
 
 struct Group {
   Body body;
-  std::string name;  ///< Of the eager operation that it runs, if any.
+  std::string name;     ///< Of the eager operation that it runs, if any.
+  ir::NodeId call = 0;  ///< Which of them that is.
 };
 
 struct Temporary {
@@ -21,11 +23,11 @@ struct Partition {
 };
 
 /// Splits the work of `outputs` into the groups that each become one kernel. Pointwise values are
-/// recomputed by each group that needs them; a value is stored only where `lower` asks for a cut, or where
-/// two groups would run the same reduction. `homes` places the inputs. Temporary i is buffer
-/// `first_temporary + i`.
+/// recomputed by each group that needs them. A value is stored where `lower` asks for a cut, where that is
+/// quicker than computing it again and again, or where two groups would run the same reduction.
+/// `homes` places the inputs. Temporary i is buffer `first_temporary + i`.
 Partition partition(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes homes,
-                    const std::vector<Write>& outputs, int first_temporary);
+                    const std::vector<Write>& outputs, int first_temporary, const Target& target);
 
 // An output may be the very same view as an input, with the result as if it were not.
 

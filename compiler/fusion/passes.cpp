@@ -8,7 +8,10 @@ namespace fusewright::fusion {
 
 std::vector<StepId> Pass::roots(const Body& body) const {
   std::vector<StepId> all = values;
-  for (const Store& store : stores) all.push_back(store.value);
+  for (const Store& store : stores) {
+    all.push_back(store.value);
+    std::ranges::copy(body.access_of(store).inputs(), std::back_inserter(all));
+  }
   for (const Store& store : across) all.push_back(body.steps[store.value].operands[0]);
   return all;
 }
@@ -24,9 +27,10 @@ std::vector<int> Pass::accesses(const Body& body) const {
 
 int store_phase(const Body& body) {
   if (body.scan) return 1;
-  int phase = has_side_sums(body) ? body.phases() : std::max(body.phases() - 1, 0);
+  int phase = has_side_reductions(body) ? body.phases() : std::max(body.phases() - 1, 0);
   for (const Store& store : body.stores) {
-    if (!body.once_per_row(store)) phase = std::max(phase, body.steps[store.value].phase);
+    if (body.once_per_row(store)) continue;
+    for (StepId id : Pass{.stores = {store}}.roots(body)) phase = std::max(phase, body.steps[id].phase);
   }
   return phase;
 }

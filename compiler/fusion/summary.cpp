@@ -16,6 +16,14 @@ struct Expression {
   std::string as_operand() const { return has_operator ? "(" + text + ")" : text; }
 };
 
+// With what is computed of its index.
+std::string place_of(const Body& body, int access, const std::vector<Expression>& known) {
+  std::string text = access_name(body, access);
+  for (const ComputedTerm& term : body.accesses[access].index.terms)
+    text += fmt::format("[{}]", known[term.step].text);
+  return text;
+}
+
 Expression express(const Body& body, const Step& step, const std::vector<Expression>& known) {
   auto called = [&](std::string_view name, size_t count) {
     Expression call{std::string(name) + "("};
@@ -25,7 +33,7 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
   };
   return std::visit(
       ir::Match{
-          [&](const Load& load) { return Expression{access_name(body, load.access)}; },
+          [&](const Load& load) { return Expression{place_of(body, load.access, known)}; },
           [&](const Literal& literal) {
             bool is_single = step.dtype == f32;
             return Expression{is_single ? fmt::to_string(literal.value.as<float>())
@@ -46,6 +54,9 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
           },
           [&](const Convert& op) { return called(op.bits_of ? "bitcast" : to_string(step.dtype), 1); },
           [&](const Round& round) { return called(to_string(round.to), 1); },
+          [&](const Pick& pick) {
+            return Expression{fmt::format("{}[{}]", known[step.operands[0]].text, pick.place)};
+          },
           [&](const Scan& scan) {
             return called(fmt::format("{}{}", body.scan->reverse ? "reverse_" : "", name_of(scan.yield)), 4);
           },
@@ -79,8 +90,15 @@ std::vector<std::string> summarize(const Body& body) {
     known.push_back(std::move(expression));
   }
   for (const Store& store : body.stores) {
-    lines.push_back(fmt::format("{} {} {}", access_name(body, store.access),
-                                body.is_across(store) ? "+=" : "=", known[store.value].text));
+    const Access& access = body.access_of(store);
+    std::string place = place_of(body, store.access, known), sign = "=";
+    if (access.run > 1) place += fmt::format("[{}]", store.place);
+    if (body.is_across(store)) {
+      ir::Combiner combiner = body.steps[store.value].as<Reduce>()->combiner;
+      sign = combiner == ir::Combiner::sum ? "+=" : fmt::format("{}=", name_of(combiner));
+    }
+    lines.push_back(fmt::format("{} {} {}{}", place, sign, known[store.value].text,
+                                access.guard ? " if " + known[*access.guard].text : ""));
   }
   return lines;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/fusion/across.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::fusion {
@@ -27,22 +28,37 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
 
   std::vector<int> order = ir::sequence(0, body.rank());
   // The axes of a scan's time cannot change places.
+  // The rows that a block merges across follow one another.
+  const AxisSet across = across_axes(body);
   std::ranges::sort(order, {}, [&](int axis) {
     bool is_reduced = reduced >> axis & 1;
-    return std::pair(is_reduced, body.scan && is_reduced ? axis : -dense[axis]);
+    return std::tuple(is_reduced, across >> axis & 1, body.scan && is_reduced ? axis : -dense[axis]);
   });
+  std::erase_if(order, [&](int axis) { return body.extents[axis] == 1; });
   return order;
+}
+
+void renumber(Access& access, const std::vector<StepId>& moved) {
+  if (access.guard) access.guard = moved[*access.guard];
+  for (ComputedTerm& term : access.index.terms) term.step = moved[term.step];
 }
 
 void drop_dead_steps(Body& body) {
   std::vector<StepId> roots, moved(body.steps.size());
-  for (const Store& store : body.stores) roots.push_back(store.value);
+  for (const Store& store : body.stores) {
+    roots.push_back(store.value);
+    std::ranges::copy(body.access_of(store).inputs(), std::back_inserter(roots));
+  }
 
   std::vector<Access> accesses;
+  std::vector<int> moved_accesses(body.accesses.size(), -1);
   auto move_access = [&](int& id) {
-    Access& access = accesses.emplace_back(std::move(body.accesses[id]));
-    if (access.guard) access.guard = moved[*access.guard];
-    id = static_cast<int>(accesses.size()) - 1;
+    int& place = moved_accesses[id];
+    if (place < 0) {
+      place = static_cast<int>(accesses.size());
+      renumber(accesses.emplace_back(std::move(body.accesses[id])), moved);
+    }
+    id = place;
   };
   std::vector<Step> steps;
   for (StepId id : steps_beneath(body, roots, [](StepId) { return true; })) {
@@ -59,8 +75,13 @@ void drop_dead_steps(Body& body) {
   body.accesses = std::move(accesses);
 }
 
+void annotate(const Body& body, Affine& index) {
+  for (ComputedTerm& term : index.terms) term.varies = body.steps[term.step].varies;
+}
+
 void annotate(Body& body, Step& step) {
-  const Affine* index = index_of(body, step);
+  Affine* index = index_of(body, step);
+  if (index) annotate(body, *index);
   step.varies = index ? axes_of(*index) : 0;
   step.phase = 0;
   for (StepId input : body.inputs_of(step)) {
@@ -103,6 +124,7 @@ std::optional<Recurrence> find_scan(const Body& body) {
 
 void annotate(Body& body) {
   for (Step& step : body.steps) annotate(body, step);
+  for (const Store& store : body.stores) annotate(body, body.accesses[store.access].index);
   body.scan = find_scan(body);
 }
 
@@ -111,7 +133,24 @@ void tidy(Body& body) {
   annotate(body);
 }
 
+void rewrite_steps(Body& body, const std::function<StepId(StepId, Step, const AddStep&)>& rule) {
+  std::vector<Step> steps;
+  std::vector<StepId> moved;
+  for (Step step : body.steps) {
+    for (StepId& operand : step.operands) operand = moved[operand];
+    moved.push_back(rule(static_cast<StepId>(moved.size()), std::move(step), [&](Step made) {
+      steps.push_back(std::move(made));
+      return static_cast<StepId>(steps.size()) - 1;
+    }));
+  }
+  body.steps = std::move(steps);
+  for (Access& access : body.accesses) renumber(access, moved);
+  for (Store& store : body.stores) store.value = moved[store.value];
+  tidy(body);
+}
+
 void arrange_axes(Body& body, AxisSet reduced) {
+  body.kept = 0;
   std::vector<Affine*> indices;
   for (const Store& store : body.stores) indices.push_back(&body.accesses[store.access].index);
   for (Step& step : body.steps) {

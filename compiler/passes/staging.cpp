@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "compiler/ir/rows.h"
 #include "compiler/ir/shape.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/statistics.h"
@@ -18,6 +19,8 @@ using AxisList = std::vector<int>;
 constexpr int64_t kMinStagedCount = 8192;
 // A contiguous run of this many elements is read well enough as it is.
 constexpr int64_t kShortRun = 128;
+// The results of shorter rows are too many to store.
+constexpr int64_t kMinInnerRow = 16;
 constexpr size_t kMaxNodesSearched = 64;
 
 struct Stages {
@@ -79,6 +82,64 @@ std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& l
   return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
 }
 
+// Finds reductions whose rows are made of the rows of another reduction of the same data, as those of a total
+// are beside a softmax. Their first stage can then share the other's pass.
+class Nesting {
+ public:
+  Nesting(const Graph& graph, const std::vector<Layout>& layouts)
+      : graph_(graph), layouts_(layouts), leader_(sequence(0, graph.size())) {
+    std::vector<bool> live = live_nodes(graph);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      // Constants and small operands connect nothing.
+      for (NodeId operand : graph[id].operands) {
+        bool is_repeated = graph[operand].is<Broadcast>();
+        if (live[id] && !is_repeated && numel(graph[operand].shape) == numel(graph[id].shape))
+          leader_[leader_of(operand)] = leader_of(id);
+      }
+    }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (live[id] && graph[id].is<Reduce>())
+        rows_[leader_of(graph[id].operands[0])].try_emplace(rows_of(graph, graph[id]), graph[id].operands[0]);
+    }
+  }
+
+  std::optional<Rows> inner_rows(const Node& node) {
+    if (!node.is<Reduce>() || yields_position(node.as<Reduce>()->combiner)) return std::nullopt;
+    const Rows own = rows_of(graph_, node);
+    std::optional<Rows> best;
+    std::pair<bool, int64_t> best_rank;
+    for (const auto& [other, operand] : rows_[leader_of(node.operands[0])]) {
+      AxisList order = fastest_first(other.shape, layouts_[operand].strides);
+      const bool is_innermost = !order.empty() && contains(other.axes, order[0]);
+      // Across the other's rows, it can be a side reduction.
+      if (is_innermost && other.shape == own.shape && without(own.axes, other.axes) == own.axes)
+        return std::nullopt;
+      const bool fits = other.shape == own.shape || own.length() == numel(own.shape);
+      const std::pair rank(is_innermost, other.length());
+      if (!fits || !own.contains(other) || other.length() == own.length() || other.length() < kMinInnerRow ||
+          rank <= best_rank)
+        continue;
+      best = other;
+      best_rank = rank;
+    }
+    return best;
+  }
+
+ private:
+  NodeId leader_of(NodeId id) {
+    while (leader_[id] != id) {
+      leader_[id] = leader_[leader_[id]];
+      id = leader_[id];
+    }
+    return id;
+  }
+
+  const Graph& graph_;
+  const std::vector<Layout>& layouts_;
+  std::vector<NodeId> leader_;                     // Joins the nodes that hold the same elements.
+  std::map<NodeId, std::map<Rows, NodeId>> rows_;  // By leader, each with an operand.
+};
+
 NodeId stored(Graph& graph, NodeId id, CutReason reason) {
   return graph.view(Stored{reason}, id, graph[id].shape);
 }
@@ -90,10 +151,11 @@ class Stager {
   NodeId reduction(Graph& graph, const Node& node, const Stages& stages) {
     Combiner combiner = node.as<Reduce>()->combiner;
     NodeId operand = node.operands[0];
-    NodeId partial = node.as<Reduce>()->statistic == Statistic::squared_deviation &&
-                             gap_of(graph, node).dtype == node.dtype
+    const Statistic statistic = node.as<Reduce>()->statistic;
+    NodeId partial = statistic == Statistic::squared_deviation && gap_of(graph, node).dtype == node.dtype
                          ? partial_spread(graph, node, stages)
-                         : first_stage(graph, combiner, operand, stages);
+                         : first_stage(graph, combiner, operand, stages,
+                                       statistic == Statistic::level ? statistic : Statistic::none);
     if (stages.has_short_run) partial_shapes_[{node.shape, graph[operand].shape}] = graph[partial].shape;
     return graph.reduce(combiner, partial, stages.second);
   }
@@ -129,6 +191,8 @@ class Stager {
     NodeId extent = graph.add({{}, Extent{count_over(gap.shape, stages.first)}, i64, {}});
     NodeId count = broadcast(graph, graph.add({{extent}, Cast{}, node.dtype, {}}), parts);
     NodeId mean = graph.apply(Fn::div, {total, count});
+    // A part's own mean is needed in the first stage, so it is made there, and stored with the squares.
+    mean = stored(graph, exact_if_level(graph, mean, element, stages.first), CutReason::two_stages);
     NodeId own_gap = graph.apply(Fn::sub, {element, broadcast(graph, mean, gap.shape)});
     NodeId own_squares = first_stage(graph, Combiner::sum, graph.apply(Fn::mul, {own_gap, own_gap}), stages,
                                      Statistic::squared_deviation);
@@ -143,13 +207,27 @@ class Stager {
 }  // namespace
 
 Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool stages_transposes) {
-  auto has_several_axes = [&](NodeId id) {
-    return graph[id].is<Reduce>() && graph[id].as<Reduce>()->axes.size() > 1;
-  };
-  if (std::ranges::none_of(std::views::iota(0, graph.size()), has_several_axes)) return graph;
+  int axes = 0;
+  for (NodeId id = 0; id < graph.size(); ++id)
+    axes += graph[id].is<Reduce>() ? std::ssize(graph[id].as<Reduce>()->axes) : 0;
+  if (axes < 2) return graph;
   std::vector<Layout> layouts = infer_layouts(graph, arguments);
   Stager stager;
+  Nesting nesting(graph, layouts);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
+    if (std::optional<Rows> inner = nesting.inner_rows(graph[id])) {
+      const Shape shape = node.shape;
+      if (result[node.operands[0]].shape != inner->shape) {
+        const NodeId operand = result.view(Reshape{}, node.operands[0], inner->shape);
+        node = {{operand},
+                Reduce{node.as<Reduce>()->combiner, sequence(0, inner->shape.size())},
+                node.dtype,
+                Shape(inner->shape.size(), 1)};
+      }
+      const NodeId whole =
+          stager.reduction(result, node, {inner->axes, without(node.as<Reduce>()->axes, inner->axes)});
+      return node.shape == shape ? whole : result.view(Reshape{}, whole, shape);
+    }
     if (auto stages = stages_of(graph, layouts, graph[id], stages_transposes))
       return stager.reduction(result, node, *stages);
     return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));

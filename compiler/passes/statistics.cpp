@@ -1,5 +1,8 @@
 #include "compiler/passes/statistics.h"
 
+#include <cmath>
+#include <set>
+
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "compiler/passes/rewrite.h"
@@ -13,7 +16,8 @@ using namespace ir;
 const Node& beneath_promotions(const Graph& graph, NodeId id, bool and_reshapes = false) {
   for (;; id = graph[id].operands[0]) {
     const Node& node = graph[id];
-    bool promotes = node.is<Cast>() && !(node.rounds() && compute_type(node.dtype) != node.dtype) &&
+    bool promotes = node.is<Cast>() && !node.as<Cast>()->keeps_bits &&
+                    !(node.rounds() && compute_type(node.dtype) != node.dtype) &&
                     compute_type(graph[node.operands[0]].dtype) == compute_type(node.dtype);
     if (!promotes && !(and_reshapes && node.is<Reshape>())) return node;
   }
@@ -56,10 +60,41 @@ Statistic statistic_of(const Graph& graph, const Node& sum) {
 }  // namespace
 
 Graph mark_statistics(const Graph& graph) {
+  std::vector<Statistic> statistics(graph.size());
+  std::set<const Node*> centres;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    statistics[id] = statistic_of(graph, graph[id]);
+    if (statistics[id] != Statistic::squared_deviation) continue;
+    centres.insert(&beneath_promotions(graph, graph[gap_of(graph, graph[id]).operands[1]].operands[0], true));
+  }
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
-    if (auto* op = std::get_if<Reduce>(&node.op)) op->statistic = statistic_of(graph, graph[id]);
-    return result.add(std::move(node));
+    if (auto* op = std::get_if<Reduce>(&node.op)) op->statistic = statistics[id];
+    const NodeId copy = result.add(std::move(node));
+    if (!centres.contains(&graph[id])) return copy;
+    const Node& sum = beneath_promotions(result, result[copy].operands[0], /*and_reshapes=*/true);
+    return exact_if_level(result, copy, sum.operands[0], sum.as<Reduce>()->axes);
   });
+}
+
+NodeId exact_if_level(Graph& graph, NodeId mean, NodeId element, const std::vector<int>& axes) {
+  // An f32 has digits to spare for the sum of this many equal 16-bit values.
+  const Node& stored = beneath_promotions(graph, element);
+  const int64_t count = count_over(stored.shape, axes), spare = stored.dtype == bf16 ? 1 << 16 : 1 << 13;
+  if (count == 2 || (is_narrow(stored.dtype) && (stored.is<Input>() || stored.rounds()) && count <= spare))
+    return mean;
+
+  const Node& like = graph[mean];
+  auto extreme = [&](Combiner combiner) {
+    NodeId id = graph.reduce(combiner, element, axes, Statistic::level);
+    if (graph[id].shape != like.shape) id = graph.view(Reshape{}, id, like.shape);
+    return graph[id].dtype == like.dtype ? id : graph.add({{id}, Cast{}, like.dtype, like.shape});
+  };
+  const NodeId greatest = extreme(Combiner::max), least = extreme(Combiner::min);
+  const NodeId infinity = graph.view(Broadcast{}, graph.constant(INFINITY, like.dtype), like.shape);
+  const NodeId is_finite = graph.apply(Fn::lt, {graph.apply(Fn::abs, {mean}), infinity});
+  return graph.apply(
+      Fn::select,
+      {graph.apply(Fn::bit_and, {graph.apply(Fn::eq, {greatest, least}), is_finite}), greatest, mean});
 }
 
 const Node& gap_of(const Graph& graph, const Node& statistic) {

@@ -55,20 +55,21 @@ std::string error_of(const std::function<void()>& body) {
 }
 
 TEST(Promotion, TensorsMeetInTheTypeOfTheTable) {
-  constexpr DType kTable[9][9] = {
-      {boolean, u8, i8, i32, i64, f16, bf16, f32, f64},     //
-      {u8, u8, i32, i32, i64, f16, bf16, f32, f64},         //
-      {i8, i32, i8, i32, i64, f16, bf16, f32, f64},         //
-      {i32, i32, i32, i32, i64, f16, bf16, f32, f64},       //
-      {i64, i64, i64, i64, i64, f16, bf16, f32, f64},       //
-      {f16, f16, f16, f16, f16, f16, f32, f32, f64},        //
-      {bf16, bf16, bf16, bf16, bf16, f32, bf16, f32, f64},  //
-      {f32, f32, f32, f32, f32, f32, f32, f32, f64},        //
-      {f64, f64, f64, f64, f64, f64, f64, f64, f64},
+  constexpr DType kTable[10][10] = {
+      {boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64},      //
+      {u8, u8, i32, i16, i32, i64, f16, bf16, f32, f64},          //
+      {i8, i32, i8, i16, i32, i64, f16, bf16, f32, f64},          //
+      {i16, i16, i16, i16, i32, i64, f16, bf16, f32, f64},        //
+      {i32, i32, i32, i32, i32, i64, f16, bf16, f32, f64},        //
+      {i64, i64, i64, i64, i64, i64, f16, bf16, f32, f64},        //
+      {f16, f16, f16, f16, f16, f16, f16, f32, f32, f64},         //
+      {bf16, bf16, bf16, bf16, bf16, bf16, f32, bf16, f32, f64},  //
+      {f32, f32, f32, f32, f32, f32, f32, f32, f32, f64},         //
+      {f64, f64, f64, f64, f64, f64, f64, f64, f64, f64},
   };
   inside([&] {
-    for (int a = 0; a < 9; ++a) {
-      for (int b = 0; b < 9; ++b) {
+    for (int a = 0; a < 10; ++a) {
+      for (int b = 0; b < 10; ++b) {
         EXPECT_EQ((some({2}, kAllTypes[a]) + some({2}, kAllTypes[b])).dtype(), kTable[a][b]);
         EXPECT_EQ((some({}, kAllTypes[a]) * some({}, kAllTypes[b])).dtype(), kTable[a][b]);
       }

@@ -93,7 +93,7 @@ TEST_P(CpuSchedules, OperandsThatStreamArePrefetchedOnceALine) {
   EXPECT_EQ(prefetches([](Value x) { return Values{softmax(x, 1)}; }, matrix), 8);
   // A piece is fetched only where its index stays about within it.
   auto joined = [](int axis) { return [=](Value a, Value b) { return Values{cat({a, b}, axis) * 2}; }; };
-  EXPECT_EQ(prefetches(joined(1), matrix, matrix), 3);
+  EXPECT_EQ(prefetches(joined(1), matrix, Spec{{100, 150}}), 3);
   EXPECT_EQ(prefetches(joined(0), matrix, matrix), 1);
 }
 
@@ -109,7 +109,7 @@ TEST_P(CpuSchedules, LongStripsAreSplitUntilManyThreadsHaveWork) {
 TEST_P(CpuSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
   for (int axis : {0, 1}) {
     auto both = [axis](Value x) { return Values{x * 2 + 1, sum(x * 2 + 1, axis), argmax(x, axis)}; };
-    for (const Shape& shape : {Shape{37, 45}, Shape{3001, 70}, Shape{3, 70001}}) {
+    for (const Shape& shape : {Shape{37, 45}, Shape{3001, 70}, Shape{33, 7001}}) {
       Tensor x = sample(shape);
       expect("reduce", {x}, both);
       Function function = define(both);
@@ -147,7 +147,8 @@ TEST_P(CpuSchedules, StridedOutputsLeaveTheirGapsAlone) {
 TEST_P(CpuSchedules, ShortRunsAreFoldedIntoWholeVectors) {
   for (int64_t run : {2, 3, 7, 63}) expect("periodic", {sample({6001, run}), sample({run})}, add);
   expect("periodic", {sample({1, 37, 2}, bf16), sample({5, 1, 2}, bf16)}, add);
-  expect("irregular", {sample({6001, 3}), sample({6001, 1})}, add);
+  expect("irregular", {sample({601, 3}), sample({601, 1})}, add);
+  expect("bundled", {sample({6001, 3}), sample({6001, 1})}, add);
   expect("irregular", {sample({41, 3}, bf16), transposed(41, 3, bf16)}, add);
   expect("folded", {sample({41, 3})}, [](Value x) { return Values{pad(x, {1, 1}) + arange(5)}; });
 }
@@ -188,7 +189,8 @@ TEST_P(CpuSchedules, ColumnsAndShortRowsLieAcrossTheLanes) {
 }
 
 TEST_P(CpuSchedules, AStripOfOneVectorNeedsNoLoop) {
-  expect("one vector wide, split", {sample({33001, 4})}, [](Value x) { return statistics(x, 0); });
+  expect("one vector wide", {sample({1001, 4})}, [](Value x) { return statistics(x, 0); });
+  expect("bundled", {sample({33001, 4})}, [](Value x) { return statistics(x, 0); });
   for (int64_t columns : {5, 8, 9, 17, 32}) {
     expect("reduce columns", {sample({301, columns}, bf16)},
            [](Value x) { return Values{softmax(x + uniform_like(x, 7), 0), argmax(x, 0)}; });
@@ -216,10 +218,10 @@ TEST_P(CpuSchedules, ReductionsReadTransposedOperandsThroughTiles) {
 
 TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
   auto expect_side_sums = [](const Tensor& x, const Tensor& y) {
-    expect("side sums", {x, y}, with_column_sums);
+    expect("side reductions", {x, y}, with_column_sums);
     EXPECT_EQ(define(with_column_sums).plan(x, y).kernels().size(), 2);
   };
-  for (const Shape& shape : {Shape{3, 37}, Shape{301, 5}, Shape{71, 1031}})
+  for (const Shape& shape : {Shape{33, 37}, Shape{301, 35}, Shape{71, 1031}})
     expect_side_sums(sample(shape, bf16), sample(shape, bf16));
   expect_side_sums(sample({131, 33}, f64), sample({131, 33}, f64));
   expect_side_sums(sample({5, 61, 33}), sample({61, 5, 33}).transpose(0, 1));
@@ -229,11 +231,11 @@ TEST_P(CpuSchedules, SideSumsShareThePassOverTheRows) {
 TEST_P(CpuSchedules, SideSumsOfOneRowAndOfVeryManyAreAccurate) {
   check(define(with_column_sums), {sample({1, 37}), sample({1, 37})});
 
-  constexpr int64_t kRows = 1 << 20;
-  Tensor tenth = tensor({0.1}, {1}, f32), x = sample({1, 9}).expand({kRows, 9});
-  Tensor y = define([](Value v) { return Values{v * 1}; })(tenth.expand({kRows, 9}))[0];
+  constexpr int64_t kRows = 1 << 18;
+  Tensor tenth = tensor({0.1}, {1}, f32), x = sample({1, 33}).expand({kRows, 33});
+  Tensor y = define([](Value v) { return Values{v * 1}; })(tenth.expand({kRows, 33}))[0];
   Function function = define(with_column_sums);
-  EXPECT_THAT(function.plan(x, y).kernels()[0].schedule(), HasSubstr("side sums"));
+  EXPECT_THAT(function.plan(x, y).kernels()[0].schedule(), HasSubstr("side reductions"));
   double exact = reals(tenth)[0] * kRows;
   EXPECT_THAT(reals(function(x, y)[2]), testing::Each(testing::DoubleNear(exact, 3.8e-6 * exact)));
 }

@@ -72,8 +72,8 @@ TEST_P(CudaSchedules, OperandsThatDisagreeMeetInTiles) {
   expect("tiles; a thread takes 1 of 4x4", {sample({132, 68}), transposed(132, 68)}, add);
   expect("of 4x8", {sample({68, 136}, bf16), transposed(68, 136, bf16)}, add);
   expect("tiles", {sample({37, 129}), transposed(37, 129)}, add);
-  expect("tiles", {sample({2, 3, 10, 12}), sample({2, 3, 10, 12}).channels_last()}, add);
-  expect("tiles", {sample({2, 3, 10, 12}).channels_last(), sample({2, 3, 10, 12})}, add);
+  expect("tiles", {sample({2, 11, 10, 12}), sample({2, 11, 10, 12}).channels_last()}, add);
+  expect("tiles", {sample({2, 11, 10, 12}).channels_last(), sample({2, 11, 10, 12})}, add);
 }
 
 TEST_P(CudaSchedules, PiecesThatEndInsideAVectorAreGuardedLaneByLane) {
@@ -185,7 +185,7 @@ TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
   expect("columns", {sample({7, 300})}, down);
   expect("columns, resident", {sample({200, 72}, bf16)}, down);
   expect("columns, split", {sample({3000, 40}, bf16)}, down);
-  expect("columns, split", {sample({20001, 3})}, down);
+  expect("columns, split", {sample({20001, 13})}, down);
   expect("columns, split", {sample({has_clusters() ? 30000 : 3000, 40})},
          [](Value x) { return Values{softmax(x, 0)}; });
 }
@@ -217,8 +217,8 @@ TEST_P(CudaSchedules, AStoreThatNeedsNoReductionSharesItsPass) {
 
 TEST_P(CudaSchedules, SideSumsShareThePassOfARowReduction) {
   for (const Shape& shape :
-       {Shape{2, 2048}, Shape{700, 1032}, Shape{1100, 768}, Shape{45, 24}, Shape{33, 33}, Shape{9, 5001}}) {
-    Plan plan = expect("side sums", {sample(shape, bf16), sample(shape, bf16)}, with_column_sums);
+       {Shape{34, 2048}, Shape{700, 1032}, Shape{1100, 768}, Shape{45, 32}, Shape{33, 33}, Shape{35, 5001}}) {
+    Plan plan = expect("side reductions", {sample(shape, bf16), sample(shape, bf16)}, with_column_sums);
     EXPECT_EQ(plan.kernels().size(), 2);
   }
 }
@@ -229,7 +229,7 @@ TEST_P(CudaSchedules, SideSumsOfShiftedRowsKeepToTheirColumns) {
     Value y = layer_norm(x, {.weight = weight});
     return Values{y, sum(y * x, 0)};
   };
-  const char* schedule = "shifted into alignment; blocks loop over rows with side sums";
+  const char* schedule = "shifted into alignment; blocks loop over rows with side reductions";
   expect(schedule, {sample({8501, 139}, bf16), sample({139}, bf16)}, one_sum);
   expect(schedule, {sample({2201, 139}), sample({2201, 139})}, with_column_sums);
   expect(schedule, {sample({401, 1031}), sample({401, 1031})}, with_column_sums);

@@ -1,6 +1,6 @@
 // out0 = in0 - sum(in0)
 // out1 += in0
-// Schedule: rows, resident in registers; a thread takes 4 of 1x4 elements; blocks loop over rows with side sums.
+// Schedule: rows, resident in registers; a thread takes 4 of 1x4 elements; blocks loop over rows with side reductions.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -130,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
         UNROLL for (int c = 0; c < 4; ++c) {
           const float t2 = x0[k][c] - t1;
           y0[c] = t2;
-          sum1[k][c] += x0[k][c];
+          sum1[k][c] = sum1[k][c] + x0[k][c];
         }
         store(&out0[row * stride0 + col], Pack<float, 4, 16>::of(y0));
       }

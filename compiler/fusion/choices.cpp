@@ -1,0 +1,177 @@
+#include "compiler/fusion/choices.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/fusion/cost.h"
+#include "compiler/fusion/unroll.h"
+#include "compiler/ir/scalar.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::fusion {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+
+// The model is rough, so a change must promise this much.
+constexpr double kWorthChanging = 0.85;
+// On a GPU, pieces share a launch.
+constexpr double kShareOfALaunch = 0.02;
+// Each is lowered twice to find its price.
+constexpr size_t kMaxNodesPriced = 4;
+constexpr int kTrialBuffer = INT32_MAX;
+
+bool passes_seams_on(const Node& node) { return node.is<ir::Pointwise, ir::Cast, ir::Stored, ir::Concat>(); }
+
+}  // namespace
+
+Chooser::Chooser(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes& homes,
+                 const Target& target)
+    : graph_(graph), layouts_(layouts), homes_(homes), target_(target) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    auto has_seams = [&](NodeId operand) -> bool { return has_seams_[operand]; };
+    has_seams_.push_back(graph[id].is<ir::Concat>() ||
+                         (passes_seams_on(graph[id]) && std::ranges::any_of(graph[id].operands, has_seams)));
+  }
+}
+
+Placement Chooser::placement_for(NodeId id, int buffer) const {
+  const Node& node = graph_[id];
+  return {buffer, is_exact_in_memory(graph_, id) ? node.dtype : ir::compute_type(node.dtype),
+          node.is<ir::Reshape>() ? ir::row_major(node.shape)
+                                 : ir::dense_like(node.shape, {&layouts_[id].strides})};
+}
+
+std::variant<Lowered, Cut> Chooser::lower_unrolled(std::span<const Write> writes) const {
+  auto result = lower(graph_, writes, homes_);
+  if (auto* lowered = std::get_if<Lowered>(&result))
+    lowered->body = unroll_axes(std::move(lowered->body), target_);
+  return result;
+}
+
+// Divides the write along the first axis on which seams cross it. Returns nothing if none do.
+std::vector<Write> Chooser::pieces_of(const Write& write) const {
+  if (write.scatters || !has_seams_[write.node]) return {};
+  const Shape& extents = shape_of(graph_, write);
+  const Shape start = write.start.empty() ? Shape(extents.size()) : write.start;
+  std::map<int, std::set<int64_t>> seams;
+  // Each node with the place where the write starts in it.
+  std::vector<std::pair<NodeId, Shape>> pending = {{write.node, start}};
+  std::set<std::pair<NodeId, Shape>> seen;
+  while (!pending.empty()) {
+    auto [id, at] = std::move(pending.back());
+    pending.pop_back();
+    if (!has_seams_[id] || is_in_memory(id, {&write, 1}, homes_) || !seen.emplace(id, at).second) continue;
+    const Node& node = graph_[id];
+    const auto* concat = node.as<ir::Concat>();
+    if (!concat) {
+      for (NodeId operand : node.operands) pending.emplace_back(operand, at);
+      continue;
+    }
+    const int axis = concat->axis;
+    const int64_t seam = graph_[node.operands[0]].shape[axis] - at[axis];
+    if (seam > 0) pending.emplace_back(node.operands[0], at);
+    if (seam < extents[axis]) pending.emplace_back(node.operands[1], ir::with_extent(at, axis, -seam));
+    if (seam > 0 && seam < extents[axis]) seams[axis].insert(seam);
+  }
+  if (seams.empty()) return {};
+  auto& [axis, ends] = *seams.begin();
+  ends.insert(extents[axis]);
+  std::vector<Write> pieces;
+  int64_t begin = 0;
+  for (int64_t end : ends) {
+    pieces.push_back({write.node, write.to, ir::with_extent(start, axis, start[axis] + begin),
+                      ir::with_extent(extents, axis, end - begin)});
+    begin = end;
+  }
+  return pieces;
+}
+
+double Chooser::time_of_all(const std::vector<Single>& singles) const {
+  double time = 0, shared = 0;
+  for (const Single& single : singles) {
+    if (single.lowered.body.stores.empty()) continue;
+    time += time_of(single.lowered.body, target_) - shared;
+    if (target_.is_cuda()) shared = launch_time(target_) * (1 - kShareOfALaunch);
+  }
+  return time;
+}
+
+std::variant<std::vector<Single>, Cut> Chooser::choose_pieces(const Write& write) const {
+  auto whole = lower_unrolled({&write, 1});
+  const Cut* cut = std::get_if<Cut>(&whole);
+  std::vector<Single> as_one, in_pieces;
+  if (!cut) as_one.push_back({write, std::get<Lowered>(std::move(whole))});
+  for (const Write& piece : pieces_of(write)) {
+    auto result = choose_pieces(piece);
+    // What a piece needs stored is no worse than a cut through the middle of the whole.
+    if (const Cut* own = std::get_if<Cut>(&result)) {
+      if (cut) return cut->reason == CutReason::too_large ? *own : *cut;
+      return as_one;
+    }
+    std::ranges::move(std::get<0>(result), std::back_inserter(in_pieces));
+  }
+  if (in_pieces.empty() && cut) return *cut;
+  // Pieces that each reduce the same row would have it stored.
+  std::set<NodeId> reduced;
+  auto repeats_a_reduction = [&](const Single& piece) {
+    const std::set<NodeId> own(piece.lowered.reductions.begin(), piece.lowered.reductions.end());
+    return std::ranges::count_if(own, [&](NodeId id) { return !reduced.insert(id).second; }) > 0;
+  };
+  if (cut) return in_pieces;
+  if (in_pieces.empty() || std::ranges::any_of(in_pieces, repeats_a_reduction)) return as_one;
+  return time_of_all(in_pieces) < kWorthChanging * time_of_all(as_one) ? in_pieces : as_one;
+}
+
+std::optional<Cut> Chooser::worth_storing(const Single& single) {
+  const Body& body = single.lowered.body;
+  double time = time_of(body, target_);
+  if (time * kWorthChanging < 2 * launch_time(target_)) return std::nullopt;
+
+  std::map<NodeId, std::vector<StepId>> steps_of;
+  for (StepId id = 0; id < std::ssize(body.steps); ++id) {
+    if (body.steps[id].node >= 0 && !body.steps[id].as<Load>()) steps_of[body.steps[id].node].push_back(id);
+  }
+  // The time that goes on computing each node more often than it has elements.
+  std::vector<std::pair<double, NodeId>> wastes;
+  for (const auto& [node, steps] : steps_of) {
+    double evaluations = 0, spent = 0;
+    for (StepId id : steps) evaluations += evaluations_of(body, body.steps[id], target_);
+    const double wasted_share = 1 - static_cast<double>(ir::numel(graph_[node].shape)) / evaluations;
+    if (wasted_share <= 0 || homes_[node]) continue;
+    for (StepId id : steps_beneath(body, steps, [](StepId) { return true; }))
+      spent += arithmetic_time(body, body.steps[id], target_);
+    if (spent * wasted_share > launch_time(target_)) wastes.emplace_back(spent * wasted_share, node);
+  }
+  std::ranges::sort(wastes, std::greater());
+  wastes.resize(std::min(wastes.size(), kMaxNodesPriced));
+
+  std::optional<Cut> best;
+  time *= kWorthChanging;
+  for (auto [waste, node] : wastes) {
+    const Write store{node, placement_for(node, kTrialBuffer)};
+    homes_[node] = store.to;
+    auto producer = lower_unrolled({&store, 1}), consumer = lower_unrolled({&single.write, 1});
+    homes_[node].reset();
+    if (std::holds_alternative<Cut>(producer) || std::holds_alternative<Cut>(consumer)) continue;
+    const double stored = time_of(std::get<Lowered>(producer).body, target_) +
+                          time_of(std::get<Lowered>(consumer).body, target_);
+    if (stored >= time) continue;
+    time = stored;
+    best = {node, steps_of[node].size() > 1 ? CutReason::many_positions : CutReason::repeated};
+  }
+  return best;
+}
+
+std::variant<std::vector<Single>, Cut> Chooser::choose(const Write& write) {
+  auto result = choose_pieces(write);
+  if (const auto* singles = std::get_if<0>(&result)) {
+    for (const Single& single : *singles)
+      if (std::optional<Cut> cut = worth_storing(single)) return *cut;
+  }
+  return result;
+}
+
+}  // namespace fusewright::fusion

@@ -1,0 +1,47 @@
+#pragma once
+
+// The choices that are made by the model of time: what to unroll, whether to write a tensor in pieces, and
+// whether to store a value rather than compute it again.
+
+#include "compiler/fusion/lower.h"
+#include "compiler/passes/layouts.h"
+#include "compiler/target.h"
+
+namespace fusewright::fusion {
+
+/// A write, and the kernel that it would be alone.
+struct Single {
+  Write write;
+  Lowered lowered;
+};
+
+class Chooser {
+ public:
+  /// It sees later changes to `homes`.
+  Chooser(const ir::Graph& graph, const std::vector<passes::Layout>& layouts, Homes& homes,
+          const Target& target);
+
+  /// `lower`, and then `unroll_axes`.
+  std::variant<Lowered, Cut> lower_unrolled(std::span<const Write> writes) const;
+
+  /// The best way to do the write: whole, or in pieces between the seams of its concatenations, so that each
+  /// element computes only its own piece. Or else a node that should be stored first.
+  std::variant<std::vector<Single>, Cut> choose(const Write& write);
+
+  /// Where a node would lie in a temporary.
+  Placement placement_for(ir::NodeId id, int buffer) const;
+
+ private:
+  std::vector<Write> pieces_of(const Write& write) const;
+  std::variant<std::vector<Single>, Cut> choose_pieces(const Write& write) const;
+  std::optional<Cut> worth_storing(const Single& single);
+  double time_of_all(const std::vector<Single>& singles) const;
+
+  const ir::Graph& graph_;
+  const std::vector<passes::Layout>& layouts_;
+  Homes& homes_;
+  const Target& target_;
+  std::vector<bool> has_seams_;  // Of each node: whether a concatenation lies beneath it, in the same shape.
+};
+
+}  // namespace fusewright::fusion

@@ -1,0 +1,104 @@
+#include "compiler/fusion/cost.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/ir/shape.h"
+
+namespace fusewright::fusion {
+namespace {
+
+struct Rates {
+  double launch;
+  double memory_bytes, cache_bytes, instructions;  // In a nanosecond. An instruction serves one element.
+  int64_t sector_bytes;                            // The least that memory moves.
+};
+
+// An H100, and one core with AVX2. A CPU's launch is priced high, since each kernel must also be compiled.
+Rates rates_of(const Target& target) {
+  return target.is_cuda() ? Rates{2500, 3000, 6000, 20000, 32} : Rates{1000, 20, 60, 40, 64};
+}
+
+// A tensor up to this size is read from the nearest cache.
+constexpr int64_t kNearBytes = 64 * 1024;
+// Traffic and arithmetic overlap but for this share of all but the longest.
+constexpr double kNotOverlapped = 0.2;
+// A GPU thread shares a value among the elements of its vector. On the CPU a scalar takes a vector's time.
+constexpr double kVectorElements = 8;
+// Merging a row's lanes.
+constexpr double kInstructionsPerRow = 200;
+
+double instructions_of(const Body& body, const Step& step) {
+  if (step.as<Load>()) return body.access_of(step).guard ? 3 : 1;
+  if (step.as<Random>()) return 12;
+  if (step.as<Literal>() || step.as<Scalar>() || step.as<Extent>()) return 0;
+  const auto* apply = step.as<Apply>();
+  if (!apply) return step.as<Round>() ? 2 : 1;
+  const double precision = step.dtype == f64 ? 4 : apply->approximate ? 0.3 : 1;
+  switch (info(apply->fn).cost) {
+    case ir::Cost::simple: return step.dtype == f64 ? 2 : 1;
+    case ir::Cost::slow_instruction: return 8 * precision;
+    case ir::Cost::polynomial: return 15 * precision;
+    case ir::Cost::f32_polynomial: return 25 * precision;
+    case ir::Cost::power:
+    case ir::Cost::long_division: return 60 * precision;
+  }
+  __builtin_unreachable();
+}
+
+double evaluations_along(const Body& body, AxisSet varies, const Target& target) {
+  const auto points = static_cast<double>(ir::numel(body.extents));
+  if (body.rank() == 0 || varies >> (body.rank() - 1)) return points;
+  if (!body.is_map() && !(varies & body.reduced_axes())) return static_cast<double>(body.rows());
+  const auto run = static_cast<double>(body.extents.back());
+  if (target.is_cuda()) return points / std::min(run, kVectorElements);
+  return varies ? points * std::min(1.0, kVectorElements / run) : 1;
+}
+
+// An access whose neighbouring elements fill only part of a sector still moves all of it.
+int64_t sector_bytes(const Body& body, const Access& access, int64_t sector) {
+  int64_t run = 1;
+  for (int pass = 0; pass < body.rank(); ++pass) {
+    for (int axis = 0; axis < body.rank(); ++axis)
+      run *= std::abs(access.index.strides[axis]) == run ? body.extents[axis] : 1;
+  }
+  run *= size_of(access.dtype);
+  return bytes_moved(body, access) / run * ir::round_up(run, sector);
+}
+
+}  // namespace
+
+double launch_time(const Target& target) { return rates_of(target).launch; }
+
+double evaluations_of(const Body& body, const Step& step, const Target& target) {
+  return evaluations_along(body, step.varies, target);
+}
+
+double arithmetic_time(const Body& body, const Step& step, const Target& target) {
+  double instructions = evaluations_of(body, step, target) * instructions_of(body, step);
+  if (step.as<Reduce>())
+    instructions =
+        static_cast<double>(ir::numel(body.extents)) + kInstructionsPerRow * static_cast<double>(body.rows());
+  return instructions / rates_of(target).instructions;
+}
+
+double time_of(const Body& body, const Target& target) {
+  if (body.stores.empty()) return 0;
+  const Rates rates = rates_of(target);
+  std::map<int, int64_t> by_buffer;
+  double memory = 0, cache = 0, arithmetic = 0;
+  for (const Access& access : body.accesses) {
+    int64_t& counted = by_buffer[access.buffer];
+    int64_t more = std::min(sector_bytes(body, access, rates.sector_bytes), access.capacity - counted);
+    counted += more;
+    memory += static_cast<double>(more) / rates.memory_bytes;
+    if (access.capacity > kNearBytes)
+      cache +=
+          evaluations_along(body, axes_of(access.index), target) * size_of(access.dtype) / rates.cache_bytes;
+  }
+  for (const Step& step : body.steps) arithmetic += arithmetic_time(body, step, target);
+  const double longest = std::max({memory, cache, arithmetic});
+  return rates.launch + longest + kNotOverlapped * (memory + cache + arithmetic - longest);
+}
+
+}  // namespace fusewright::fusion

@@ -1,0 +1,58 @@
+#pragma once
+
+// What passes and fusion need to know of reductions: which elements they merge, and how.
+
+#include "compiler/ir/graph.h"
+#include "compiler/ir/shape.h"
+
+namespace fusewright::ir {
+
+/// An axis up to this long may be unrolled, so that one thread has all of it.
+inline constexpr int64_t kMaxShortAxis = 32;
+/// Below this many elements only the launch counts, and a kernel that is not unrolled serves every length.
+inline constexpr int64_t kMinUnrolledElements = 4096;
+
+/// The way in which a reduction divides its operand into rows.
+struct Rows {
+  Shape shape;
+  std::vector<int> axes;
+
+  int64_t length() const { return count_over(shape, axes); }
+  /// Whether each row is made of whole rows of `other`, if the two shapes are reshapes of each other.
+  bool contains(const Rows& other) const {
+    if (numel(shape) != numel(other.shape) || numel(shape) == 0) return false;
+    const Strides strides = row_major(shape), other_strides = row_major(other.shape);
+    return std::ranges::all_of(other.axes, [&](int inner) {
+      // Neighbouring axes form a run of row-major strides, from `low` up to `high`.
+      for (auto axis = axes.begin(); axis != axes.end();) {
+        int64_t high = strides[*axis] * shape[*axis], low = high;
+        for (; axis != axes.end() && strides[*axis] * shape[*axis] == low; ++axis) low = strides[*axis];
+        if (other_strides[inner] % low == 0 && high % (other_strides[inner] * other.shape[inner]) == 0)
+          return true;
+      }
+      return other.shape[inner] == 1;
+    });
+  }
+  auto operator<=>(const Rows&) const = default;
+};
+
+inline Rows rows_of(const Graph& graph, const Node& reduction) {
+  return {graph[reduction.operands[0]].shape, reduction.as<Reduce>()->axes};
+}
+
+/// What merges two elements, for a combiner that yields no position.
+constexpr Fn merging_fn(Combiner combiner) {
+  using enum Combiner;
+  return combiner == sum ? Fn::add : combiner == prod ? Fn::mul : combiner == max ? Fn::maximum : Fn::minimum;
+}
+
+/// Merges neighbours, and then their results, which keeps both the rounding error and the latency small.
+template <class T, class Merge>
+T merge_pairwise(std::vector<T> terms, Merge merge) {
+  for (size_t gap = 1; gap < terms.size(); gap *= 2) {
+    for (size_t i = 0; i + gap < terms.size(); i += 2 * gap) terms[i] = merge(terms[i], terms[i + gap]);
+  }
+  return terms[0];
+}
+
+}  // namespace fusewright::ir

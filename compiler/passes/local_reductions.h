@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "compiler/ir/graph.h"
+
+namespace fusewright::passes {
+
+/// Rewrites each reduction over a few elements as arithmetic on slices of its operand. It then happens inside
+/// one thread, and any number of them share a kernel with each other and with a longer reduction or a scan.
+ir::Graph unroll_local_reductions(ir::Graph graph, std::span<const Strides> arguments);
+
+}  // namespace fusewright::passes

@@ -1,0 +1,144 @@
+// Graphs that users write and that a simpler compiler would run far from the floor. Each is checked at a
+// small size, and planned at a large one for both kinds of target.
+
+#include "support/ops.h"
+
+namespace fusewright::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+class General : public OpsTest {
+ protected:
+  /// Plans the lambda for the device's kind of target, and expects it to move little more than it must.
+  template <class... Specs>
+  static Plan expect_lean(size_t most_kernels, const Lambda& lambda, const Specs&... specs) {
+    Plan plan = define(lambda).plan_for(device().is_cuda() ? "sm_90" : "avx2", specs...);
+    EXPECT_LE(plan.kernels().size(), most_kernels) << plan;
+    EXPECT_LE(plan.bytes_over_floor(), 1.05) << plan;
+    EXPECT_GE(plan.kernels()[0].busy_lanes(), 0.85) << plan;
+    return plan;
+  }
+};
+ON_EVERY_DEVICE(General);
+
+Value differences(Value points) { return unsqueeze(points, 1) - unsqueeze(points, 0); }
+
+TEST_P(General, AShortReductionIsArithmetic) {
+  auto distances = [](Value points) { return Values{sqrt(sum(square(differences(points)), -1))}; };
+  run({sample({43, 3})}, distances);
+  expect_lean(1, distances, Spec{{4096, 3}});
+  for (int64_t length : {2, 5, 13, 31}) {
+    run({sample({2100, length}, bf16)},
+        [](Value x) { return Values{softmax(x, 1), argmax(x, 1), argmin(x, 1), prod(x, 1)}; });
+  }
+}
+
+TEST_P(General, ShortReductionsShareAKernelWithARow) {
+  auto forces = [](Value points) {
+    Value d = differences(points);
+    return Values{sum(d * rsqrt(sum(d * d, -1, {.keepdim = true}) + 0.01), 1)};
+  };
+  run({sample({70, 3})}, forces);
+  expect_lean(1, forces, Spec{{4096, 3}});
+
+  auto mixed = [](Value x, Value weights) { return Values{rms_norm(sum(x * weights, 1))}; };
+  run({sample({9, 4, 136}, bf16), sample({9, 4, 1}, bf16)}, mixed);
+  expect_lean(1, mixed, Spec{{4096, 4, 2048}, bf16}, Spec{{4096, 4, 1}, bf16});
+}
+
+TEST_P(General, AShortInnermostAxisMovesInWholeVectors) {
+  auto planes = [](Value x) { return Values{contiguous(cast(permute(x, {0, 2, 1}), f32) / 255)}; };
+  run({sample({3, 528, 3}, u8)}, planes);
+  EXPECT_THAT(expect_lean(1, planes, Spec{{64, 50176, 3}, u8}).kernels()[0].schedule(),
+              HasSubstr(device().is_cuda() ? "runs move together" : "bundled"));
+}
+
+TEST_P(General, RowsColumnsAndTheWholeAreReducedInOnePass) {
+  auto three = [](Value x) { return Values{sum(x, 0), sum(x, 1), amax(abs(x)), amin(x, 0)}; };
+  run({sample({67, 133})}, three);
+  expect_lean(4, three, Spec{{16384, 4096}});
+}
+
+TEST_P(General, ASumForEachSampleSharesThePassOfItsRows) {
+  auto modulated = [](Value x, Value dy) {
+    Value n = layer_norm(x);
+    return Values{dy - n * mean(dy * n, -1, {.keepdim = true}), sum(dy * n, 1), sum(dy, {0, 1})};
+  };
+  run({sample({3, 37, 72}), sample({3, 37, 72})}, modulated);
+  const Spec large{{16, 2048, 1024}};
+  EXPECT_THAT(expect_lean(3, modulated, large, large).kernels()[0].schedule(), HasSubstr("for each set"));
+}
+
+TEST_P(General, TheMeanOfALossDoesNotReadTheLogitsAgain) {
+  auto loss = [](Value x, Value y) { return Values{mean(exp(log_softmax(y, -1)) * log_softmax(x, -1))}; };
+  run({sample({37, 200}), sample({37, 200})}, loss);
+  expect_lean(2, loss, Spec{{4096, 8192}}, Spec{{4096, 8192}});
+}
+
+TEST_P(General, ACostlyFunctionOfASmallOperandIsComputedOnce) {
+  auto gated = [](Value x, Value g) { return Values{x * sin(pow(softplus(g), g))}; };
+  run({sample({5, 40}), sample({40})}, gated);
+  EXPECT_THAT(to_string(expect_lean(2, gated, Spec{{16384, 4096}}, Spec{{4096}})),
+              HasSubstr("would be computed again wherever it is repeated"));
+  EXPECT_EQ(define(gated).plan(Spec{{5, 40}, f32, device()}, Spec{{40}, f32, device()}).kernels().size(), 1);
+}
+
+TEST_P(General, AStencilOfStencilsIsStoredWhereThatIsQuicker) {
+  auto smoothed = [](Value x) {
+    for (int i = 0; i < 5; ++i) x = tanh(slice(x, 1, 0, -2) * slice(x, 1, 1, -1) + slice(x, 1, 2, 1 << 30));
+    return Values{x};
+  };
+  run({sample({6, 30})}, smoothed);
+  EXPECT_THAT(to_string(define(smoothed).plan_for("avx2", Spec{{4096, 4096}})),
+              HasSubstr("it is wanted at many different positions"));
+}
+
+TEST_P(General, EachElementOfAConcatenationComputesOnlyItsPiece) {
+  auto pieces = [](Value x) {
+    Values parts;
+    for (int i = 1; i <= 6; ++i) parts.push_back(tanh(x * i));
+    return Values{cat(parts, 0)};
+  };
+  run({sample({300, 64})}, pieces);
+  const Plan plan = define(pieces).plan_for(device().is_cuda() ? "sm_90" : "avx2", Spec{{4096, 1024}});
+  EXPECT_THAT(to_string(plan), Not(HasSubstr("select("))) << plan;
+}
+
+TEST_P(General, TheGradientOfAlternateColumnsIsOneDenseWrite) {
+  const Function gate = jit([](Value x) { return slice(x, 1, 0, 1 << 30, 2) * slice(x, 1, 1, 1 << 30, 2); });
+  const Function gradient = vjp(gate).flattened(1);
+  check(gradient, {sample({40, 128}, bf16), sample({40, 64}, bf16)});
+  const Plan plan = gradient.plan_for(device().is_cuda() ? "sm_90" : "avx2", Spec{{4096, 4096}, bf16},
+                                      Spec{{4096, 2048}, bf16});
+  ASSERT_EQ(plan.kernels().size(), 1) << plan;
+  EXPECT_THAT(plan.kernels()[0].schedule(), HasSubstr(device().is_cuda() ? "runs move together" : "bundled"));
+}
+
+TEST_P(General, TheTensorsOfAListShareLaunches) {
+  auto step = [](const Values& tensors) {
+    Values results, norms;
+    for (const Value& x : tensors) results.push_back(x * 0.9 + 1), norms.push_back(sum(x * x));
+    results.push_back(sqrt(sum(stack(norms, 0))));
+    return results;
+  };
+  std::vector<Argument> tensors;
+  for (int i = 0; i < 40; ++i) tensors.emplace_back(sample({i % 2 ? 64 + i : 4000 + 4 * i}));
+  run(tensors, step);
+  if (device().is_cuda()) {
+    EXPECT_LE(define(step).plan(tensors).kernels().size(), 8) << define(step).plan(tensors);
+  }
+}
+
+TEST_P(General, ARowOfEqualValuesIsCentredToZero) {
+  for (int64_t length : {3, 768, 50001}) {
+    Tensor x = tensor(Reals(2 * length, 1000.1), {2, length}, f32, device());
+    Tensors out = define([](Value x) { return Values{layer_norm(x), var(x, -1)}; })(x);
+    EXPECT_TRUE(Exactly(out[0], Reals(2 * length, 0))) << length;
+    EXPECT_TRUE(Exactly(out[1], {0, 0})) << length;
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test
