@@ -2,17 +2,83 @@
 
 from __future__ import annotations
 
+import enum
 import functools
+import numbers
 import re
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusewright import _core, _nvrtc, _tree
 from fusewright._dtypes import DType, as_dtype
-from fusewright._libraries import Device, Entry, Library
+from fusewright._libraries import CuPy, Device, Entry, Library, NumPy
 from fusewright._plan import Plan, Spec
-from fusewright._roles import ROLES, library_of
 from fusewright._source import Recording, Source, Type
+from fusewright._value import Value
+
+# Other objects could change between calls without the cache noticing.
+_CONSTANTS: tuple[type, ...] = (types.NoneType, bool, str, type, _tree.Static)
+_CONSTANTS += (types.FunctionType, types.BuiltinFunctionType)
+_CONSTANTS_BY_NAME = {("torch", "dtype"), ("torch", "device"), ("numpy", "dtype")}
+_CONSTANTS_BY_NAME |= {("numpy", "bool"), ("numpy", "bool_")}
+
+
+def _pytorch(torch: Any) -> Library:
+    from fusewright._torch.tensors import PyTorch
+
+    return PyTorch()
+
+
+_ARRAY_TYPES: list[tuple[str, str, Callable[[Any], Library]]] = [
+    ("torch", "Tensor", _pytorch),
+    ("numpy", "ndarray", NumPy),
+    ("cupy", "ndarray", CuPy),
+]
+_libraries: dict[str, Library] = {}
+
+
+def library_of(kind: type) -> Library | None:
+    """Imports nothing: a library whose array is at hand is loaded already."""
+    for name, array_type, make in _ARRAY_TYPES:
+        module = sys.modules.get(name)
+        if issubclass(kind, getattr(module, array_type, ())):
+            return _libraries.get(name) or _libraries.setdefault(name, make(module))
+    return None
+
+
+def _role(kind: type) -> Any:
+    if library := library_of(kind):
+        return ... if library.only_wraps(kind) else library.importer
+    if kind is Value:
+        return NotImplemented
+    if issubclass(kind, enum.Enum):
+        return True
+    names = {(base.__module__, base.__name__) for base in kind.__mro__}
+    if issubclass(kind, _CONSTANTS) or names & _CONSTANTS_BY_NAME:
+        return None
+    if issubclass(kind, numbers.Real):
+        return int if issubclass(kind, numbers.Integral) else float
+    return tuple if issubclass(kind, tuple) else ...
+
+
+class _Roles(dict[type, Any]):
+    """For each type, what the extension does with an argument.
+
+    | An `Importer`    | Reads an array                                                  |
+    | `int`, `float`   | Converts a number                                               |
+    | `tuple`          | Walks through a named tuple, unless it holds only numbers       |
+    | None, True       | Puts a constant in the key, by value or by identity             |
+    | NotImplemented   | Inlines the function, since this is a traced value              |
+    | `...`            | Leaves the call to Python, which finds a way or raises an error |
+    """
+
+    def __missing__(self, kind: type) -> Any:
+        return self.setdefault(kind, _role(kind))
+
+
+ROLES = _Roles()
 
 
 def _parse_device(device: object, context: str) -> Device:
@@ -106,8 +172,8 @@ class Call:
     @functools.cached_property
     def recording(self) -> Recording:
         library = self._library.name if self._library else None if self._devices else ""
-        types = self._types[: len(self.leaves)]
-        return self.source.record(self.skeleton, types, library, self.device, self.wrt)
+        described = self._types[: len(self.leaves)]
+        return self.source.record(self.skeleton, described, library, self.device, self.wrt)
 
     def function(self, **changes: Any) -> _core.Function:
         return self.source.options._replace(**changes).define(self.recording.tape.replay)
@@ -154,37 +220,39 @@ class Call:
             dtype = library.dtype_for(DType(output.dtype), f"{self.name}: a result")
             return library.allocator(shape, strides, dtype, self.device)
         base = self.leaves[output.view_of]
-        is_alike = (shape, strides, output.offset) == (
-            base.shape,
-            tuple(library.strides_of(base)),
-            0,
-        )
+        whole = base.shape, tuple(library.strides_of(base)), 0
+        is_alike = (shape, strides, output.offset) == whole
         if is_alike and position not in self.recording.rearranged:
             return lambda base: base
         return functools.partial(library.view, shape=shape, strides=strides, offset=output.offset)
 
     def for_inference(self) -> Entry:
         _ = self.library  # Its errors come before the function's.
-        draw, prepared = self.draw_seed, self.function().prepare(self.layouts)
+        prepared = self.function().prepare(self.layouts)
         pack = _tree.packer(self.recording.results)
-        launcher = self.launcher(prepared, self.makers(prepared), pack)
-        return (lambda leaves: launcher.run(ROLES, (*leaves, draw()))) if draw else launcher
+        return self._seeded(self.launcher(prepared, self.makers(prepared), pack))
 
-    def for_writing(self, outputs: Sequence[Any]) -> Entry:
-        """The entry takes the outputs, and then the leaves."""
+    def _take_outputs(self, outputs: Sequence[Any]) -> list[_core.Layout]:
         for i, output in enumerate(outputs):
             if not library_of(type(output)):
-                raise TypeError(
-                    f"{self.name}: output {i} is a {type(output).__name__}, not an array"
-                )
-        given = [self._take(output, f"output {i}") for i, output in enumerate(outputs)]
-        name, count, library, draw = self.name, len(outputs), self.library, self.draw_seed
-        library.refuse_lost_gradients(name, [*outputs, *self.leaves])
-        launcher = self.launcher(self.function().prepare_into(self.layouts, given), [], tuple)
+                kind = type(output).__name__
+                raise TypeError(f"{self.name}: output {i} is a {kind}, not an array")
+        return [self._take(output, f"output {i}") for i, output in enumerate(outputs)]
 
-        def write(leaves: tuple[Any, ...]) -> None:
-            written, seed = leaves[:count], (draw(),) if draw else ()
-            library.note_writes(name, written)
-            launcher.run(ROLES, leaves[count:] + seed + written)
+    def plan_into(self, outputs: Sequence[Any]) -> Plan:
+        given = self._take_outputs(outputs)
+        return Plan(self.function().plan_into(self.layouts, given))
 
-        return write
+    def for_writing(self, outputs: Sequence[Any]) -> Entry:
+        """The entry takes the leaves, and then the outputs."""
+        given = self._take_outputs(outputs)
+        self.library.refuse_lost_gradients(self.name, [*outputs, *self.leaves])
+        return self._seeded(
+            self.launcher(self.function().prepare_into(self.layouts, given), [], tuple)
+        )
+
+    def _seeded(self, launcher: _core.Launcher) -> Entry:
+        draw, count = self.draw_seed, len(self.leaves)
+        if draw is None:
+            return launcher
+        return lambda leaves: launcher.run(ROLES, (*leaves[:count], draw(), *leaves[count:]))

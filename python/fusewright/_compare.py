@@ -12,6 +12,7 @@ from typing import Any
 from fusewright import _core
 from fusewright._call import Call
 from fusewright._jit import Function
+from fusewright._plan import stats
 
 _REPEAT = 30
 _CALLS_IN_A_GRAPH = 10
@@ -68,20 +69,14 @@ def _time_pytorch(run: Callable[[], Any], device: int | None) -> float | None:
     torch = sys.modules["torch"]
     try:
         with torch.no_grad():
-            launches = _core.counters()[1]
+            launches = stats().launches
             run()
-            if (
-                _core.counters()[1] != launches
-            ):  # It calls jitted functions, so the time is not PyTorch's.
+            if stats().launches != launches:  # It calls jitted functions.
                 return None
             timer = _host_timer(run) if device is None else _graph_timer(torch, run, device)
             return statistics.median(timer() for _ in range(_REPEAT))
-    except (
-        TypeError,
-        AttributeError,
-        RuntimeError,
-    ):  # As when it uses operations that only we have.
-        return None
+    except (TypeError, AttributeError, RuntimeError):
+        return None  # It uses operations that only we have.
 
 
 def _host_timer(run: Callable[[], Any]) -> Callable[[], float]:

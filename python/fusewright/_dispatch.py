@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
-from fusewright import _core
-from fusewright._call import Call
+from fusewright import _core, _tree
+from fusewright._call import ROLES, Call
 from fusewright._libraries import Entry
-from fusewright._roles import ROLES
 from fusewright._source import Source, StateFound
 
 MAX_ENTRIES = 1024
@@ -26,19 +25,24 @@ def run(entry: Entry, leaves: tuple[Any, ...]) -> Any:
 
 
 class Cached(_core.Dispatcher):
+    """A function on plain memory, to which autograd does not apply."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._cache: dict[object, Entry] = {}
-        self._state = self._cache, ROLES, source.markers, False
+        self._state = self._cache, ROLES, source.markers
 
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        raise NotImplementedError
+    def _entry_for(self, call: Call) -> Entry:
+        return call.for_inference()
 
-    def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry | None:
+    def _specialize(self, args: Any, kwargs: Any, outputs: Any) -> Entry | None:
         """The entry for marked arguments, or None if they must be marked again."""
         make_room(self._cache)
         try:
-            return self._entry_for(args, kwargs)
+            call = Call(self._source, (args, kwargs))
+            if outputs is None:
+                return self._entry_for(call)
+            return call.for_writing(_tree.arrays_in(outputs))
         except StateFound:
             return None
 
@@ -49,30 +53,14 @@ class Cached(_core.Dispatcher):
 
     def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call on which no kernel can be launched as it is."""
-        self._source.settled(args, kwargs, self._entry_for)  # It names the argument at fault.
+        self._refuse(args, kwargs, None)
+
+    def _refuse(self, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any) -> NoReturn:
+        # A first call names the argument at fault.
+        while self._specialize(*self._source.mark(args, kwargs), outputs) is None:
+            pass
         raise TypeError(f"{self._source.name}: an argument cannot be read through DLPack or hashed")
 
     def _profiled(self, entry: Entry, leaves: tuple[Any, ...]) -> Any:
         with sys.modules["torch"]._C._profiler._RecordFunctionFast(self._source.name):
             return run(entry, leaves)
-
-
-class Writer(Cached):
-    """Called with a tuple of outputs, and then the marked arguments and keywords."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self._state = self._cache, ROLES, [], True
-
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        return Call(self._source, args[1:]).for_writing(args[0])
-
-    def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        make_room(self._cache)
-        return self._entry_for(args, kwargs)
-
-    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise TypeError(f"{self._source.name}: `into` cannot be traced; call the function instead")
-
-    def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return NotImplemented

@@ -7,6 +7,7 @@ import enum
 import functools
 import importlib
 import re
+from typing import Any
 
 
 class DType(enum.Enum):
@@ -46,6 +47,20 @@ class DType(enum.Enum):
         bits = re.search(r"\d+", self.name)
         return int(bits[0]) // 8 if bits else 1
 
+    @property
+    def kind(self) -> str:
+        """NumPy's letter: "b", "u", "i" or "f"."""
+        return "f" if self.is_floating_point else self.name[0]
+
+    @property
+    def dtype(self) -> Any:
+        """NumPy's type. Its functions look for this attribute."""
+        return importlib.import_module("numpy").dtype(self.type)
+
+    @property
+    def type(self) -> Any:
+        return getattr(importlib.import_module("numpy"), self.name)
+
     def __repr__(self) -> str:
         return f"fusewright.{self.name}"
 
@@ -61,6 +76,8 @@ def _torch() -> object:
 def _name_of(dtype: object) -> str:
     if isinstance(dtype, DType):
         return dtype.name
+    if dtype is float or dtype is int:
+        return f"{dtype.__name__}64"
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 

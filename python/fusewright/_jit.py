@@ -8,11 +8,22 @@ import itertools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from fusewright import _core, _tree
 from fusewright._call import Call
-from fusewright._dispatch import Cached, Writer
+from fusewright._dispatch import Cached
 from fusewright._libraries import Entry
 from fusewright._plan import Plan
 from fusewright._source import Options, Source
@@ -36,9 +47,12 @@ def _is_compiling() -> bool:
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
+def _holds(tree: Any, kind: Any) -> bool:
+    return len(_tree.flatten(tree, lambda node: isinstance(node, kind))[0]) > 0
+
+
 def _has_tensors(tree: Any) -> bool:
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
-    return len(_tree.flatten(tree, lambda node: isinstance(node, tensor))[0]) > 0
+    return _holds(tree, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 class Function(Cached, Generic[P, R]):
@@ -61,15 +75,14 @@ class Function(Cached, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         name = name or str(getattr(function, "__name__", type(function).__name__))
         super().__init__(Source(function, Options(name, eager, *flags), static))
-        self._writer = Writer(self._source)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Dynamo reads this, but a plain call goes straight to the extension."""
         result: R
         if _is_compiling():
-            from fusewright import _dynamo
+            from fusewright._torch import dynamo
 
-            result = _dynamo.call(self._source, args, kwargs)
+            result = dynamo.call(self._source, args, kwargs)
         else:
             result = _core.Dispatcher.__call__(self, *args, **kwargs)
         return result
@@ -89,23 +102,28 @@ class Function(Cached, Generic[P, R]):
 
         An output may be the very same view as an argument, which is then updated in place.
         """
-        arrays = tuple(_tree.flatten(outputs, lambda node: node is not None)[0])
-        write = functools.partial(self._writer, arrays)
-        if not _is_compiling() and self._source.settled(args, kwargs, write) is None:
+        if not _is_compiling() and _core.call_into(self, args, kwargs, (outputs,)):
             return
-        if not _has_tensors(arrays):
-            self._source.settled(args, kwargs, lambda *marked: Call(self._source, marked))
-        from fusewright import _operator
+        source = self._source
+        if _holds((outputs, args, kwargs), Value):
+            raise TypeError(f"{source.name}: `into` cannot be traced; call the function instead")
+        if not _has_tensors(outputs):
+            self._refuse(args, kwargs, (outputs,))
+        from fusewright._torch import custom_op
 
-        _operator.store(self._source.name, arrays, self(*args, **kwargs))
+        custom_op.store(source.name, _tree.arrays_in(outputs), self(*args, **kwargs))
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The kernels for these arguments, without running them. A `Spec` may stand for any."""
-        return self._plan(None, args, kwargs)
+        return self._plan(args, kwargs, lambda call: call.plan(None))
 
     def plan_for(self, target: str, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan for "cpu", "avx2", "avx512" or a GPU such as "sm_90", which may be absent."""
-        return self._plan(target, args, kwargs)
+        return self._plan(args, kwargs, lambda call: call.plan(target))
+
+    def plan_into(self, outputs: Any, /, *args: Any, **kwargs: Any) -> Plan:
+        """The plan for `into`, whose kernels and temporaries depend on where the outputs lie."""
+        return self._plan(args, kwargs, lambda call: call.plan_into(_tree.arrays_in(outputs)))
 
     def __repr__(self) -> str:
         source = self._source
@@ -123,25 +141,24 @@ class Function(Cached, Generic[P, R]):
             return _Method._bind, (found, source.function.__self__)
         return type(self), (source.function, source.name, source.static, *source.options[1:])
 
-    def _plan(self, target: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+    def _plan(self, args: Any, kwargs: Any, make: Callable[[Call], Plan]) -> Plan:
         source = self._source
-        plan: Plan = source.settled(args, kwargs, lambda *marked: Call(source, marked).plan(target))
+        plan: Plan = source.settled(args, kwargs, lambda *marked: make(Call(source, marked)))
         return plan
 
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        call = Call(self._source, (args, kwargs))
+    def _entry_for(self, call: Call) -> Entry:
         if call.library.name != "torch":
             return call.for_inference()
-        from fusewright import _autograd
+        from fusewright._torch import autograd
 
-        return _autograd.entry_for(call)
+        return autograd.entry_for(call)
 
     def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not _has_tensors(self._source.mark(args, kwargs)):
             return super()._indirect(args, kwargs)
-        from fusewright import _operator
+        from fusewright._torch import custom_op
 
-        return _operator.call(self._source, args, kwargs)
+        return custom_op.call(self._source, args, kwargs)
 
 
 _core.bypass_call_method(Function)
@@ -166,9 +183,9 @@ class _Method(Function[..., Any]):
     def _bound_to(self, instance: object) -> Function[..., Any]:
         if not _is_compiling():
             return self._bind(instance)
-        from fusewright import _dynamo
+        from fusewright._torch import dynamo
 
-        _dynamo.bind_now(self, instance)
+        dynamo.bind_now(self, instance)
         home: _Home = getattr(instance, self._home)
         return home.function
 
@@ -195,49 +212,41 @@ class _Home:
         return types.NoneType, ()
 
 
-def _define(
-    function: Any, name: str | None, static: Sequence[str], *flags: bool
-) -> Function[..., Any]:
+def _define(function: Any, name: str | None, static: Sequence[str], *flags: bool) -> Any:
+    if function is None:
+        return lambda given: _define(given, name, static, *flags)
     code = function.__code__ if inspect.isfunction(function) else None
     is_method = code is not None and code.co_varnames[: code.co_argcount][:1] == ("self",)
-    return (_Method if is_method and "self" not in static else Function)(
-        function, name, static, *flags
-    )
+    kind = _Method if is_method and "self" not in static else Function
+    return kind(function, name, static, *flags)
+
+
+# A function of `Value`s is called with arrays, so only other signatures can be kept.
+_OfValues = Callable[Concatenate[Value, ...], Any]
 
 
 class _Decorator(Protocol):
-    # A function of `Value`s is called with arrays, so only other signatures can be kept.
     @overload
-    def __call__(
-        self, function: Callable[Concatenate[Value, ...], Any], /
-    ) -> Function[..., Any]: ...
+    def __call__(self, function: _OfValues, /) -> Function[..., Any]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Function[P, R]: ...
 
 
+class _EagerOptions(TypedDict, total=False):
+    name: str | None
+    static: Sequence[str]
+
+
+class _JitOptions(_EagerOptions, total=False):
+    round_like_eager: bool
+
+
 @overload
-def jit(
-    function: Callable[Concatenate[Value, ...], Any],
-    *,
-    name: str | None = None,
-    static: Sequence[str] = (),
-    round_like_eager: bool = False,
-) -> Function[..., Any]: ...
+def jit(function: _OfValues, **options: Unpack[_JitOptions]) -> Function[..., Any]: ...
 @overload
-def jit(
-    function: Callable[P, R],
-    *,
-    name: str | None = None,
-    static: Sequence[str] = (),
-    round_like_eager: bool = False,
-) -> Function[P, R]: ...
+def jit(function: Callable[P, R], **options: Unpack[_JitOptions]) -> Function[P, R]: ...
 @overload
-def jit(
-    *,
-    name: str | None = None,
-    static: Sequence[str] = (),
-    round_like_eager: bool = False,
-) -> _Decorator: ...
+def jit(**options: Unpack[_JitOptions]) -> _Decorator: ...
 def jit(
     function: Callable[..., Any] | None = None,
     *,
@@ -249,30 +258,19 @@ def jit(
 
     `name` names the kernels and the errors. Numbers passed at the call are kernel arguments, so a
     new value compiles nothing. Those of the parameters named in `static` stay Python's instead,
-    for use as dimensions or in `if`, and each new value is traced again. With `round_like_eager`, every
-    operation on 16-bit floats rounds its result, as PyTorch's do.
+    for use as dimensions or in `if`, and each new value is traced again.
+
+    With `round_like_eager`, every operation on 16-bit floats rounds its result, as PyTorch's do.
     """
-    options = name, static, False, round_like_eager
-    return (
-        (lambda given: _define(given, *options))
-        if function is None
-        else _define(function, *options)
-    )
+    return _define(function, name, static, False, round_like_eager)
 
 
 @overload
-def eager(
-    function: Callable[Concatenate[Value, ...], Any],
-    *,
-    name: str | None = None,
-    static: Sequence[str] = (),
-) -> Function[..., Any]: ...
+def eager(function: _OfValues, **options: Unpack[_EagerOptions]) -> Function[..., Any]: ...
 @overload
-def eager(
-    function: Callable[P, R], *, name: str | None = None, static: Sequence[str] = ()
-) -> Function[P, R]: ...
+def eager(function: Callable[P, R], **options: Unpack[_EagerOptions]) -> Function[P, R]: ...
 @overload
-def eager(*, name: str | None = None, static: Sequence[str] = ()) -> _Decorator: ...
+def eager(**options: Unpack[_EagerOptions]) -> _Decorator: ...
 def eager(
     function: Callable[..., Any] | None = None,
     *,
@@ -280,9 +278,4 @@ def eager(
     static: Sequence[str] = (),
 ) -> Any:
     """Like `jit`, with one kernel for each operation: the baseline for measuring fusion."""
-    options = name, static, True
-    return (
-        (lambda given: _define(given, *options))
-        if function is None
-        else _define(function, *options)
-    )
+    return _define(function, name, static, True)

@@ -57,10 +57,6 @@ class Library(abc.ABC):
         """Whether arrays of this class have no memory of their own."""
         return False
 
-    def note_writes(self, name: str, outputs: Sequence[Any]) -> None:
-        """Called before each `into`. It may refuse an output."""
-        return
-
     def refuse_lost_gradients(self, name: str, arrays: Sequence[Any]) -> None:
         """Called before the first `into` of a layout."""
         return
@@ -83,13 +79,19 @@ class NumPyLike(Library):
         return [stride // array.itemsize for stride in array.strides]
 
 
+def _refuse_read_only(outputs: Sequence[Any]) -> None:
+    for position, output in enumerate(outputs):
+        if not output.flags.writeable:
+            raise _core.Error(f"into: output {position} is read-only")
+
+
 class NumPy(NumPyLike):
     def __init__(self, numpy: Any) -> None:
         super().__init__(numpy)
         # Only a versioned capsule can describe a read-only array.
         versioned = numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.0"
         export = operator.methodcaller("__dlpack__", **{"max_version": (1, 0)} if versioned else {})
-        self.importer = _core.Importer(numpy.ndarray, export, None, None)
+        self.importer = _core.Importer(numpy.ndarray, export, before_writing=_refuse_read_only)
 
     def device_of(self, array: Any, context: str) -> Device:
         if hasattr(array, "mask"):
@@ -99,11 +101,6 @@ class NumPy(NumPyLike):
         if not array.flags.aligned:
             raise TypeError(f"{context}: the array is not aligned to its type; pass a copy")
         return None
-
-    def note_writes(self, name: str, outputs: Sequence[Any]) -> None:
-        for position, output in enumerate(outputs):
-            if not output.flags.writeable:
-                raise _core.Error(f"{name}: output {position} is read-only")
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Device
@@ -123,7 +120,7 @@ class CuPy(NumPyLike):
         # -1 asks for no synchronisation, since the kernels run on CuPy's own stream.
         export = operator.methodcaller("__dlpack__", stream=-1)
         self.importer = _core.Importer(
-            cupy.ndarray, export, lambda device: cupy.cuda.get_current_stream(device).ptr, None
+            cupy.ndarray, export, lambda device: cupy.cuda.get_current_stream(device).ptr
         )
 
     def device_of(self, array: Any, context: str) -> Device:

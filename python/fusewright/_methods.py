@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fusewright import _numpy_code, _ops
+from fusewright._dtypes import DType
 from fusewright._trace import missing
-from fusewright._value import Value
+from fusewright._value import Operand, Value, overwrite
 
-# NumPy's methods of these names take the same arguments as ours, and mean something else by them.
-_NUMPY_FIRST = ("max", "min", "std", "repeat")
 # Their calls of a method mean ours, whatever the arrays.
 _OUR_OPERATIONS = tuple(f"fusewright.{x}" for x in ("_ops", "_aten", "_numpy", "_value", "torch"))
 
 
 def _torch_code(name: str) -> Any:
-    from fusewright._torch_code import current_code
+    from fusewright._torch.code import current_code
 
     return current_code(name)
-
-
-def _speaks_numpy(value: Value) -> bool:
-    return value._tape.dialect.library in ("numpy", "cupy") or not sys.modules.get("torch")
 
 
 def _extended(name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,8 +31,8 @@ def _extended(name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
         run = functools.partial(ours, value, *args, **kwargs)
         if str(sys._getframe(1).f_globals.get("__name__")).startswith(_OUR_OPERATIONS):
             return run()
-        if _speaks_numpy(value):
-            return _numpy_code.method(name, run, name in _NUMPY_FIRST, (value, *args), kwargs)
+        if value._tape.dialect.speaks_numpy:
+            return _numpy_code.method(name, run, (value, *args), kwargs)
         code, function = _torch_code(name), getattr(sys.modules["torch"].Tensor, name, None)
         if code.is_lowering or not callable(function):
             return run()
@@ -50,7 +46,7 @@ class _NoMethod(AttributeError, TypeError):
 
 
 def _other_attribute(value: Value, name: str) -> Any:
-    if _speaks_numpy(value):
+    if value._tape.dialect.speaks_numpy:
         function = _numpy_code.METHODS.get(name)
     else:
         function = None if name.startswith("_") else _torch_code(name).method(name)
@@ -81,7 +77,7 @@ def _torch_function(
 def _device(value: Value) -> Any:
     index = value._tape.dialect.device
     name = "cpu" if index is None else f"cuda:{index}"
-    return name if _speaks_numpy(value) else sys.modules["torch"].device(name)
+    return name if value._tape.dialect.speaks_numpy else sys.modules["torch"].device(name)
 
 
 def _to(value: Value, *args: Any, **kwargs: Any) -> Value:
@@ -91,11 +87,7 @@ def _to(value: Value, *args: Any, **kwargs: Any) -> Value:
     if unknown := kwargs.keys() - {"dtype", "device", "other"}:
         raise TypeError(f"to: has no option named {min(unknown)!r}")
     for target in (*args, *kwargs.values()):
-        if (
-            isinstance(target, Value)
-            or hasattr(type(target), "__dlpack__")
-            and hasattr(target, "ndim")
-        ):
+        if isinstance(getattr(target, "shape", None), tuple) and hasattr(target, "dtype"):
             result = value.cast(target.dtype)
         elif type(target).__name__ == "device" or str(target).startswith(("cpu", "cuda", "meta")):
             if str(target) not in (str(value.device), str(value.device).partition(":")[0]):
@@ -127,6 +119,95 @@ def _type(value: Value, dtype: object, non_blocking: bool = False) -> Value:
     return value.cast(dtype)
 
 
+class _Count(int):
+    """An array's `size`, which may also be called as a tensor's is."""
+
+    of: Value
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return _size_method(self.of, dim)
+
+
+def _size(value: Value) -> Any:
+    if not value._tape.dialect.speaks_numpy:
+        return functools.partial(_size_method, value)
+    count = _Count(value.numel())
+    count.of = value
+    return count
+
+
+def _parts(value: Value, key: Any) -> list[Any]:
+    """Of an index, with the arrays that the function has made as traced values."""
+    dialect = value._tape.dialect
+    given = key if isinstance(key, tuple) else (key,)
+    parts = [part if (made := dialect.lift(part)) is None else made for part in given]
+    is_array = [isinstance(x, list) or (isinstance(x, Value) and x.ndim > 0) for x in parts]
+    if not dialect.speaks_numpy or not any(is_array):
+        return parts
+    # To NumPy an integer beside an array is one too, which decides the order of the result's axes.
+    return [[x] if type(x) is int else x for x in parts]
+
+
+def _assign(target: Value, key: Any, value: Operand) -> None:
+    parts = _parts(target, key)
+    is_alike = isinstance(value, Value) and not value._is_number and value.dtype is target.dtype
+    new: Any = value if is_alike else _ops.cast(value, target.dtype)
+    mask = parts[0] if len(parts) == 1 else None
+    if isinstance(mask, Value) and mask.dtype is DType.bool and new.numel() == 1:
+        if mask.shape != target.shape[: mask.ndim]:
+            raise IndexError(f"index: the mask {mask!r} does not fit {target!r}")
+        mask = mask.reshape(mask.shape, [1] * (target.ndim - mask.ndim))
+        overwrite("index", target, _ops.where(mask, new.reshape(()), target))
+        return
+    shape = _getitem(target, tuple(parts)).shape  # Which also checks the index.
+    new = new.reshape([n for i, n in enumerate(new.shape) if n != 1 or i >= new.ndim - len(shape)])
+    whole = [slice(None)] * (target.ndim - sum(x is not None and x is not ... for x in parts))
+    parts = [each for x in parts for each in (whole if x is ... else [x])]
+    overwrite("index", target, _with_part(target, parts, new.expand(shape)))
+
+
+def _with_part(x: Value, parts: list[Any], new: Value) -> Value:
+    """x, with `new` for x[parts]. Each integer, slice and None is taken off in turn."""
+    for dim, part in enumerate(parts):
+        dropped, kept = (
+            [*parts[:dim], *parts[dim + 1 :]],
+            [*parts[:dim], slice(None), *parts[dim + 1 :]],
+        )
+        if part is None:
+            return _with_part(x.unsqueeze(dim), kept, new).squeeze(dim)
+        if isinstance(part, slice):
+            steps = range(*part.indices(x.shape[dim]))
+            if steps == range(x.shape[dim]):
+                parts = kept
+                continue
+            piece = _with_part(_getitem(x, (*[slice(None)] * dim, part)), kept, new)
+            if steps.step < 0:
+                piece, steps = piece.flip(dim), steps[::-1]
+            return (
+                _ops.slice_scatter(x, piece, dim, steps.start, steps.stop, steps.step)
+                if steps
+                else x
+            )
+        if not isinstance(part, Value | list):
+            at = operator.index(part) % x.shape[dim]
+            piece = _with_part(x.select(dim, at), dropped, new).unsqueeze(dim)
+            return _ops.slice_scatter(x, piece, dim, at, at + 1)
+    indices = [
+        None
+        if isinstance(part, slice)
+        else _ops.stack([_ops.full((), n) for n in part])
+        if isinstance(part, list)
+        else part
+        for part in parts
+    ]
+    return (
+        _ops.index_put(x, indices, new)
+        if any(own is not None for own in indices)
+        else _ops.pad(new, ())
+    )
+
+
+_size_method, _getitem = Value.size, Value.__getitem__
 for _name in [*_ops.NAMES, "view", "astype"]:
     if callable(vars(Value).get(_name)) and _name not in ("size", "where"):
         setattr(Value, _name, _extended(_name, getattr(Value, _name)))
@@ -135,6 +216,11 @@ for _name, _member in {
     "__torch_function__": classmethod(_torch_function),
     "__array_ufunc__": _numpy_code.array_ufunc,
     "__array_function__": _numpy_code.array_function,
+    "__getitem__": lambda value, key: _getitem(value, tuple(_parts(value, key))),
+    "__setitem__": _assign,
+    "size": property(_size),
+    "itemsize": property(lambda value: value.dtype.itemsize),
+    "real": property(lambda value: value),
     "device": property(_device),
     "is_cuda": property(lambda value: value._tape.dialect.device is not None),
     "is_cpu": property(lambda value: value._tape.dialect.device is None),

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fusewright import _core, _ops
 from fusewright._dtypes import DType
 from fusewright._trace import Dims, Operand, Value, listed, missing, resolve_dim, spread
+from fusewright._value import overwrite
 
 _UFUNCS = {
     "subtract": "sub",
@@ -38,9 +39,14 @@ _OTHER_UFUNCS: dict[str, Callable[..., Value]] = {
     "reciprocal": lambda x: _ops.cast(_ops.reciprocal(x), x.dtype),
     "fmax": lambda a, b: _ops.where(_ops.isnan(b) | _ops.ge(a, b), a, b),
     "fmin": lambda a, b: _ops.where(_ops.isnan(b) | _ops.le(a, b), a, b),
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "rad2deg": lambda x: x * (180 / math.pi),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    "signbit": lambda x: _ops.copysign(1.0, x) < 0,
+    "hypot": lambda a, b: _hypot(_ops.abs(a), _ops.abs(b)),
 }
+# NumPy's methods of these names take the same arguments as ours, and mean something else by them.
+_NUMPY_FIRST = ("max", "min", "std", "repeat")
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # What `ufunc.reduce` and `ufunc.accumulate` are.
 _REDUCTIONS = {
@@ -76,11 +82,17 @@ def array_ufunc(_: Value, ufunc: Any, how: str, *inputs: Any, **options: Any) ->
     operands = [x.item() if ours in _COMPARISONS and _is_scalar_array(x) else x for x in inputs]
 
     def run(*operands: Any, dtype: object = None) -> Value:
-        given = operands if dtype is None else [_ops.cast(x, dtype) for x in operands]
+        given = operands if dtype is None else [_ops.cast(x, _type(dtype)) for x in operands]
         result: Value = (_OTHER_UFUNCS.get(name) or getattr(_ops, ours))(*given)
         return result
 
     return _checked(name, run, operands, options)
+
+
+def _hypot(a: Value, b: Value) -> Value:
+    large, small = _ops.maximum(a, b), _ops.minimum(a, b)
+    ratio = _ops.where(large == small, 1, small / large)
+    return _ops.where(_ops.isinf(a) | _ops.isinf(b), math.inf, large * _ops.sqrt(1 + ratio * ratio))
 
 
 def _is_scalar_array(x: Any) -> bool:
@@ -96,14 +108,16 @@ def array_function(
     return _checked(name, FUNCTIONS[name], args, kwargs)
 
 
-def method(
-    name: str, ours: Callable[[], Any], is_first: bool, args: Any, kwargs: Mapping[str, Any]
-) -> Any:
+def method(name: str, ours: Callable[[], Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
     """Our method or NumPy's, whichever takes the arguments."""
     if name not in METHODS:
         return ours()
-    attempts: list[Callable[[], Any]] = [ours, functools.partial(METHODS[name], *args, **kwargs)]
-    first, second = attempts[::-1] if is_first else attempts
+    attempts: list[Callable[[], Any]] = [ours, lambda: _checked(name, METHODS[name], args, kwargs)]
+    # Where ours has `keepdim`, NumPy's has `dtype`.
+    has_dtype = (
+        len(args) > 2 and name in ("sum", "prod", "mean", "var") and not isinstance(args[2], int)
+    )
+    first, second = attempts[::-1] if has_dtype or name in _NUMPY_FIRST else attempts
     try:
         return first()
     except (TypeError, ValueError, _core.Error) as refusal:
@@ -114,19 +128,27 @@ def method(
 
 
 def _checked(name: str, function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
-    if kwargs.get("out") is not None:
-        raise TypeError(f"{name}: `out=` writes no memory in a jitted function; use the result")
+    options = {
+        key: x for key, x in kwargs.items() if key != "out" and (key, str(x)) != ("order", "C")
+    }
+    out = kwargs.get("out")
     try:
-        return function(*args, **{key: x for key, x in kwargs.items() if key != "out"})
+        result = function(*args, **options)
     except TypeError as error:
         if "unexpected keyword" in str(error) or "positional argument" in str(error):
             error.args = (f"{name}: in a jitted function, it {str(error).partition('() ')[2]}",)
         raise
+    return result if out is None else overwrite(name, out[0] if type(out) is tuple else out, result)
+
+
+def _type(dtype: object) -> Any:
+    """Only NumPy can read such names as "f8"."""
+    return sys.modules["numpy"].dtype(dtype) if isinstance(dtype, str) else dtype
 
 
 def _floating(a: Value, dtype: object) -> Value:
     if dtype is not None:
-        return a.cast(dtype)
+        return a.cast(_type(dtype))
     return a if a.dtype.is_floating_point else a.double()
 
 
@@ -135,9 +157,22 @@ def _axes(a: Value, axis: Dims, keepdims: bool) -> tuple[Value, Dims, bool]:
     return (a[..., None], -1, False) if axis in ((), []) else (a, axis, keepdims)
 
 
+def _without_nan(a: Value) -> Value:
+    return _ops.where(a.isnan(), _ops.zeros_like(a), a)
+
+
+def _at_least(rank: int, a: Value) -> Value:
+    return _ops.reshape(a, [1] * (rank - a.ndim), a.shape)
+
+
+def _diagonals(m: Value) -> Value:
+    """The diagonal that each element of the last two axes is on."""
+    return _ops.arange(m.shape[-1]) - _ops.arange(m.shape[-2:][0])[:, None]
+
+
 def _totalling(operation: Callable[..., Value]) -> Callable[..., Value]:
     return lambda a, axis=None, dtype=None, *, keepdims=False: operation(
-        *_axes(a, axis, keepdims), dtype=dtype
+        *_axes(a, axis, keepdims), dtype=_type(dtype)
     )
 
 
@@ -147,7 +182,7 @@ def _choosing(operation: Callable[..., Value]) -> Callable[..., Value]:
 
 def _running(operation: Callable[..., Value]) -> Callable[..., Value]:
     return lambda a, axis=None, dtype=None: operation(
-        ravel(a) if axis is None else a, axis or 0, dtype=dtype
+        ravel(a) if axis is None else a, axis or 0, dtype=_type(dtype)
     )
 
 
@@ -162,9 +197,33 @@ FUNCTIONS |= {
     "all": _choosing(lambda a, *axes: _ops.all(a.bool(), *axes)),
     "cumsum": _running(_ops.cumsum),
     "cumprod": _running(_ops.cumprod),
-    "zeros_like": lambda a, dtype=None: _ops.zeros_like(a, dtype=dtype),
-    "ones_like": lambda a, dtype=None: _ops.ones_like(a, dtype=dtype),
-    "full_like": lambda a, fill_value, dtype=None: _ops.full_like(a, fill_value, dtype=dtype),
+    "count_nonzero": _choosing(lambda a, *axes: _ops.sum(a.bool(), *axes)),
+    "ptp": _choosing(lambda *given: _ops.amax(*given) - _ops.amin(*given)),
+    "nansum": _totalling(lambda a, *axes, dtype: _ops.sum(_without_nan(a), *axes, dtype=dtype)),
+    "nanmean": _choosing(
+        lambda a, *axes: (
+            _ops.sum(_without_nan(_floating(a, None)), *axes) / _ops.sum(~a.isnan(), *axes)
+        )
+    ),
+    **dict.fromkeys(
+        ("zeros_like", "empty_like"),
+        lambda a, dtype=None, *, shape=None: full_like(a, 0, dtype, shape=shape),
+    ),
+    "ones_like": lambda a, dtype=None, *, shape=None: full_like(a, 1, dtype, shape=shape),
+    # These come here only if they are given `like=`.
+    **dict.fromkeys(
+        ("zeros", "empty"), lambda shape, dtype=float: _ops.zeros(shape, dtype=_type(dtype))
+    ),
+    "ones": lambda shape, dtype=float: _ops.ones(shape, dtype=_type(dtype)),
+    "asarray": lambda a, dtype=None: a if dtype is None else astype(a, dtype),
+    "flipud": lambda m: _ops.flip(m, 0),
+    "fliplr": lambda m: _ops.flip(m, 1),
+    "roll": lambda a, shift, axis=None: _ops.roll(a, shift, axis),
+    "outer": lambda a, b: ravel(a)[:, None] * ravel(b),
+    "hstack": lambda tup: _ops.cat([_at_least(1, a) for a in tup], int(tup[0].ndim > 1)),
+    "vstack": lambda tup: _ops.cat([_at_least(2, a) for a in tup]),
+    "tril": lambda m, k=0: _ops.where(_diagonals(m) <= k, m, _ops.zeros_like(m)),
+    "triu": lambda m, k=0: _ops.where(_diagonals(m) >= k, m, _ops.zeros_like(m)),
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
     "size": lambda a, axis=None: a.numel() if axis is None else a.shape[axis],
@@ -232,13 +291,49 @@ def nan_to_num(x: Value, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = No
 
 
 @_numpys()
+def full_like(a: Value, fill_value: Operand, dtype: object = None, *, shape: Dims = None) -> Value:
+    extents = a.shape if shape is None else listed(shape)
+    return _ops.full(extents, fill_value, dtype=a.dtype if dtype is None else _type(dtype))
+
+
+@_numpys()
+def arange(*bounds: float, dtype: object = None) -> Value:
+    is_whole = all(isinstance(bound, int) for bound in bounds)
+    return _ops.arange(*bounds, dtype=_type(dtype) or (int if is_whole else float))
+
+
+@_numpys()
+def repeat(a: Value, repeats: int, axis: int | None = None) -> Value:
+    return _ops.repeat_interleave(ravel(a) if axis is None else a, repeats, axis or 0)
+
+
+@_numpys()
+def tile(A: Value, reps: Dims) -> Value:
+    return _ops.repeat(A, [1] * (A.ndim - len(listed(reps))) + list(listed(reps)))
+
+
+@_numpys()
+def take(a: Value, indices: Any, axis: int | None = None) -> Value:
+    return _along(ravel(a) if axis is None else a, axis or 0, indices)
+
+
+@_numpys()
+def take_along_axis(arr: Value, indices: Value, axis: int = -1) -> Value:
+    axis = resolve_dim("take_along_axis", axis, arr.ndim)
+    # The other axes broadcast, and negative indices count from the end.
+    shape = list((_ops.amax(arr, axis, True) + indices).shape)
+    wrapped = _ops.where(indices < 0, indices + arr.shape[axis], indices).expand(shape)
+    return _ops.gather(arr.expand(*shape[:axis], -1, *shape[axis + 1 :]), axis, wrapped)
+
+
+@_numpys()
 def copy(a: Value) -> Value:
     return _ops.pad(a, ())
 
 
 @_numpys()
 def astype(x: Value, dtype: object, *, copy: bool = True) -> Value:
-    return x.cast(dtype)
+    return x.cast(_type(dtype))
 
 
 @_numpys()
@@ -302,23 +397,24 @@ def diff(a: Value, n: int = 1, axis: int = -1) -> Value:
 
 @_numpys()
 def pad(array: Value, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
-    if mode != "constant" or isinstance(constant_values, Sequence):
-        raise ValueError("pad: only one constant is supported; for other modes use fw.pad")
+    if mode not in _PAD_MODES or isinstance(constant_values, Sequence):
+        raise ValueError(f"pad: the modes are {', '.join(_PAD_MODES)}, with a single constant")
     widths = list(listed(pad_width))
     pairs = [list(listed(x)) for x in widths] if isinstance(widths[0], Sequence) else [widths]
     pairs = [pair * (2 // len(pair)) for pair in pairs] * (array.ndim if len(pairs) == 1 else 1)
     if len(pairs) != array.ndim or min(spread(pairs), default=0) < 0:
         raise ValueError(f"pad: {pad_width} are not widths for {array!r}")
-    return _ops.pad(array, spread(pairs[::-1]), value=constant_values)
+    return _ops.pad(array, spread(pairs[::-1]), _PAD_MODES[mode], constant_values)
 
 
 def _along(a: Value, axis: int, part: Any) -> Value:
     return a[(slice(None),) * resolve_dim("slice", axis, a.ndim) + (part,)]
 
 
-_AS_METHODS = """all any argmax argmin astype clip copy cumprod cumsum max mean min prod ravel round
-    squeeze std sum swapaxes var"""
+_AS_METHODS = """all any argmax argmin astype clip copy cumprod cumsum max mean min prod ravel repeat
+    round squeeze std sum swapaxes take var"""
 METHODS: dict[str, Callable[..., Any]] = {name: FUNCTIONS[name] for name in _AS_METHODS.split()}
+METHODS["reshape"], METHODS["flatten"] = _ops.reshape, lambda a: copy(ravel(a))
 METHODS["transpose"] = lambda a, *axes: transpose(
     a, spread(axes) if axes and axes != (None,) else None
 )

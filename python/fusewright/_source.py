@@ -6,14 +6,14 @@ import inspect
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusewright import _core, _ops, _state, _tree
 from fusewright._dtypes import DType
-from fusewright._roles import ROLES
 from fusewright._tape import Body, Dialect, Frame, Tape
-from fusewright._value import Memory, Value, record, to_slot
+from fusewright._value import REBINDING, Memory, Value, record, to_slot
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Type = tuple[tuple[int, ...], DType] | type
@@ -81,8 +81,8 @@ class Source:
             if key in self.static and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
         ]
         self.reads: list[_state.Read] = []
-        self.markers = [self.mark] if static else []
-        """Empty for as long as `mark` changes nothing, so that a warm call can skip it."""
+        self.markers = [self.mark_static] if static else []
+        """Holds the quickest way to `mark`, and is empty for as long as that changes nothing."""
         self.operators: dict[object, Any] = {}
         """What it is to PyTorch's tracers, for each set of constants."""
         self._kept: list[object] = []
@@ -185,7 +185,7 @@ class Source:
     def _dialect(self, library: str | None, device: int | None) -> Dialect:
         if self.is_ours or library == "" or not sys.modules.get("torch"):
             return Dialect(library, device)
-        from fusewright._torch_code import TorchCode
+        from fusewright._torch.code import TorchCode
 
         return TorchCode(library, device)
 
@@ -194,14 +194,12 @@ class Source:
             return self.function(*args, **kwargs)
 
         def stand_in(array: Any) -> Value | None:
-            role, dtype = ROLES[type(array)], str(array.dtype).removeprefix("torch.")
-            is_alike = type(array).__module__.startswith(tape.dialect.library or "") or (
-                tape.dialect.library == "torch" and hasattr(array, "requires_grad")
-            )
-            on_device = str(getattr(array, "device", "cpu")) == "cpu"
-            if not may_restart or role is None or not is_alike or dtype not in DType.__members__:
-                return None
-            if on_device and tape.dialect.device is not None:
+            """For the rest of a trace that will be repeated, with the array as an input."""
+            dtype = str(array.dtype).removeprefix("torch.")
+            # Such as a constant that is kept on the host, which only Python can read.
+            is_elsewhere = str(array.device) == "cpu" and tape.dialect.device is not None
+            is_alike = isinstance(array, tape.dialect.array_type) and dtype in DType.__members__
+            if not may_restart or not is_alike or is_elsewhere:
                 return None
             value = _ops.zeros(tuple(array.shape), dtype=dtype)
             value._memory.is_argument = True
@@ -253,9 +251,14 @@ def _refuse_lost_updates(name: str, tape: Tape) -> None:
                 if isinstance(slot, int):
                     last_use.setdefault(slot, position)
     for symbol, old, new, is_argument in tape.rebindings:
-        is_lost = new in made_at and new not in last_use
-        if is_lost and (is_argument or last_use.get(old, -1) > made_at[new]):
+        lives_on = new in made_at and last_use.get(old, -1) > made_at[new]
+        if new in made_at and new not in last_use and (is_argument or lives_on):
             raise TypeError(
                 f"{name}: `{symbol}` writes no memory in a jitted function, and its result is never "
                 "used; return the new value, and store it with f.into(outputs, *args)"
             )
+        if lives_on:
+            message = (
+                f"{name}: another name still has the value from before a `{symbol}`; {REBINDING}"
+            )
+            warnings.warn(message, stacklevel=1)

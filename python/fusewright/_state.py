@@ -6,16 +6,17 @@ parameter is an input with a gradient, and another `training` or `eps` is anothe
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import enum
 import numbers
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fusewright import _tree
-from fusewright._patches import patched
 from fusewright._value import Value
 
 Read = tuple[Any, str]
@@ -72,16 +73,18 @@ class Watch:
 
     def new_reads(self, function_name: str) -> list[Read]:
         """Leaves out what the function itself changed, such as a counter."""
-        reads = []
+        reads, stored = [], []
         for (_, name), (owner, first) in self._found.items():
             now = getattr(owner, name, _ABSENT)
-            if isinstance(now, Value):
-                raise TypeError(
-                    f"{function_name}: stores a traced value in {type(owner).__name__}.{name}; "
-                    "return it instead"
-                )
             if now is first:
                 reads.append((owner, name))
+            elif isinstance(now, Value):
+                setattr(owner, name, first)
+                stored.append(f"{type(owner).__name__}.{name}")
+        if stored:
+            raise TypeError(
+                f"{function_name}: stores a traced value in {stored[0]}; return it instead"
+            )
         return reads
 
     def read(self, owner: Any, name: str, value: Any) -> Any:
@@ -101,9 +104,8 @@ class Watch:
             return False
         if not _is_module(owner):
             return id(owner) in self._owners and not isinstance(_on_class(owner, name), property)
-        if "training" not in vars(
-            owner
-        ):  # The trace is making it, and will make another next time.
+        # A module that the trace is making will be another next time.
+        if "training" not in vars(owner):
             self._newborn[id(owner)] = owner
         is_its_own = name == "training" or not hasattr(_module_class(), name)
         is_computed = isinstance(_on_class(owner, name), property)
@@ -141,3 +143,35 @@ def _hook(original: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
         return watch.read(owner, name, value)
 
     return __getattribute__
+
+
+_lock = threading.RLock()
+_users: collections.Counter[tuple[int, str]] = collections.Counter()
+_originals: dict[tuple[int, str], Any] = {}
+
+
+@contextlib.contextmanager
+def patched(target: Any, name: str, make: Callable[[Any], Any]) -> Iterator[None]:
+    """Sets an attribute to `make(its value)` for as long as any thread is in such a block.
+
+    Other threads see it too, so a hook must change nothing for a thread that is not tracing.
+    """
+    key = id(target), name
+    with _lock:
+        if not _users[key]:
+            original = getattr(target, name, None)
+            if name in vars(target) or name == "__class__":
+                _originals[key] = vars(target).get(name, original)
+            setattr(target, name, make(original))
+        _users[key] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users[key] -= 1
+            if not _users[key]:
+                del _users[key]
+                if key in _originals:
+                    setattr(target, name, _originals.pop(key))
+                else:
+                    delattr(target, name)

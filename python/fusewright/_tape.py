@@ -10,6 +10,7 @@ import collections
 import contextlib
 import contextvars
 import itertools
+import sys
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,6 +30,17 @@ class Dialect:
         self.library = library
         """The name of the one that the arguments come from."""
         self.device = device
+
+    @property
+    def speaks_numpy(self) -> bool:
+        return self.library in ("numpy", "cupy") or not sys.modules.get("torch")
+
+    @property
+    def array_type(self) -> Any:
+        """The class that traced values stand for."""
+        if self.speaks_numpy:
+            return getattr(sys.modules.get(self.library or "numpy"), "ndarray", object)
+        return sys.modules["torch"].Tensor
 
     def surroundings(self) -> contextlib.AbstractContextManager[object]:
         """Entered whenever the user's code runs."""

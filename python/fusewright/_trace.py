@@ -21,8 +21,12 @@ _NEAREST = {
     ("nonzero", "masked_select", "unique"): "its shape depends on data; use where",
     ("matmul", "mm", "bmm", "dot", "einsum", "linear"): "for a short axis, use (a * b).sum(dim)",
     ("tolist", "numpy"): "return the value instead",
-    ("backward", "grad", "register_hook"): "use fw.grad or fw.with_gradient",
-    ("requires_grad", "grad_fn"): "one trace serves both cases; pass a flag, or use detach",
+    ("backward", "grad", "register_hook", "retain_grad"): "use fw.grad or fw.with_gradient",
+    (
+        "requires_grad",
+        "requires_grad_",
+        "grad_fn",
+    ): "one trace serves both cases; pass a flag, or use detach",
     ("stride", "is_contiguous"): "any layout is read in place, and contiguous() is free",
 }
 

@@ -48,6 +48,11 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:
     return leaves, mapped(tree, take)
 
 
+def arrays_in(results: Any) -> list[Any]:
+    """The leaves of a function's results, or of what they are written to."""
+    return flatten(results, lambda node: node is not None)[0]
+
+
 def unflatten(skeleton: Any, leaves: Iterable[Any]) -> Any:
     remaining: Iterator[Any] = iter(leaves)
 

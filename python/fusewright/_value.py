@@ -6,10 +6,12 @@ import builtins
 import math
 import numbers
 import operator
+import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from fusewright import _core, _tape
+from fusewright import _callers, _core, _tape
 from fusewright._dtypes import DType
 from fusewright._tape import Frame, Slot, Tape
 
@@ -19,6 +21,7 @@ _Operator: TypeAlias = "Callable[[Value, Operand], Value]"
 VIEWS = {"chunk", "contiguous", "detach", "expand", "permute", "reshape", "slice", "squeeze"}
 VIEWS |= {"bitcast", "transpose", "unfold", "unsqueeze"}
 """The library's operations whose results, in PyTorch, may share their operand's memory."""
+REBINDING = "in a jitted function it binds a new value, where `x.add_(y)` and the like update x"
 
 
 class Memory:
@@ -33,12 +36,18 @@ def _infix(name: str) -> _Operator:
     return lambda left, right: apply(name, left, right)
 
 
+def _equality(name: str) -> Any:
+    return lambda left, right: NotImplemented if right is None else apply(name, left, right)
+
+
 def _arithmetic(name: str, symbol: str) -> tuple[_Operator, _Operator, _Operator]:
     """The operator, its reflection, and its augmented assignment."""
 
     def rebinding(left: Value, right: Operand) -> Value:
         result = updated(left, apply(name, left, right))
         if not left._is_number:
+            if result.dtype is not left.dtype:
+                warnings.warn(f"`{symbol}=` makes {left!r} a {result!r}; {REBINDING}", stacklevel=2)
             record = f"{symbol}=", left._slot, result._slot, left._memory.is_argument
             left._tape.rebindings.append(record)
         return result
@@ -80,13 +89,27 @@ class Value:
     def _is_number(self) -> builtins.bool:
         return _core.is_number(self._node)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What it stands for, but only to `isinstance`: native code would read it as that."""
+        frame = _tape.current()
+        is_live = frame and frame.tape is self._tape and self._slot in frame.nodes
+        if not is_live or not _callers.is_checking_class(sys._getframe(1)):
+            return Value
+        if self._is_number:
+            return {"f": float, "i": int, "b": bool}[self.dtype.kind]
+        return self._tape.dialect.array_type
+
     @property
     def shape(self) -> tuple[builtins.int, ...]:
         return tuple(self._node.shape)
 
     @property
     def dtype(self) -> DType:
-        return DType(self._node.dtype)
+        dtype = DType(self._node.dtype)
+        if _callers.needs_pytorchs_types(sys._getframe(1)):
+            dtype = getattr(sys.modules["torch"], dtype.name)
+        return dtype
 
     @property
     def ndim(self) -> builtins.int:
@@ -137,6 +160,7 @@ class Value:
 
         def __getattr__(self, name: str) -> Callable[..., Value]: ...
         def __getitem__(self, key: Any) -> Value: ...
+        def __setitem__(self, key: Any, value: Operand) -> None: ...
 
     def __len__(self) -> builtins.int:
         if not self.shape:
@@ -158,9 +182,6 @@ class Value:
             f"number: {self!r} is known only when the kernel runs, but Python needs it now; use "
             "fw's operations on it, or name a number argument in fw.jit(static=...)"
         )
-
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise TypeError("index: a traced value cannot be written to; use fw.where or fw.cat")
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"array: {self!r} has no elements while it is traced; use it as it is")
@@ -184,7 +205,7 @@ class Value:
     def __invert__(self) -> Value:
         return apply("bitwise_not", self)
 
-    __eq__, __ne__ = _infix("eq"), _infix("ne")  # type: ignore[assignment]
+    __eq__, __ne__ = _equality("eq"), _equality("ne")
     __lt__, __le__, __gt__, __ge__ = _infix("lt"), _infix("le"), _infix("gt"), _infix("ge")
     __add__, __radd__, __iadd__ = _arithmetic("add", "+")
     __sub__, __rsub__, __isub__ = _arithmetic("sub", "-")
@@ -236,6 +257,8 @@ def to_slot(name: str, operand: object) -> Slot:
         "; operations run inside a function decorated with fw.jit, and every array that it uses "
         "must be one of its arguments"
     )
+    if type(operand).__name__ == "ndarray":
+        advice += ", or be made from one, as by np.zeros_like(x) or np.arange(n, like=x)"
     raise TypeError(
         f"{name}: needs a traced value or a number, got {type(operand).__name__}"
         + (advice if hasattr(operand, "__dlpack__") else "")
@@ -289,10 +312,9 @@ def apply_many(
     """Adds one of the library's operations to the trace in progress."""
     first = operands[0] if operands else None
     memory = None
-    if isinstance(first, Value) and (
-        name in VIEWS or (name, option) == ("cast", first.dtype.value)
-    ):
-        memory = first._memory
+    if isinstance(first, Value):
+        is_view = name in VIEWS or (name == "flip" and first._tape.dialect.speaks_numpy)
+        memory = first._memory if is_view or (name, option) == ("cast", first.dtype.value) else None
     run = _running(name, [operator.index(n) for n in integers], option)
     results = record(name, run, operands, memory)
     if memory and results and name not in ("cast", "contiguous"):
@@ -341,10 +363,12 @@ def updated(old: Value, new: Value) -> Value:
 
 def overwrite(name: str, target: Value, new: Value) -> Value:
     """Makes every name for `target` mean `new`, as an operation in place does."""
+    if not isinstance(target, Value) or not isinstance(new, Value):
+        raise TypeError(f"{name}: only one traced value can be written to; use the result")
     if target._memory.is_argument:
         raise TypeError(
-            f"{name}: a jitted function cannot change its arguments; return the new value, and "
-            "store it with f.into(outputs, *args)"
+            f"{name}: an argument cannot be written to in a jitted function; return the new value, "
+            "and store it with f.into(outputs, *args)"
         )
     if new.shape != target.shape or (new.dtype.is_floating_point > target.dtype.is_floating_point):
         raise TypeError(f"{name}: {new!r} cannot be stored in {target!r}")

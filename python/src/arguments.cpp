@@ -25,6 +25,7 @@ enum Tag : int64_t {
   kDict,
   kNamed,
   kConstant,
+  kOutputs,
   kOverlap
 };
 
@@ -78,8 +79,11 @@ std::pair<intptr_t, intptr_t> Array::extent() const {
   return {begin, end};
 }
 
-Importer::Importer(nb::handle array_type, nb::object to_capsule, nb::object current_stream, nb::handle torch)
-    : to_capsule_(std::move(to_capsule)), current_stream_(std::move(current_stream)) {
+Importer::Importer(nb::handle array_type, nb::object to_capsule, nb::object current_stream,
+                   nb::object before_writing, nb::handle torch)
+    : to_capsule_(std::move(to_capsule)),
+      current_stream_(std::move(current_stream)),
+      before_writing_(std::move(before_writing)) {
   constexpr const char* kName = "dlpack_exchange_api";
   nb::object capsule = nb::getattr(array_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName)) {
@@ -123,6 +127,10 @@ Stream Importer::stream(int device) const {
   void* stream = nullptr;
   if (exchange_->current_work_stream(kDLCUDA, device, &stream) != 0) throw nb::python_error();
   return static_cast<Stream>(stream);
+}
+
+void Importer::before_writing(std::span<const nb::object> outputs) const {
+  if (!before_writing_.is_none()) call(before_writing_, to_tuple(outputs));
 }
 
 bool Importer::misleads(nb::handle array, const Array& described) const {
@@ -218,14 +226,17 @@ void Arguments::read_addresses(nb::handle leaf) {
   slots.push_back({nb::cast<const Importer&>(role).read(leaf).data()});
 }
 
-void Arguments::read_overlaps(size_t outputs) {
+void Arguments::read_outputs(nb::handle tree) {
+  first_output_ = leaves.size();
+  words_.push_back(kOutputs);
+  read(tree);
   std::pmr::vector<std::pair<intptr_t, intptr_t>> extents(leaves.size(), &arena_);
   for (size_t i = 0; i < leaves.size(); ++i) {
     if (slots[i].data) extents[i] = nb::inst_ptr<Importer>(role_of(leaves[i]))->read(leaves[i]).extent();
   }
-  for (size_t i = 0; i < std::min(outputs, extents.size()); ++i) {
-    for (size_t other = i + 1; other < extents.size(); ++other) {
-      auto [begin, end] = extents[i];
+  for (size_t i = first_output_; i < leaves.size(); ++i) {
+    const auto [begin, end] = extents[i];
+    for (size_t other = 0; other < i; ++other) {
       if (std::max(begin, extents[other].first) >= std::min(end, extents[other].second)) continue;
       words_.insert(words_.end(), {kOverlap, int64_t(i), int64_t(other), begin - extents[other].first});
     }
@@ -301,8 +312,9 @@ void bind_arguments(nb::module_& module) {
       .def_static("of_number", [](nb::handle number) { return Layout{to_number(number)}; })
       .def_static("of_spec", of_spec, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<Importer>(module, "Importer")
-      .def(nb::init<nb::handle, nb::object, nb::object, nb::handle>(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg().none())
+      .def(nb::init<nb::handle, nb::object, nb::object, nb::object, nb::handle>(), nb::arg("array_type"),
+           nb::arg("to_capsule"), nb::arg("current_stream") = nb::none(),
+           nb::arg("before_writing") = nb::none(), nb::arg("torch") = nb::none())
       .def("layout", layout_of);
 }
 

@@ -24,12 +24,15 @@ struct Array {
 /// How to read the arrays of one library.
 class Importer {
  public:
-  /// Uses the C exchange interface of `array_type` if it has one, and else the two callables. `torch` is that
-  /// module if the arrays are its tensors, and else None.
-  Importer(nb::handle array_type, nb::object to_capsule, nb::object current_stream, nb::handle torch);
+  /// Uses the C exchange interface of `array_type` if it has one, and else the next two callables.
+  /// `before_writing` may refuse the outputs of an `into`. `torch` is that module if the arrays are its
+  /// tensors.
+  Importer(nb::handle array_type, nb::object to_capsule, nb::object current_stream, nb::object before_writing,
+           nb::handle torch);
 
   Array read(nb::handle array) const;
   Stream stream(int device) const;
+  void before_writing(std::span<const nb::object> outputs) const;
 
   /// Whether kernels would miss something that DLPack drops: that a PyTorch tensor is lazily negated, or has
   /// no memory.
@@ -55,7 +58,7 @@ class Importer {
   };
 
   const DLPackExchangeAPI* exchange_ = nullptr;
-  nb::object to_capsule_, current_stream_;
+  nb::object to_capsule_, current_stream_, before_writing_;
   std::optional<Torch> torch_;
 };
 
@@ -72,8 +75,9 @@ class Arguments {
   void read(nb::handle tree, int depth = 0);
   /// For a caller that knows the layouts already, and wants no key.
   void read_addresses(nb::handle leaf);
-  /// Notes how each of the first `outputs` leaves lies in memory against the others.
-  void read_overlaps(size_t outputs);
+  /// Reads the outputs of an `into`, and notes how each lies in memory against the other leaves.
+  void read_outputs(nb::handle tree);
+  void before_writing() const { importer_->before_writing(std::span(leaves).subspan(first_output_)); }
 
   /// Equal for two calls if one launch list serves both, and the first call's checks hold for the second.
   nb::object key();
@@ -95,6 +99,7 @@ class Arguments {
   std::pmr::vector<int64_t> words_{&arena_};
   std::pmr::vector<nb::object> constants_{&arena_};
   const Importer* importer_ = nullptr;
+  size_t first_output_ = 0;
   bool any_requires_grad_ = false;
 };
 

@@ -69,9 +69,10 @@ nb::object run_launcher(const Launcher& launcher, const nb::dict& roles, const n
   return launcher.run(arguments);
 }
 
-// `self._state` is (cache, roles, markers, whether the first argument holds outputs). A marker rewrites the
-// arguments. An entry of the cache is a `Launcher`, or any callable that takes the leaves.
-nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
+// `self._state` is (cache, roles, markers). A marker rewrites the arguments. An entry of the cache is a
+// `Launcher`, or any callable that takes the leaves. `outputs` is None but for an `into`, which returns no
+// object if it is left to Python.
+nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs, nb::handle outputs) {
   static PyObject* const state_name = PyUnicode_InternFromString("_state");
   const nb::object state = checked(PyObject_GetAttr(self.ptr(), state_name));
   auto part = [&](int position) { return nb::handle(PyTuple_GET_ITEM(state.ptr(), position)); };
@@ -92,8 +93,7 @@ nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
   try {
     arguments.read(marked_args);
     if (PyDict_GET_SIZE(marked_kwargs.ptr()) > 0) arguments.read(marked_kwargs);
-    if (part(3).is(Py_True))
-      arguments.read_overlaps(PyTuple_GET_SIZE(PyTuple_GET_ITEM(marked_args.ptr(), 0)));
+    if (!outputs.is_none()) arguments.read_outputs(outputs);
     key = arguments.key();
     entry = nb::borrow(PyDict_GetItemWithError(cache.ptr(), key.ptr()));
     if (!entry && PyErr_Occurred()) throw nb::python_error();
@@ -101,15 +101,18 @@ nb::object call_cached(nb::handle self, nb::handle args, nb::handle kwargs) {
     if (!error.matches(PyExc_Exception)) throw;
     arguments.indirect = true;
   }
+  if (!outputs.is_none() && (arguments.traced || arguments.indirect)) return {};
   if (arguments.traced) return ask("_inline", args, kwargs);
   if (arguments.indirect) return ask("_indirect", args, kwargs);
   if (entry) {
     ++launcher_hits;
   } else {
-    entry = ask("_specialize", marked_args, marked_kwargs);
-    if (entry.is_none()) return call_cached(self, args, kwargs);  // The trace has changed the marker.
+    entry = ask("_specialize", marked_args, marked_kwargs, outputs);
+    if (entry.is_none())
+      return call_cached(self, args, kwargs, outputs);  // The trace has changed the marker.
     cache[key] = entry;
   }
+  if (!outputs.is_none()) arguments.before_writing();
   if (arguments.profiled) return ask("_profiled", entry, to_tuple(arguments.leaves));
   if (entry.type().is(launcher_type)) return nb::inst_ptr<Launcher>(entry)->run(arguments);
   return call(entry, to_tuple(arguments.leaves));
@@ -138,7 +141,7 @@ PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
   static PyObject* const no_kwargs = PyDict_New();
   try {
     DynamoPause pause;
-    return call_cached(self, args, kwargs ? kwargs : no_kwargs).release().ptr();
+    return call_cached(self, args, kwargs ? kwargs : no_kwargs, Py_None).release().ptr();
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::bad_alloc&) {
@@ -147,6 +150,11 @@ PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
     PyErr_SetString(error_type, error.what());
   }
   return nullptr;
+}
+
+bool call_into(nb::handle self, const nb::tuple& args, const nb::dict& kwargs, nb::handle outputs) {
+  DynamoPause pause;
+  return call_cached(self, args, kwargs, outputs).is_valid();
 }
 
 std::vector<int64_t> counters() {
@@ -171,6 +179,7 @@ void bind_calls(nb::module_& module) {
   // Dynamo reads a `__call__` that is written in Python, and everyone else is spared it.
   module.def("bypass_call_method",
              [](nb::type_object type) { reinterpret_cast<PyTypeObject*>(type.ptr())->tp_call = call_slot; });
+  module.def("call_into", call_into);
   module.def("counters", counters);
 }
 

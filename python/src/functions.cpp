@@ -22,6 +22,12 @@ void define_function(Function* function, nb::object body, std::string name, bool
                            .round_like_eager = round_like_eager});
 }
 
+std::vector<Tensor> to_tensors(const std::vector<Layout>& layouts) {
+  std::vector<Tensor> tensors;
+  for (const Layout& layout : layouts) tensors.push_back(std::get<Tensor>(layout.argument));
+  return tensors;
+}
+
 void bind_plans(nb::module_& module) {
   nb::class_<Plan::Kernel>(module, "Kernel", "One launch of a plan.")
       .def_prop_ro("name", &Plan::Kernel::name)
@@ -88,9 +94,10 @@ void bind_functions(nb::module_& module) {
     return Prepared(function, to_arguments(layouts));
   };
   auto prepare_into = [](const Function& function, const Layouts& layouts, const Layouts& outputs) {
-    std::vector<Tensor> tensors;
-    for (const Layout& output : outputs) tensors.push_back(std::get<Tensor>(output.argument));
-    return Prepared(function, to_arguments(layouts), tensors);
+    return Prepared(function, to_arguments(layouts), to_tensors(outputs));
+  };
+  auto plan_into = [](const Function& function, const Layouts& layouts, const Layouts& outputs) {
+    return function.plan_into(to_tensors(outputs), to_arguments(layouts));
   };
   auto outputs = [](const Function& function, const Layouts& layouts) {
     return planned_outputs(function, to_arguments(layouts));
@@ -108,6 +115,7 @@ void bind_functions(nb::module_& module) {
       .def("__init__", define_function)
       .def("inline", inlined)
       .def("plan", plan, nb::arg(), nb::arg().none(), WithoutGil())
+      .def("plan_into", plan_into, WithoutGil())
       .def("prepare", prepare, WithoutGil())
       .def("prepare_into", prepare_into, WithoutGil())
       .def("outputs", outputs, WithoutGil())

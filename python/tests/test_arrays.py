@@ -87,7 +87,7 @@ def test_numpys_spellings_have_numpys_meanings():
     [
         (np.sort, "sort: is not among the operations"),
         (np.asarray, "has no elements while it is traced"),
-        (lambda x: np.exp(x, out=x), "exp: `out=` writes no memory"),
+        (lambda x: np.exp(x, out=x), "exp: an argument cannot be written to"),
         (lambda x: np.sum(x, where=x > 0), "sum: .* keyword argument 'where'"),
     ],
 )

@@ -125,6 +125,11 @@ def test_into_checks_its_outputs_at_every_call():
         flip.into(1.0, x[:4])
 
 
+def test_the_plan_for_into_depends_on_where_the_outputs_lie():
+    flip, x = fw.jit(lambda x: x.flip(0) + 1), np.arange(8.0)
+    assert flip.plan_into(np.empty(8), x).scratch_bytes == 0 < flip.plan_into(x, x).scratch_bytes
+
+
 def test_into_compiles():
     torch._dynamo.reset()
     step, (p, m, g) = fw.jit(adam), (sample((3,)) for _ in range(3))

@@ -101,7 +101,7 @@ def test_a_model_exports_with_a_dynamic_length(strict):
 def test_an_exported_program_loads_where_its_function_has_not_run():
     layer, x = fusewright.torch.FusedDropoutBias(0.5, 4, "gelu").eval(), sample((3, 4))
     torch.export.save(torch.export.export(layer, (x,)), file := io.BytesIO())
-    fw._operator._by_key.clear()
+    fw._torch.custom_op._by_key.clear()
     torch.testing.assert_close(torch.export.load(file).module()(x), F.gelu(x))
 
 

@@ -4,7 +4,6 @@ Each value stands in as a tensor on the meta device. So PyTorch itself reads the
 the defaults, takes composites apart and works out each result's type, and we see only ATen.
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusewright import _ops as fw
-from fusewright._value import Value
+from fusewright._dtypes import DType
+from fusewright._value import Value, updated
 
 from .decompositions import decompositions
-from .table import DTYPES, Result, Unsupported, lower, lowering_for
+from .table import DTYPES, Lowering, Result, Unsupported, lower, lowering_for, operators
 
 aten = torch.ops.aten
 
@@ -34,7 +34,46 @@ def call(
         args, kwargs = tree_map_only(Value, tracer.stand_in, (tuple(args), dict(kwargs or {})))
         with tracer:
             results = function(*args, **kwargs)
-    return tree_map_only(Tensor, tracer.value_of, results)
+    return tree_map_only(Tensor, tracer.result_for, results)
+
+
+def without_update(name: str) -> Any:
+    """The operator that returns what the one of this name stores in its first argument."""
+    return getattr(aten, f"{name}functional", None) or getattr(aten, name[:-1], None)
+
+
+# The back end seeds its draws in another way, so these are not in the shared table.
+_DRAWS: dict[Any, Lowering] = {}
+
+
+def _draws(
+    names: str, distribution: Callable[[Value], Value], sample: Callable[..., Value]
+) -> None:
+    """`sample` takes a draw from the distribution, and then the operator's arguments."""
+
+    def lowering(result: Result, *args: Any, generator: object = None, **_: Any) -> Value:
+        if generator is not None:
+            raise Unsupported("draws take their seed from PyTorch's default generator alone")
+        # Rounded from f32, a uniform draw could become 1.
+        is_standard = sample is _itself and result.dtype.is_floating_point
+        dtype = result.dtype if is_standard or result.dtype is DType.float64 else DType.float32
+        return result.converted(sample(distribution(fw.zeros(result.shape, dtype=dtype)), *args))
+
+    _DRAWS.update(dict.fromkeys(operators(names), lowering))
+
+
+def _itself(draw: Value, *_: Any) -> Value:
+    return draw
+
+
+_draws("rand rand_like", fw.uniform_like, _itself)
+_draws("randn randn_like", fw.normal_like, _itself)
+_draws("bernoulli", fw.uniform_like, lambda u, p: u < p)
+_draws("bernoulli.p bernoulli.Tensor", fw.uniform_like, lambda u, _, p=0.5: u < p)
+_draws("uniform", fw.uniform_like, lambda u, _, low=0, high=1: u * (high - low) + low)
+_draws("normal_functional", fw.normal_like, lambda z, _, mean=0, std=1: z * std + mean)
+# Never 0, since Gumbel sampling takes its logarithm.
+_draws("exponential", fw.uniform_like, lambda u, _, rate=1: -fw.log1p(-u.clamp(2**-25)) / rate)
 
 
 class _Tracer(TorchDispatchMode):
@@ -43,12 +82,14 @@ class _Tracer(TorchDispatchMode):
         self._decompositions = decompositions()
         # Holding each tensor keeps its id from being used again.
         self._values: dict[int, tuple[Tensor, Value]] = {}
-        self._holders: Counter[int] = Counter()
-        """How many tensors, and callers, see each storage."""
+        self._operands: dict[int, Value] = {}
+        """By their stand-ins' storage."""
+        self._stale: set[int] = set()
+        """The tensors whose memory has been written to through another."""
 
     def stand_in(self, value: Value) -> Tensor:
         tensor = torch.empty(value.shape, dtype=getattr(torch, value.dtype.name), device="meta")
-        self._holders[_storage(tensor)] += 1
+        self._operands[_storage(tensor)] = value
         self._bind(tensor, value)
         return tensor
 
@@ -57,10 +98,20 @@ class _Tracer(TorchDispatchMode):
             raise Unsupported(
                 "every tensor that a jitted function uses must be one of its arguments"
             )
+        if id(tensor) in self._stale:
+            raise Unsupported("it writes to a view, and a trace does not carry that over")
         return self._values[id(tensor)][1]
 
+    def result_for(self, tensor: Tensor) -> Value:
+        """It shares an operand's memory just if the tensor does."""
+        value, base = self.value_of(tensor), self._operands.get(_storage(tensor))
+        if base is not None:
+            value._memory, value._writes = base._memory, base._writes
+        elif any(value._memory is operand._memory for operand in self._operands.values()):
+            return fw.pad(value, ())
+        return value
+
     def _bind(self, tensor: Tensor, value: Value) -> None:
-        self._holders[_storage(tensor)] += id(tensor) not in self._values
         self._values[id(tensor)] = tensor, value
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -82,8 +133,11 @@ class _Tracer(TorchDispatchMode):
             self._bind(args[0], fw.full((), args[0].item(), dtype=_result(args[0]).dtype))
             return args[0]
         if func is aten._local_scalar_dense.default:
-            raise Unsupported("PyTorch needs a number now that is known only when the kernel runs")
-        lowering = lowering_for(func)
+            raise Unsupported(
+                "PyTorch needs a number now that is known only when the kernel runs; if it is an "
+                "argument, name it in fw.jit(static=...)"
+            )
+        lowering = _DRAWS.get(func) or lowering_for(func)
         if lowering is None:
             raise Unsupported(
                 "is not among the operations of a jitted function; use it outside the function"
@@ -103,13 +157,16 @@ class _Tracer(TorchDispatchMode):
     def _update(self, func: Any, args: Any, kwargs: Any) -> Tensor:
         """Composites change their temporaries in place, which nothing else can see."""
         name, target = func.overloadpacket.__name__, args[0]
-        pure = getattr(aten, name[:-1], None) if name.endswith("_") else None
-        if pure is None or not torch.is_tensor(target) or self._holders[_storage(target)] != 1:
+        pure = without_update(name) if name.endswith("_") else None
+        if pure is None or not torch.is_tensor(target) or _storage(target) in self._operands:
             raise Unsupported(f"{name}: a traced value cannot be written to; return a new one")
         with self:
             value = self.value_of(pure(*args, **kwargs))
         expected = _result(target)
-        self._bind(target, expected.checked(expected.converted(value)))
+        value = expected.checked(expected.converted(value))
+        self._bind(target, updated(self.value_of(target), value))
+        others = (tensor for tensor, _ in self._values.values() if tensor is not target)
+        self._stale.update(id(other) for other in others if _storage(other) == _storage(target))
         return target
 
 

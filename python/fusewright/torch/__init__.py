@@ -1,6 +1,6 @@
 """Ready layers for PyTorch, called like the hand-written kernels that they replace."""
 
-from fusewright import _operator  # noqa: F401  # An exported program may need the operator.
+from fusewright._torch import custom_op  # noqa: F401  # An exported program may need the operator.
 from fusewright.torch.layers import (
     FusedDropoutBias,
     LayerNormScaleShift,

@@ -13,7 +13,7 @@ from torch.autograd import profiler
 
 import fusewright as fw
 from fusewright._aten import Result
-from fusewright._pytorch import PyTorch
+from fusewright._torch.tensors import PyTorch
 
 from .nodes import base_of, example_of, name_of
 from .operations import Operations

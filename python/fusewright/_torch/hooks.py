@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.autograd.function import _is_setup_context_defined, _SingleLevelFunction
 
-from fusewright import _state, _tape, _tree
+from fusewright import _callers, _state, _tape, _tree
 from fusewright._dtypes import DType
-from fusewright._patches import patched
+from fusewright._state import patched
 from fusewright._value import Value, attach_rules
 
 
@@ -35,6 +35,7 @@ def tracing() -> Iterator[None]:
                 torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack()
             )
         stack.enter_context(torch._C._EnableTorchFunction())
+        stack.enter_context(torch._C._DisableAutocast())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(patched(_SingleLevelFunction, "apply", lambda _: classmethod(_apply)))
@@ -86,10 +87,12 @@ class _Torch(types.ModuleType):
     """Gives the replacements to traced code, but not to PyTorch's own, which may keep them."""
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _REPLACEMENTS and _tape.current() is not None:
-            package = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
-            if package not in ("torch", "fusewright"):
-                return _REPLACEMENTS[name]
+        if (
+            name in _REPLACEMENTS
+            and _tape.current() is not None
+            and _callers.is_users(sys._getframe(1))
+        ):
+            return _REPLACEMENTS[name]
         return super().__getattribute__(name)
 
 

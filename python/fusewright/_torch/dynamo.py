@@ -13,8 +13,9 @@ import torch
 from torch._dynamo.comptime import comptime
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from fusewright import _operator, _tree
+from fusewright import _tree
 from fusewright._source import Source
+from fusewright._torch import custom_op
 
 _sources: weakref.WeakValueDictionary[str, Source] = weakref.WeakValueDictionary()
 
@@ -73,12 +74,12 @@ def _settle(context: Any) -> None:
         for leaf in context.get_local("leaves").as_proxy()
     ]
     args, kwargs = _tree.unflatten(context.get_local("skeleton").as_python_constant(), leaves)
-    _operator.settle(source, args, kwargs)
+    custom_op.settle(source, args, kwargs)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _key_for(identity: str, skeleton: Any, device: str) -> str:
-    return _operator.forward_for(_sources[identity], skeleton, device).key
+    return custom_op.forward_for(_sources[identity], skeleton, device).key
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -97,7 +98,7 @@ def _run(key: str, *leaves: Any) -> tuple[torch.Tensor, ...]:
     return _forward(key).run(leaves)
 
 
-def _forward(key: str) -> _operator.Forward:
-    operator = _operator.operator_for(key)
-    assert isinstance(operator, _operator.Forward)
+def _forward(key: str) -> custom_op.Forward:
+    operator = custom_op.operator_for(key)
+    assert isinstance(operator, custom_op.Forward)
     return operator

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from fusewright import _operator, _tree
-from fusewright._call import Call
+from fusewright import _tree
+from fusewright._call import ROLES, Call
 from fusewright._dispatch import Cached, run
 from fusewright._libraries import Entry
-from fusewright._roles import ROLES
 from fusewright._source import Options, Source
 from fusewright._tape import Body
+from fusewright._torch import custom_op
 from fusewright._value import Value
 
 
@@ -27,7 +27,7 @@ def entry_for(call: Call) -> Entry:
 
 def _refusing_tangents(name: str, entry: Entry) -> Entry:
     def checked(leaves: tuple[Any, ...]) -> Any:
-        _operator.refuse_tangents(name, leaves)
+        custom_op.refuse_tangents(name, leaves)
         return run(entry, leaves)
 
     return checked
@@ -51,11 +51,11 @@ class _Backward(Cached):
         super().__init__(Source(backward, options.for_backward))
         self._source.is_ours = True
 
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        return entry_for(Call(self._source, (args, kwargs)))
+    def _entry_for(self, call: Call) -> Entry:
+        return entry_for(call)
 
     def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return _operator.call(self._source, args, kwargs)
+        return custom_op.call(self._source, args, kwargs)
 
 
 class Training:
@@ -119,7 +119,7 @@ class Training:
         except RuntimeError:
             if not torch._C._are_functorch_transforms_active():  # Too slow to ask first.
                 raise
-            return _operator.call_flat(self.source, self.skeleton, leaves)
+            return custom_op.call_flat(self.source, self.skeleton, leaves)
         if self.views:
             outputs = list(outputs)
             for position, base, make in self.views:

@@ -14,20 +14,21 @@ import re
 import sys
 import weakref
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from fusewright import _core, _shapes, _tree
-from fusewright._call import Call, is_leaf
-from fusewright._dispatch import Writer, make_room
+from fusewright import _core, _tree
+from fusewright._call import ROLES, is_leaf
+from fusewright._dispatch import Cached, make_room
 from fusewright._dtypes import DType, as_dtype
-from fusewright._pytorch import refuse_unless_dense
-from fusewright._roles import ROLES
 from fusewright._source import Options, Recording, Source, Type, layout_for
 from fusewright._tape import Body
+from fusewright._torch import extents
+from fusewright._torch.tensors import refuse_unless_dense
 
 # The subclasses that run any operator on the tensors inside them.
 _TRANSPARENT = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
@@ -47,7 +48,7 @@ class Operator:
         self.options = options
         self.name = options.name
         self.body = body
-        self.writer = Writer(Source.of_body(body, options))
+        self.function = Cached(Source.of_body(body, options))
         self._backwards: dict[tuple[str, str], Operator] = {}
 
     def backward(self, wanted: str, given: str) -> Operator:
@@ -114,7 +115,7 @@ class Forward(Operator):
         shapes = [leaf.shape if isinstance(leaf, Tensor) else () for leaf in leaves]
         if torch._C._is_tracing():  # `torch.jit.trace` makes tensors of the extents.
             shapes = []
-        sizes = _shapes.predict(shapes, functools.partial(self._measure, types), now)
+        sizes = extents.predict(shapes, functools.partial(self._measure, types), now)
         if recording.tape.draws:
             device = next(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
             leaves = [*leaves, torch.randint(_SEED_BOUND, (), device=device)]
@@ -178,7 +179,7 @@ def _is_exporting() -> bool:
 
 def _type_of(leaf: Any) -> Type:
     if isinstance(leaf, Tensor):
-        return tuple(map(_shapes.example, leaf.shape)), as_dtype(leaf.dtype, "jit")
+        return tuple(map(extents.example, leaf.shape)), as_dtype(leaf.dtype, "jit")
     return int if _kind(leaf) == "i" else float
 
 
@@ -190,7 +191,7 @@ def _type_of_node(node: _core.Node) -> Type:
 
 
 def _strides_of(leaf: Any) -> tuple[int, ...]:
-    return tuple(map(_shapes.example, leaf.stride())) if isinstance(leaf, Tensor) else ()
+    return tuple(map(extents.example, leaf.stride())) if isinstance(leaf, Tensor) else ()
 
 
 def _order(strides: Sequence[int]) -> tuple[int, ...]:
@@ -236,7 +237,7 @@ def settle(source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Non
 
 def store(name: str, outputs: Sequence[Any], returned: Any) -> None:
     """`into` by a call and copies, which any tracer understands."""
-    results = _tree.flatten(returned, lambda node: node is not None)[0]
+    results = _tree.arrays_in(returned)
     if len(results) != len(outputs):
         raise _core.Error(
             f"{name}: `into` was given {len(outputs)} outputs, but the function returns {len(results)}"
@@ -345,9 +346,9 @@ def _leaves(layout: str, tensors: Any, integers: Any, reals: Any) -> list[Any]:
 
 
 def _allocate(_: str, tensors: Any, integers: Any, reals: Any, sizes: Any, layout: str) -> Any:
-    extents, device = iter(sizes), tensors[0].device
+    remaining, device = iter(sizes), tensors[0].device
     return [
-        torch.empty_permuted([next(extents) for _ in order], order, dtype=dtype, device=device)
+        torch.empty_permuted([next(remaining) for _ in order], order, dtype=dtype, device=device)
         for dtype, order in _parsed(layout)[1]
     ]
 
@@ -358,9 +359,8 @@ def _run(key: str, tensors: Any, integers: Any, reals: Any, sizes: Any, layout: 
     leaves = tuple(_leaves(layout, tensors, integers, reals))
     with torch.no_grad():
         try:
-            if operator.writer(tuple(outputs), leaves, {}) is NotImplemented:
-                Call(operator.writer._source, leaves)  # It names the tensor that has no memory.
-                raise _core.Error(f"{operator.name}: cannot read its tensors")
+            if not _core.call_into(operator.function, leaves, {}, outputs):
+                operator.function._refuse(leaves, {}, outputs)
         except _core.Error as error:
             if "but the function returns" not in str(error):
                 raise
@@ -423,7 +423,7 @@ def _call_for_each(key: str, tensors: Sequence[Tensor], rest: Sequence[Any]) -> 
         torch._remove_batch_dim(x, level, 1, 0) if b else x
         for x, b in zip(tensors, batched, strict=True)
     ]
-    info = type("Info", (), {"batch_size": len(plain[batched.index(True)])})
+    info = SimpleNamespace(batch_size=len(plain[batched.index(True)]))
     outputs, _ = _vmap(info, (None, [0 if b else None for b in batched]), key, plain, *rest)
     return [torch._add_batch_dim(y, 0, level) for y in outputs]
 

@@ -30,6 +30,13 @@ def has_memory(tensor: torch.Tensor) -> bool:
     )
 
 
+def _count_writes(outputs: Sequence[torch.Tensor]) -> None:
+    """So that autograd notices if it has saved one of them."""
+    if any(map(torch.Tensor.is_inference, outputs)) and not torch.is_inference_mode_enabled():
+        raise _core.Error("into: an inference tensor can be written only in inference mode")
+    torch._C._increment_version(outputs)
+
+
 class PyTorch(Library):
     name = "torch"
 
@@ -37,7 +44,9 @@ class PyTorch(Library):
         def current_stream(device: int) -> int:
             return torch.cuda.current_stream(device).cuda_stream
 
-        self.importer = _core.Importer(torch.Tensor, torch._C._to_dlpack, current_stream, torch)
+        self.importer = _core.Importer(
+            torch.Tensor, torch._C._to_dlpack, current_stream, _count_writes, torch
+        )
 
     def device_of(self, array: torch.Tensor, context: str) -> Device:
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
@@ -87,11 +96,6 @@ class PyTorch(Library):
         # Drawn on the device, so that each replay of a CUDA graph draws another.
         allocate = self.allocator((), (), torch.int64, device)
         return lambda: allocate().random_()
-
-    def note_writes(self, name: str, outputs: Sequence[torch.Tensor]) -> None:
-        if any(map(torch.Tensor.is_inference, outputs)) and not torch.is_inference_mode_enabled():
-            raise _core.Error(f"{name}: an inference tensor can be written only in inference mode")
-        torch._C._increment_version(outputs)
 
     def refuse_lost_gradients(self, name: str, arrays: Sequence[Any]) -> None:
         tensors = [array for array in arrays if isinstance(array, torch.Tensor)]

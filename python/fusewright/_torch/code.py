@@ -19,18 +19,30 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fusewright import _core, _ops, _torch_state, _tree
+from fusewright import _core, _ops, _tree
 from fusewright._dtypes import DType
 from fusewright._tape import Dialect
+from fusewright._torch import hooks
 from fusewright._trace import missing
-from fusewright._value import Value, current_frame, overwrite, to_slot
+from fusewright._value import Operand, Value, current_frame, overwrite, to_slot
 
 REFUSALS = TypeError, ValueError, IndexError, _core.Error
 
 _RENAMED = {"log_sigmoid": "logsigmoid"}
 # Their positional arguments mean something else than those of our operations.
-_FALSE_FRIENDS = torch.embedding, torch.autograd.grad
-_RANDOM = ("rand", "normal", "bernoulli", "multinomial", "poisson")
+_FALSE_FRIENDS = (torch.embedding,)
+_AUTOGRAD = torch.autograd.grad, torch.autograd.backward
+_OF_AUTOGRAD = ("backward", "register_hook", "requires_grad_", "retain_grad")
+_RANDOM = (
+    "rand",
+    "normal",
+    "bernoulli",
+    "multinomial",
+    "poisson",
+    "uniform",
+    "exponential",
+    "dropout",
+)
 # What a stand-in for a traced value can answer truly. Its strides and its device are not the real.
 _QUESTIONS = {"element_size", "is_complex", "is_floating_point", "is_signed", "ndimension"}
 _QUESTIONS |= {"nelement", "numel", "result_type", "is_same_size"}
@@ -61,7 +73,7 @@ class TorchCode(Dialect):
 
     @contextlib.contextmanager
     def surroundings(self) -> Iterator[None]:
-        with _torch_state.tracing(), _Mode(self):
+        with hooks.tracing(), _Mode(self):
             yield
 
     def pauses_gradients(self) -> bool:
@@ -83,14 +95,14 @@ class TorchCode(Dialect):
 
         args, kwargs = _tree.mapped((tuple(args), dict(kwargs)), plain)
         name = getattr(function, "__name__", "")
-        if name == "__get__" and isinstance(args[0], Value):
-            return getattr(args[0], function.__self__.__name__)
         if not _leaves((args, kwargs), Value) and not name.startswith(_RANDOM):
             return self._run_for_real(function, args, kwargs)
         lifted = _tree.mapped((args, kwargs), lambda node: self._lifted(name, node))
         result = self._trace(function, *lifted)
-        if _is_in_place(name) and isinstance(args[0], Tensor):
-            self._replaced[args[0]] = result
+        is_written = _is_in_place(name) or name == "__setitem__" or kwargs.get("inplace")
+        written = args[0] if is_written else kwargs.get("out")
+        if isinstance(written, Tensor):
+            self._replaced[written] = lifted[0][0] if is_written else result
         return result
 
     def _lifted(self, name: str, node: Any) -> Any:
@@ -148,8 +160,10 @@ class TorchCode(Dialect):
             return getattr(args[0], function.__self__.__name__)
         if args and isinstance(args[0], Value) and getattr(Tensor, name, None) is function:
             return getattr(args[0], name)(*args[1:], **kwargs)
-        if kwargs.get("out") is not None:
-            raise TypeError(f"{name}: `out=` writes no memory in a jitted function; use the result")
+        if function in _AUTOGRAD:
+            raise TypeError(missing(name, ()))
+        if (out := kwargs.pop("out", None)) is not None:
+            return overwrite(name, out, self._trace(function, args, kwargs))
         if kwargs.get("inplace"):
             return overwrite(
                 name, args[0], self._trace(function, args, kwargs | {"inplace": False})
@@ -196,7 +210,7 @@ class TorchCode(Dialect):
         args, kwargs = _tree.mapped((tuple(args), dict(kwargs)), plain)
         operands = _leaves((args, kwargs), Value)
         if not operands:
-            _torch_state.setting("default_dtype")
+            hooks.setting("default_dtype")
         was_lowering, self.is_lowering = self.is_lowering, True
         try:
             result = _aten.call(function, args, kwargs)
@@ -214,17 +228,20 @@ class TorchCode(Dialect):
     def method(self, name: str) -> Callable[..., Any] | None:
         """The tensors' method of this name, for traced values."""
         function = getattr(Tensor, name, None)
-        if name.startswith("_") or not callable(function):
+        if name.startswith("_") or name in _OF_AUTOGRAD or not callable(function):
             return None
         if not _is_in_place(name):
-            return lambda *args, **kwargs: self.lower(function, args, kwargs)
+            return _COMPOSITES.get(function) or (
+                lambda *xs, **named: self.lower(function, xs, named)
+            )
 
         def in_place(target: Value, *args: Any, **kwargs: Any) -> Value:
             pure = name[:-1]
             if pure in _ops.NAMES or callable(getattr(Tensor, pure, None)):
                 return overwrite(name, target, getattr(target, pure)(*args, **kwargs))
-            operator = getattr(torch.ops.aten, f"{pure}_functional", None)
-            operator = operator or getattr(torch.ops.aten, pure, None) or function
+            from fusewright._aten.tracing import without_update
+
+            operator = without_update(name) or function
             return overwrite(name, target, self.lower(operator, (target, *args), kwargs))
 
         return in_place
@@ -273,7 +290,7 @@ def _literal(tensor: Tensor) -> Value:
         raise TypeError(
             f"tensor: a constant of more than {_MAX_LITERAL} elements must be an argument"
         )
-    _torch_state.setting("default_dtype")
+    hooks.setting("default_dtype")
     each = [_ops.full((), number, dtype=tensor.dtype) for number in numbers or [0]]
     value = each[0].expand(len(numbers))
     for position, element in enumerate(each[1:], 1):
@@ -324,7 +341,23 @@ def _instance_norm(
     return _ops.instance_norm(input, weight=weight, bias=bias, eps=eps)
 
 
+def _addcmul(input: Value, tensor1: Value, tensor2: Value, *, value: Operand = 1) -> Value:
+    return _ops.add(input, tensor1 * tensor2, alpha=value)
+
+
+def _addcdiv(input: Value, tensor1: Value, tensor2: Value, *, value: Operand = 1) -> Value:
+    return _ops.add(input, tensor1 / tensor2, alpha=value)
+
+
+def _new_tensor(like: Value, data: Any, dtype: Any = None, device: object = None) -> Value:
+    return _literal(torch.tensor(data, dtype=dtype or getattr(torch, like.dtype.name)))
+
+
 _COMPOSITES: dict[Any, Callable[..., Value]] = {
+    # An optimiser's `value` changes at every step, and the table would need it to be a constant.
+    **dict.fromkeys((torch.addcmul, Tensor.addcmul), _addcmul),
+    **dict.fromkeys((torch.addcdiv, Tensor.addcdiv), _addcdiv),
+    Tensor.new_tensor: _new_tensor,
     F.batch_norm: _batch_norm,
     F.instance_norm: _instance_norm,
     torch.dropout: lambda input, p, train: _ops.dropout(input, p, training=train),
