@@ -3,6 +3,7 @@
 #include <fusewright/prepared.h>
 
 #include "bench/buffers.h"
+#include "bench/floor_arithmetic.h"
 #include "compiler/ir/shape.h"
 #include "ops/backward.h"
 #include "runtime/call.h"
@@ -63,6 +64,10 @@ std::vector<Argument> BoundCall::arguments_read() const {
     if (is_read[i]) read.push_back(arguments_[i]);
   }
   return read;
+}
+
+double BoundCall::instructions() const {
+  return instructions_in(runtime::trace({call_.function.definition(), borrowed_}));
 }
 
 Workload with_backward(const Workload& forward, int inputs, const VjpOptions& options) {

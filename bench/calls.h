@@ -28,6 +28,8 @@ class BoundCall {
   const std::vector<Argument>& arguments() const { return arguments_; }
   /// Less the tensors that the outputs do not depend on.
   std::vector<Argument> arguments_read() const;
+  /// As `instructions_in` counts them.
+  double instructions() const;
   const std::vector<Tensor>& outputs() const { return outputs_; }
   /// Zero for a function that only returns views, which `into` would have to copy.
   int kernels() const { return kernels_; }

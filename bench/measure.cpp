@@ -6,6 +6,7 @@
 #include "bench/buffers.h"
 #include "bench/calls.h"
 #include "bench/floor.h"
+#include "bench/floor_arithmetic.h"
 #include "bench/gpu.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -212,9 +213,11 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   const int repeat = comparison.timed ? options.repeat : 1;
 
   std::vector<Traffic> traffic;
+  double instructions = 0;
   for (const BoundCall& call : fused.sets.front()) {
     if (call.kernels() == 0) continue;
     comparison.bytes += traffic.emplace_back(traffic_of(call.arguments_read(), call.outputs())).total();
+    instructions += call.instructions();
   }
   if (traffic.empty()) {
     record_times({eager.work(), fused.work()}, {&comparison.eager, &comparison.fused}, {cpu, 0}, repeat);
@@ -233,6 +236,7 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   comparison.floor = Result{.kernels = static_cast<int>(traffic.size())};
   record_times({eager.work(), fused.work(), floor_of(traffic, rotation)},
                {&comparison.eager, &comparison.fused, &*comparison.floor}, rotation, repeat);
+  if (!device.is_cuda()) comparison.arithmetic_time = instructions / cpu_instruction_rate();
   return comparison;
 }
 

@@ -9,7 +9,7 @@ namespace {
 struct Record {
   std::string fuser;
   std::string time = {}, p20 = {}, p80 = {}, gb_per_s = {}, kernels = {}, compile_ms = {};
-  std::string host_time = {}, compilations = {}, bytes = {};
+  std::string host_time = {}, compilations = {}, bytes = {}, arithmetic_time = {};
   std::string error = {};
 };
 
@@ -30,6 +30,7 @@ std::vector<Record> records_of(const Comparison& comparison) {
     record.p80 = figure(result.p80);
     record.host_time = figure(result.host_time);
     if (comparison.floor) record.gb_per_s = figure(gb_per_s(comparison, result.time));
+    if (comparison.arithmetic_time > 0) record.arithmetic_time = figure(comparison.arithmetic_time);
     if (name == "floor") continue;
     record.compile_ms = figure(result.compile_ms);
     record.compilations = fmt::to_string(result.compilations);
@@ -91,11 +92,11 @@ std::string json_records(const Row& row) {
     text += fmt::format(
         R"(  {{"fuser": "{}", "device": "{}", "suite": {}, "operator": {}, "shape": {}, "time": {}, )"
         R"("p20": {}, "p80": {}, "host_time": {}, "bytes": {}, "gb_per_s": {}, "kernels": {}, )"
-        R"("compile_ms": {}, "compilations": {}, "error": {}}})",
+        R"("compile_ms": {}, "compilations": {}, "arithmetic_time": {}, "error": {}}})",
         r.fuser, device_name(row.device), json_text(row.suite), json_text(row.op), json_text(row.shape),
         or_null(r.time), or_null(r.p20), or_null(r.p80), or_null(r.host_time), or_null(r.bytes),
         or_null(r.gb_per_s), or_null(r.kernels), or_null(r.compile_ms), or_null(r.compilations),
-        r.error.empty() ? "null" : json_text(r.error));
+        or_null(r.arithmetic_time), r.error.empty() ? "null" : json_text(r.error));
   }
   return text;
 }

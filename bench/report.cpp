@@ -18,6 +18,13 @@ std::string rounded(double value) {
 double speed_up(const Comparison& comparison) { return comparison.eager.time / comparison.fused.time; }
 double over_floor(const Comparison& comparison) { return comparison.fused.time / comparison.floor->time; }
 
+bool is_bound_by_arithmetic(const Comparison& comparison) {
+  return comparison.floor && comparison.arithmetic_time > comparison.floor->time;
+}
+double over_limit(const Comparison& comparison) {
+  return comparison.fused.time / std::max(comparison.floor->time, comparison.arithmetic_time);
+}
+
 std::string details(const Comparison& comparison, std::string_view indent) {
   std::string text;
   for (const auto& [name, result] : contestants(comparison)) {
@@ -34,16 +41,20 @@ std::string details(const Comparison& comparison, std::string_view indent) {
   return text;
 }
 
-constexpr char kColumns[] = "{:>9} {:>9} {:>9} {:>9} {:>7} {:>7} {:>8}\n";
+constexpr char kColumns[] = "{:>9} {:>9} {:>9} {:>9} {:>7} {:>7} {:>8}{}\n";
 
 std::string table_cells(const Comparison& comparison, bool verbose) {
   const std::string kernels = fmt::format("{} → {}", comparison.eager.kernels, comparison.fused.kernels);
   if (!comparison.timed) return fmt::format("{}; kernels {}\n", kNotTimed, kernels);
   const auto& floor = comparison.floor;
+  const std::string limit = is_bound_by_arithmetic(comparison)
+                                ? fmt::format("  bound by arithmetic: {:.2f}× its {} µs",
+                                              over_limit(comparison), rounded(comparison.arithmetic_time))
+                                : "";
   return fmt::format(kColumns, rounded(comparison.eager.time), rounded(comparison.fused.time),
                      floor ? rounded(floor->time) : "-", fmt::format("{:.2f}×", speed_up(comparison)),
                      floor ? rounded(gb_per_s(comparison, comparison.fused.time)) : "-",
-                     floor ? fmt::format("{:.2f}×", over_floor(comparison)) : "-", kernels) +
+                     floor ? fmt::format("{:.2f}×", over_floor(comparison)) : "-", kernels, limit) +
          (verbose ? details(comparison, "    ") : "");
 }
 
@@ -81,17 +92,24 @@ std::vector<Tally> tallies_of(const std::vector<Row>& rows) {
 }
 
 std::string means_of(const Tally& tally) {
-  std::vector<double> speed_ups, ratios;
+  std::vector<double> speed_ups, ratios, to_limits;
+  int bound = 0;
   for (const Row* row : tally.rows) {
-    speed_ups.push_back(speed_up(std::get<Comparison>(row->outcome)));
-    ratios.push_back(over_floor(std::get<Comparison>(row->outcome)));
+    const auto& comparison = std::get<Comparison>(row->outcome);
+    speed_ups.push_back(speed_up(comparison));
+    ratios.push_back(over_floor(comparison));
+    to_limits.push_back(over_limit(comparison));
+    bound += is_bound_by_arithmetic(comparison);
   }
   const auto worst = std::ranges::max_element(ratios);
   const Row& row = *tally.rows[worst - ratios.begin()];
   return fmt::format(
-      "  {:<18} {:.2f}× as fast as eager, {:.2f}× the floor (at worst {:.2f}×, {}/{}), median {:.2f}×\n",
+      "  {:<18} {:.2f}× as fast as eager, {:.2f}× the floor (at worst {:.2f}×, {}/{}), median {:.2f}×{}\n",
       tally.title + ":", geometric_mean(speed_ups), geometric_mean(ratios), *worst, row.op, row.shape,
-      quantile(ratios, 0.5));
+      quantile(ratios, 0.5),
+      bound == 0 ? ""
+                 : fmt::format("; {:.2f}× the greater limit, which is arithmetic in {} of {}",
+                               geometric_mean(to_limits), bound, ratios.size()));
 }
 
 template <class Outcome>
@@ -107,14 +125,18 @@ std::string to_string(const Comparison& comparison) {
   std::string text = details(comparison, "");
   text += fmt::format("On {}, fused is {:.2f}× as fast as eager", comparison.device, speed_up(comparison));
   if (!comparison.floor) return text + "; it launches nothing, so these are the host's times.\n";
-  return text + fmt::format(", and takes {:.2f}× the time of the floor.\n", over_floor(comparison));
+  text += fmt::format(", and takes {:.2f}× the time of the floor.\n", over_floor(comparison));
+  if (!is_bound_by_arithmetic(comparison)) return text;
+  return text + fmt::format("It is bound by arithmetic, and takes {:.2f}× the {} µs that this needs.\n",
+                            over_limit(comparison), rounded(comparison.arithmetic_time));
 }
 
 std::string Report::begin() const {
   if (options_.format == Format::csv) return kCsvHeader;
   if (options_.format == Format::json) return "[\n";
   return fmt::format("{:<{}} {:<6} ", "case", options_.name_width, "device") +
-         fmt::format(kColumns, "eager µs", "fused µs", "floor µs", "speed-up", "GB/s", "÷floor", "kernels");
+         fmt::format(kColumns, "eager µs", "fused µs", "floor µs", "speed-up", "GB/s", "÷floor", "kernels",
+                     "");
 }
 
 std::string Report::add(const Row& row) {

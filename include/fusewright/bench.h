@@ -28,6 +28,9 @@ struct Comparison {
   /// A hand-written kernel that only moves `bytes`. A function that launches nothing has none, and its
   /// times are the host's.
   std::optional<Result> floor;
+  /// The time that the operations need at the CPU's measured vector rate, or 0 on a GPU. The greater of this
+  /// and the floor's time is the limit on fused's.
+  double arithmetic_time = 0;
 };
 
 std::string to_string(const Comparison& comparison);

@@ -1,4 +1,6 @@
+#include "bench/floor_arithmetic.h"
 #include "bench/gpu.h"
+#include "runtime/call.h"
 #include "runtime/check.h"
 #include "support/backends.h"
 
@@ -20,12 +22,24 @@ TEST_P(Compare, CountsKernelsAndBytesAndPrints) {
   EXPECT_EQ(result.bytes, (256 + 32 + 256) * 4);
   EXPECT_EQ(result.eager.kernels, 3);
   EXPECT_EQ(result.fused.kernels, 1);
+  EXPECT_EQ(result.arithmetic_time > 0, !device().is_cuda());
   ASSERT_TRUE(result.floor);
   for (const bench::Result& contestant : {result.eager, result.fused, *result.floor}) {
     EXPECT_LE(contestant.p20, contestant.time);
     EXPECT_LE(contestant.time, contestant.p80);
   }
   EXPECT_THAT(fmt::format("{}", result), testing::HasSubstr(result.timed ? "floor" : "emulator"));
+}
+
+TEST(Arithmetic, CountsEachLiveNodeOnceAtItsOwnShape) {
+  const Function function = jit([](Value x, Value row) {
+    sin(x);
+    Value y = x + exp(row);
+    return std::tuple{y, sum(y)};
+  });
+  const Spec x{{8, 32}}, row{{32}};
+  EXPECT_EQ(bench::instructions_in(runtime::trace({function.definition(), detail::borrow(x, row)})),
+            32 * 15 + 256 + 256);
 }
 
 TEST_P(Compare, AViewLaunchesNothingAndHasNoFloor) {

@@ -71,6 +71,19 @@ TEST(Report, TheSummaryGivesGeometricMeansTheWorstCaseAndCounts) {
             HasSubstr("2 checked, 1 skipped, 1 failed")));
 }
 
+TEST(Report, ArithmeticIsNamedOnlyWhereItIsTheGreaterLimit) {
+  bench::Comparison light = comparison(32), heavy = comparison(32);
+  light.arithmetic_time = 8;
+  heavy.arithmetic_time = 25;
+  EXPECT_THAT(report({}, {row(light)}) + to_string(light), Not(HasSubstr("arithmetic")));
+  EXPECT_THAT(report({}, {row(light), row(heavy)}),
+              AllOf(HasSubstr("4 → 1  bound by arithmetic: 1.28× its 25.0 µs\n"),
+                    HasSubstr("; 1.60× the greater limit, which is arithmetic in 1 of 2\n")));
+  EXPECT_THAT(to_string(heavy), HasSubstr("takes 1.28× the 25.0 µs"));
+  EXPECT_THAT(report({Format::json}, {row(heavy)}), HasSubstr(R"("arithmetic_time": 25,)"));
+  EXPECT_EQ(report({Format::csv}, {row(heavy)}), report({Format::csv}, {row(light)}));
+}
+
 TEST(Report, EmulatedTimesAreNeverShown) {
   bench::Comparison emulated = comparison(12345);
   emulated.timed = false;

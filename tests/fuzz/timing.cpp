@@ -2,6 +2,7 @@
 
 #include "bench/buffers.h"
 #include "bench/calls.h"
+#include "bench/floor_arithmetic.h"
 #include "compiler/ir/shape.h"
 #include "runtime/call.h"
 
@@ -45,39 +46,6 @@ Tensor filled(Placement placement, Device device) {
   placement.strides = {1};
   if (tensor.numel() > 0) bench::tile(tensor, Guarded(placement, cpu).tensor());
   return tensor;
-}
-
-int instructions_for(ir::Cost cost) {
-  switch (cost) {
-    case ir::Cost::simple: return 1;
-    case ir::Cost::slow_instruction: return 8;
-    case ir::Cost::polynomial:
-    case ir::Cost::f32_polynomial: return 15;
-    case ir::Cost::power:
-    case ir::Cost::long_division: return 50;
-  }
-  __builtin_unreachable();
-}
-
-/// With every node computed once. What a plan computes again is its own fault.
-double instructions_in(const ir::Graph& graph) {
-  constexpr int kDrawInstructions = 15, kDoubleFactor = 4;
-  std::vector<bool> is_live(graph.size());
-  for (ir::NodeId id : graph.outputs) is_live[id] = true;
-  double total = 0;
-  for (ir::NodeId id = graph.size(); id-- > 0;) {
-    if (!is_live[id]) continue;
-    const ir::Node& node = graph[id];
-    for (ir::NodeId source : node.sources()) is_live[source] = true;
-    const auto* op = node.as<ir::Pointwise>();
-    const bool merges = node.is<ir::Reduce, ir::Scan>();
-    const int each = op                      ? instructions_for(info(op->fn).cost)
-                     : node.is<ir::Random>() ? kDrawInstructions
-                                             : merges || node.is<ir::Cast>();
-    total += static_cast<double>(ir::numel(merges ? graph[node.operands[0]].shape : node.shape)) * each *
-             (size_of(node.dtype) == 8 ? kDoubleFactor : 1);
-  }
-  return total;
 }
 
 }  // namespace
