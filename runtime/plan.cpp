@@ -67,6 +67,12 @@ std::vector<Plan::Impl::Operand> operands_of(const Program& program, const runti
 /// Gives each temporary the lowest place that is free for as long as it lives.
 void lay_out_scratch(const Program& program, Plan::Impl& plan) {
   std::map<int64_t, int64_t> taken;  // Each place's end, by its start.
+  if (!program.index_checks.empty()) {
+    // Kernels leave a bad index there. An export never looks, and so skips it.
+    plan.scratch_offsets[kFaultBuffer] = 0;
+    plan.scratch_block_bytes = taken[0] =
+        ir::round_up(std::ssize(program.index_checks) * size_of(i64), kMaxAlignment);
+  }
   for (const Launch& launch : program.launches) {
     for (int buffer : launch.allocate) {
       const int64_t bytes =

@@ -56,12 +56,16 @@ class Kernel:
     @property
     def bytes(self) -> int:
         """The bytes that it reads and writes, each counted once."""
+    @property
+    def busy_lanes(self) -> float: ...
 
 class Plan:
     kernels: list[Kernel]
+    bytes_over_floor: float
     scratch_bytes: int
     text: str
     def dump(self, directory: str, /) -> None: ...
+    def export_to(self, directory: str, /) -> None: ...
 
 class Output:
     shape: list[int]

@@ -38,6 +38,11 @@ class Plan:
         return self._plan.kernels
 
     @property
+    def bytes_over_floor(self) -> float:
+        """The kernels' bytes over the least that any plan could move."""
+        return self._plan.bytes_over_floor
+
+    @property
     def scratch_bytes(self) -> int:
         """The most memory that a call holds in temporaries at one time."""
         return self._plan.scratch_bytes
@@ -45,6 +50,10 @@ class Plan:
     def dump(self, directory: str | os.PathLike[str]) -> None:
         """Writes plan.txt, and per kernel a .cu (with .ptx if NVRTC is present), or .ll and .s."""
         self._plan.dump(os.fspath(directory))
+
+    def export_to(self, directory: str | os.PathLike[str]) -> None:
+        """Writes NAME.h, with NAME.cu or NAME.o: one C function that needs nothing of ours."""
+        self._plan.export_to(os.fspath(directory))
 
     def __repr__(self) -> str:
         return self._plan.text

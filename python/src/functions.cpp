@@ -33,9 +33,12 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("name", &Plan::Kernel::name)
       .def_prop_ro("source", &Plan::Kernel::source, "CUDA C or LLVM IR.")
       .def_prop_ro("schedule", &Plan::Kernel::schedule)
-      .def_prop_ro("bytes", &Plan::Kernel::bytes, "The bytes that it reads and writes, each counted once.");
+      .def_prop_ro("bytes", &Plan::Kernel::bytes, "The bytes that it reads and writes, each counted once.")
+      .def_prop_ro("busy_lanes", &Plan::Kernel::busy_lanes);
   nb::class_<Plan>(module, "Plan")
       .def_prop_ro("kernels", [](const Plan& plan) { return plan.kernels(); })
+      .def_prop_ro("bytes_over_floor", &Plan::bytes_over_floor)
+      .def("export_to", &Plan::export_to, WithoutGil())
       .def_prop_ro("scratch_bytes", &Plan::scratch_bytes)
       .def_prop_ro("text", [](const Plan& plan) { return to_string(plan); })
       .def("dump", &Plan::dump, WithoutGil());

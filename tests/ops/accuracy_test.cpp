@@ -78,7 +78,7 @@ const std::vector<Formula> kActivations = {
     {"hardswish", hardswish, [](double x) { return x * exact_hardsigmoid(x); }},
 };
 
-struct Format {
+struct FloatFormat {
   int fraction_bits;
   int least_exponent;
   double overflow;  // The least power of two that is not finite.
@@ -88,7 +88,7 @@ struct Format {
   }
 };
 
-Format format_of(DType dtype) {
+FloatFormat format_of(DType dtype) {
   if (dtype == f16) return {10, -14, 0x1p16};
   return {dtype == bf16 ? 7 : 23, -126, 0x1p128};
 }
@@ -131,7 +131,7 @@ class Accuracy : public OpsTest {
     Tensor input = whole_range(dtype);
     Tensors outputs = all_of(formulas)(input);
     Reals x = reals(input);
-    Format format = format_of(dtype);
+    FloatFormat format = format_of(dtype);
     bool primitive = &formulas == &kPrimitives;
     for (size_t f = 0; f < formulas.size(); ++f) {
       Reals y = reals(outputs[f]);
@@ -153,7 +153,7 @@ class Accuracy : public OpsTest {
   }
 
  private:
-  static double share_of_allowance(double actual, double exact, Format format,
+  static double share_of_allowance(double actual, double exact, FloatFormat format,
                                    double (*allowed)(double, double)) {
     if (std::isnan(actual) || std::isnan(exact)) return std::isnan(actual) == std::isnan(exact) ? 0 : kInf;
     if (std::isinf(exact)) return actual == exact ? 0 : kInf;

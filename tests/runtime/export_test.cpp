@@ -97,6 +97,17 @@ TEST_P(Export, AForwardAndABackwardOfSeveralLaunchesGiveTheJitsBits) {
   }
 }
 
+TEST_P(Export, SkipsAnIndexThatIsOutOfRange) {
+  if (device().is_cuda()) GTEST_SKIP() << "a GPU's export has the same places for bad indices";
+  const Function pick = jit([](Value x, Value i) { return index_select(x, 0, i); }, {.name = "pick"});
+  pick.plan(Spec{{3}}, Spec{{2}, i64}).export_to(folder_.path);
+  std::ofstream(folder_.path / "main.c") << R"(#include "pick.h"
+_Alignas(16) float x[] = {1, 2, 3}, y[] = {9, 9};
+_Alignas(16) int64_t indices[] = {2, 1 << 30}, scratch[FW_PICK_SCRATCH_BYTES / 8];
+int main(void) { return fw_pick(x, indices, y, scratch, 0) != 0 || y[0] != 3 || y[1] != 0; })";
+  EXPECT_EQ(shell("cc main.c pick.o -lm -o user && ./user"), 0);
+}
+
 TEST(Exported, HeadersSayWhereEachOutputLiesAndKeepANameAsText) {
   const CacheFolder folder;
   const Function function =

@@ -234,6 +234,15 @@ TEST(Plans, NeedNoDeviceAndRefuseUnknownTargets) {
   EXPECT_THAT([&] { function.plan_for("avx2", Spec{{-4}}); }, FailsWith("negative extent"));
 }
 
+TEST(Plans, SetTheirBytesBesideTheFloorsAndCountBusyLanes) {
+  const Plan stepwise = eager([](Value x) { return exp(-x); }).plan_for("avx2", Spec{{1024}});
+  EXPECT_EQ(stepwise.bytes_over_floor(), 2);
+  EXPECT_EQ(stepwise.kernels()[0].busy_lanes(), 1);
+  EXPECT_THAT(to_string(stepwise), HasSubstr("2.00 times the floor's bytes"));
+  for (const char* target : {"avx2", "sm_90"})
+    EXPECT_LT(jit([](Value x) { return -x; }).plan_for(target, Spec{{3}}).kernels()[0].busy_lanes(), 0.5);
+}
+
 class Dumps : public OpsTest {
  protected:
   void TearDown() override { fs::remove_all(folder); }
