@@ -5,6 +5,7 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "runtime/cuda/pool.h"
+#include "runtime/index_faults.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/memory.h"
 #include "runtime/stats.h"
@@ -35,6 +36,7 @@ Executable::Executable(Program program, const Target& target, Device device)
     : device_(device),
       first_temporary_(program.first_temporary()),
       ranges_(std::move(program.graph.ranges)),
+      index_checks_(std::move(program.index_checks)),
       outputs_(outputs_of(program, device)) {
   const auto kernels = KernelLoader(target, device).kernels_for(program.launches);
   bool has_temporaries = false;  // A call without them allocates no list either.
@@ -66,12 +68,14 @@ std::vector<Tensor> Executable::make_outputs(detail::Arguments arguments) const 
 }
 
 template <class NumberOf, class AddressOf, class Allocate>
-void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate) const {
+void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate,
+                           Prepared::BadIndex on_gpu) const {
   for (const auto& [argument, range] : ranges_) range.check(number_of(argument));
   std::vector<std::shared_ptr<void>> temporaries(temporary_bytes_.size());
   auto address_of = [&](int buffer) -> const void* {
     return buffer < first_temporary_ ? given_address(buffer) : temporaries[buffer - first_temporary_].get();
   };
+  IndexFaults faults(index_checks_, device_, on_gpu);
   std::array<int64_t, kMaxParameters> slots;
   for (const Step& step : steps_) {
     for (int buffer : step.launch.allocate)
@@ -82,7 +86,9 @@ void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate
         case Parameter::Kind::fixed: *slot++ = parameter.value; break;
         case Parameter::Kind::number: *slot++ = ir::bits_of(number_of(parameter.index)); break;
         case Parameter::Kind::buffer:
-          *slot++ = reinterpret_cast<int64_t>(address_of(parameter.index)) + parameter.value;
+          *slot++ = parameter.index == kFaultBuffer
+                        ? reinterpret_cast<int64_t>(faults.place(parameter.value))
+                        : reinterpret_cast<int64_t>(address_of(parameter.index)) + parameter.value;
           break;
       }
     }
@@ -90,6 +96,7 @@ void Executable::run_steps(NumberOf number_of, AddressOf given_address, Allocate
     for (int buffer : step.launch.release) temporaries[buffer - first_temporary_].reset();
   }
   count(Counter::launches, std::ssize(steps_));
+  faults.throw_if_any();
 }
 
 void Executable::run(detail::Arguments arguments, std::span<const Tensor> outputs) const {
@@ -98,15 +105,18 @@ void Executable::run(detail::Arguments arguments, std::span<const Tensor> output
     bool is_argument = buffer < arguments.size();
     return (is_argument ? *arguments[buffer].tensor : outputs[buffer - arguments.size()]).impl().data;
   };
-  run_steps([&](int argument) { return arguments[argument].number; }, address_of, allocate);
+  run_steps([&](int argument) { return arguments[argument].number; }, address_of, allocate,
+            Prepared::BadIndex::error);
 }
 
-void Executable::run(std::span<const Prepared::Slot> given, const Allocator& allocator) const {
+void Executable::run(std::span<const Prepared::Slot> given, const Allocator& allocator,
+                     Prepared::BadIndex on_gpu) const {
   run_steps([&](int argument) { return given[argument].number; },
             [&](int buffer) { return given[buffer].data; },
             [&](size_t bytes, Device device) {
               return allocator ? allocate_from(allocator, bytes, device) : allocate(bytes, device);
-            });
+            },
+            on_gpu);
 }
 
 }  // namespace fusewright::runtime

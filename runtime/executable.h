@@ -19,7 +19,8 @@ class Executable {
   /// New tensors for the outputs, or views of the arguments where the function returns those.
   std::vector<Tensor> make_outputs(detail::Arguments arguments) const;
   void run(detail::Arguments arguments, std::span<const Tensor> outputs) const;
-  void run(std::span<const Prepared::Slot> given, const Allocator& allocator) const;
+  void run(std::span<const Prepared::Slot> given, const Allocator& allocator,
+           Prepared::BadIndex on_gpu) const;
 
   const std::vector<Output>& outputs() const { return outputs_; }
 
@@ -30,12 +31,14 @@ class Executable {
   };
 
   template <class NumberOf, class AddressOf, class Allocate>
-  void run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate) const;
+  void run_steps(NumberOf number_of, AddressOf given_address, Allocate allocate,
+                 Prepared::BadIndex on_gpu) const;
 
   Device device_;
   int first_temporary_;
   std::vector<int64_t> temporary_bytes_;
   std::vector<std::pair<int, ir::NumberRange>> ranges_;
+  std::vector<IndexCheck> index_checks_;
   std::vector<Output> outputs_;
   std::vector<Step> steps_;
 };

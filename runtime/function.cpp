@@ -181,12 +181,12 @@ bool stands_for_number(Value value) { return ops::is_number(value); }
 
 const std::vector<Prepared::Output>& Prepared::outputs() const { return executable_->outputs(); }
 
-void Prepared::run(std::span<const Slot> slots, const Allocator& allocator) const {
+void Prepared::run(std::span<const Slot> slots, const Allocator& allocator, BadIndex on_gpu) const {
   if (slots.size() != arguments_ + outputs().size()) {
     throw Error("run: needs slots for {} arguments and {} outputs, got {}", arguments_, outputs().size(),
                 slots.size());
   }
-  naming_errors(name_, [&] { executable_->run(slots, allocator); });
+  naming_errors(name_, [&] { executable_->run(slots, allocator, on_gpu); });
 }
 
 }  // namespace fusewright

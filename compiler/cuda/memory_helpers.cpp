@@ -233,8 +233,18 @@ template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from)
 })cuda"},
 
     {"report_index", R"cuda(
-// The host finds the index there when it next waits for the device.
-DEVICE void report_index(i64* fault, i64 index) { *fault = index; })cuda"},
+// The host finds the index there when it next waits for the device. If its waits are another library's, it asks
+// for an assert in the words that follow: the extent, a flag, and the operation's name. Exported kernels have none.
+DEVICE void report_index(i64* fault, i64 index) {
+#ifdef __CUDACC_RTC__
+  if (fault[2]) {
+    printf("%s: index %lld is out of range for an extent of %lld\n", (const char*)(fault + 3), index, fault[1]);
+    __assertfail("index out of range", "fusewright", 0, "report_index", 1);
+    __builtin_unreachable();
+  }
+#endif
+  *fault = index;
+})cuda"},
 
     {"divide", R"cuda(
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.

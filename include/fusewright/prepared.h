@@ -28,6 +28,10 @@ class Prepared {
     Number number = {};
   };
 
+  /// What an index that is out of range leads to on a GPU. A library whose waits do not go through
+  /// `synchronize` would never see the error. The assert ends the CUDA context, as PyTorch's own does.
+  enum class BadIndex : uint8_t { error, device_assert };
+
   /// Traces, compiles and loads. A `Spec` stands for a tensor that is aligned to 16 bytes.
   Prepared(const Function& function, const std::vector<Argument>& arguments);
   /// For `into`, with its checks. Each run's outputs must overlap its arguments just as these do.
@@ -38,7 +42,8 @@ class Prepared {
 
   /// Takes a slot for each argument and then for each output. Nothing checks that a tensor has the layout and
   /// alignment that it was prepared with. Temporaries come from `allocator`, if one is given.
-  void run(std::span<const Slot> slots, const Allocator& allocator = nullptr) const;
+  void run(std::span<const Slot> slots, const Allocator& allocator = nullptr,
+           BadIndex on_gpu = BadIndex::error) const;
 
  private:
   std::shared_ptr<const runtime::Executable> executable_;

@@ -53,7 +53,7 @@ class Launcher {
     };
     ReleasedGil released;
     StreamGuard guard(stream);
-    prepared_.run(slots, allocator);
+    prepared_.run(slots, allocator, Prepared::BadIndex::device_assert);
   }
 
   Prepared prepared_;

@@ -126,6 +126,7 @@ struct LaunchConfig {
   X(max_cluster_size, cuOccupancyMaxPotentialClusterSize, int*, Func, const LaunchConfig*)                 \
   X(mem_get_info, cuMemGetInfo_v2, size_t*, size_t*)                                                       \
   X(mem_alloc, cuMemAlloc_v2, Address*, size_t)                                                            \
+  X(mem_alloc_host, cuMemAllocHost_v2, void**, size_t)                                                     \
   X(mem_free, cuMemFree_v2, Address)                                                                       \
   X(pool_create, cuMemPoolCreate, Pool*, const PoolProperties*)                                            \
   X(pool_set_attribute, cuMemPoolSetAttribute, Pool, PoolAttribute, void*)                                 \

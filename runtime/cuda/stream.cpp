@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/cuda/capture.h"
+#include "runtime/index_faults.h"
 #include "runtime/locks.h"
 
 namespace fusewright {
@@ -98,6 +99,12 @@ bool wait_for_used(Stream stream) {
 
 }  // namespace
 
+bool is_guarded(Stream stream) {
+  std::lock_guard lock(streams().mutex);
+  const auto use = streams().uses.find(stream);
+  return use != streams().uses.end() && use->second.guards > 0;
+}
+
 BlockUsers::BlockUsers(Device device) : device_(device), latest_(nullptr), has_legacy_(!current) {
   add_current();
 }
@@ -152,6 +159,7 @@ void synchronize() {
     gpu::release_retired();
     gpu::driver().stream_synchronize(gpu::current);
   }
+  for (Device device : gpu::devices_in_use()) runtime::throw_index_faults(device);
 }
 
 }  // namespace fusewright

@@ -7,6 +7,9 @@
 
 namespace fusewright::runtime::gpu {
 
+/// Whether a `StreamGuard` holds the stream, on any thread.
+bool is_guarded(Stream stream);
+
 /// The streams that have used one block of memory.
 class BlockUsers {
  public:

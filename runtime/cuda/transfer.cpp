@@ -1,6 +1,7 @@
 #include "runtime/cuda/transfer.h"
 
 #include "runtime/cuda/capture.h"
+#include "runtime/index_faults.h"
 
 namespace fusewright::runtime::gpu {
 
@@ -18,6 +19,7 @@ void download(void* to, const void* from, size_t bytes, Device device) {
   RelaxedCapture relaxed;
   driver().copy_to_host_async(to, address_of(from), bytes, current_stream());
   driver().stream_synchronize(current_stream());
+  throw_index_faults(device);
 }
 
 void copy(void* to, const void* from, size_t bytes, Device device) {

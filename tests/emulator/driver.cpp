@@ -240,6 +240,14 @@ Result cuMemAlloc_v2(Address* address, size_t bytes) {
   });
 }
 
+// Kernels can reach pinned memory at the same address.
+Result cuMemAllocHost_v2(void** pinned, size_t bytes) {
+  return in_context(__func__, [&] {
+    check_safe_during_capture();
+    *pinned = reinterpret_cast<void*>(allocate(bytes));
+  });
+}
+
 Result cuMemFree_v2(Address address) {
   return in_context(__func__, [&] {
     check_safe_during_capture();
