@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "compiler/cpu/row_writer.h"
+#include "compiler/cpu/scatter.h"
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
+#include "compiler/fusion/scatter_sum.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -109,22 +111,9 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
   context.parameters.scratch_bytes = launches.scratch_bytes;
   write_kernel(context);
 
-  std::string description = describe(schedule, body), source;
-  for (const std::string& line : summarize(body)) source += fmt::format("; {}\n", line);
-  source += fmt::format(";\n; {}\n\n", description);
-  // Buffers on the stack can be larger than its guard page.
-  context.code.finish(
-      source,
-      fmt::format(R"(void @{}(ptr %slots, i64 %first_block, i64 %last_block) "probe-stack"="inline-asm")",
-                  name));
-
-  Launch launch{.name = name,
-                .source = std::move(source),
-                .schedule = std::move(description),
-                .parameters = std::move(context.parameters.list),
-                .blocks = schedule.blocks_along(body, body.all_axes()),
-                .threads = schedule.threads,
-                .bytes = bytes_moved(body)};
+  Launch launch = context.finish(name, describe(schedule, body));
+  launch.blocks = schedule.blocks_along(body, body.all_axes());
+  launch.threads = schedule.threads;
   if (body.rank() > 0 && !schedule.folded) {
     const int64_t run = body.extents[schedule.lane_axis];
     launch.busy_lanes = static_cast<double>(run) / static_cast<double>(ir::round_up(run, schedule.lanes));
@@ -137,6 +126,7 @@ void add_kernel(Launches& launches, const Body& body, const Schedule& schedule, 
 }  // namespace
 
 Launches emit(const Body& lowered, const Target& target, const std::string& name) {
+  if (has_scatter_sum(lowered)) return write_scatter_sum(lowered, target, name);
   const Body body =
       storing_rounded_values(lowered.scan && lowered.scan->reverse ? with_time_forward(lowered) : lowered);
   Launches launches;

@@ -88,6 +88,22 @@ Context::Context(const fusion::Body& body, const Schedule& schedule) : body(body
   if (schedule.folded) folding.emplace(parameters, body.extents.back());
 }
 
+Launch Context::finish(const std::string& name, std::string description) {
+  std::string source;
+  for (const std::string& line : summarize(body)) source += fmt::format("; {}\n", line);
+  source += fmt::format(";\n; {}\n\n", description);
+  // Buffers on the stack can be larger than its guard page.
+  code.finish(
+      source,
+      fmt::format(R"(void @{}(ptr %slots, i64 %first_block, i64 %last_block) "probe-stack"="inline-asm")",
+                  name));
+  return {.name = name,
+          .source = std::move(source),
+          .schedule = std::move(description),
+          .parameters = std::move(parameters.list),
+          .bytes = bytes_moved(body)};
+}
+
 Index::Index(Context& context, int access)
     : context_(context),
       name_(access_name(context.body, access)),

@@ -67,6 +67,9 @@ class Folding {
 struct Context {
   Context(const fusion::Body& body, const Schedule& schedule);
 
+  /// Ends the kernel. The launch is yet to be given its blocks and threads.
+  Launch finish(const std::string& name, std::string description);
+
   const fusion::Body& body;
   const Schedule& schedule;
   Code code;

@@ -127,6 +127,8 @@ Value Printer::evaluate(StepId id) {
             code.named("rounded");
             return round_to(operands[0], round.to);
           },
+          [&](const Entry&) -> Value { throw Error("internal: an entry is used outside its loop"); },
+          [&](const ScatterSum&) -> Value { throw Error("internal: a scatter's sum is used too early"); },
           [&](const Pick&) -> Value { throw Error("internal: only the CUDA target picks"); },
           [&](const fusion::Scan&) -> Value { throw Error("internal: a scan is used before its step"); },
           [&](const Reduce&) -> Value { throw Error("internal: a reduction is used before it has ended"); },

@@ -8,6 +8,7 @@
 #include "compiler/cuda/skeleton.h"
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
+#include "compiler/fusion/scatter_sum.h"
 #include "compiler/fusion/unroll.h"
 
 namespace fusewright::cudagen {
@@ -143,6 +144,8 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   Launches launches;
   if (body.scan) {
     add_scan(launches, body, *body.scan, target, name);
+  } else if (has_scatter_sum(body)) {
+    launches = write_scatter_sum(body, target, name);
   } else {
     add(launches, with_runs(body), target, name);
   }

@@ -15,7 +15,8 @@ struct Library {
   std::vector<std::vector<bool>> uses;
 
   Library() {
-    for (auto group : {memory_helpers(), math_helpers(), reduction_helpers(), scan_helpers()}) {
+    for (auto group :
+         {memory_helpers(), math_helpers(), reduction_helpers(), scan_helpers(), scatter_helpers()}) {
       helpers.insert(helpers.end(), group.begin(), group.end());
     }
     for (const Helper& helper : helpers) {

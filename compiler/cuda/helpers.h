@@ -17,6 +17,7 @@ std::span<const Helper> memory_helpers();
 std::span<const Helper> math_helpers();
 std::span<const Helper> reduction_helpers();
 std::span<const Helper> scan_helpers();
+std::span<const Helper> scatter_helpers();
 
 /// The definitions that `code` uses, and those that they use. Generated kernels include no headers.
 std::string prelude_for(std::string_view code);

@@ -16,4 +16,7 @@ int64_t board_bytes(const fusion::Body& body, const fusion::Recurrence& scan, co
 Launch write_scan_kernel(const fusion::Body& body, const fusion::Recurrence& scan,
                          const ScanSchedule& schedule, const std::string& name);
 
+/// The launches of a body that has a `ScatterSum`.
+Launches write_scatter_sum(const fusion::Body& body, const Target& target, const std::string& name);
+
 }  // namespace fusewright::cudagen

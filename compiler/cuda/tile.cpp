@@ -193,7 +193,9 @@ std::string TilePrinter::loaded(StepId load, int place) {
 // from memory and from the row's reductions. The compiler shares what neighbouring addresses have in common.
 void TilePrinter::compute_address(const Access& access) {
   const bool with_r = schedule_.row_width > 1, with_c = schedule_.col_width > 1;
-  auto is_at_hand = [&](StepId id) { return body_.steps[id].as<Reduce>() || body_.steps[id].as<Pick>(); };
+  auto is_at_hand = [&](StepId id) {
+    return body_.steps[id].as<Reduce>() || body_.steps[id].as<Pick>() || body_.steps[id].as<Entry>();
+  };
   for (StepId id : steps_beneath(body_, access.inputs(), [&](StepId id) { return !is_at_hand(id); })) {
     const Step& step = body_.steps[id];
     std::vector<std::string> operands;

@@ -86,7 +86,14 @@ int fastest_axis(const Access& access) {
 
 int64_t bytes_moved(const Body& body, const Access& access) {
   int64_t bytes = int64_t{size_of(access.dtype)} * access.run;
-  const AxisSet axes = axes_of(access.index);
+  AxisSet axes = axes_of(access.index);
+  // Beneath a scatter's sum, its entries take the place of its axis.
+  for (const ComputedTerm& term : access.index.terms) {
+    const auto entry = std::ranges::find_if(body.steps, &Step::as<Entry>);
+    if (entry == body.steps.end() || !(term.varies & entry->varies & axes)) continue;
+    bytes *= entry->as<Entry>()->count;
+    axes &= ~entry->varies;
+  }
   for (int axis = 0; axis < body.rank(); ++axis) bytes *= axes >> axis & 1 ? body.extents[axis] : 1;
   return std::min(bytes, access.capacity);
 }

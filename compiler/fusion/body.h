@@ -121,9 +121,20 @@ struct Scan {
   ir::Scan::Yield yield;
 };
 
+/// Which of the `count` positions along a scatter's axis is being added. Its operand is the point's own
+/// position on that axis.
+struct Entry {
+  int64_t count;
+};
+/// Operand 0, summed over each `Entry` (operand 2) whose index (operand 1) is that position; see
+/// scatter_sum.h.
+struct ScatterSum {
+  bool is_in_place = false;  ///< The body only adds it to what its output already holds.
+};
+
 struct Step {
   std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce, Pick,
-               Scan>
+               Scan, Entry, ScatterSum>
       op;
   DType dtype;  ///< Never a 16-bit type.
   std::vector<StepId> operands = {};

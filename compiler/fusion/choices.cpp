@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/fusion/cost.h"
+#include "compiler/fusion/scatter_sum.h"
 #include "compiler/fusion/unroll.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -46,7 +47,7 @@ Placement Chooser::placement_for(NodeId id, int buffer) const {
 
 std::variant<Lowered, Cut> Chooser::lower_unrolled(std::span<const Write> writes) const {
   auto result = lower(graph_, writes, homes_);
-  if (auto* lowered = std::get_if<Lowered>(&result))
+  if (auto* lowered = std::get_if<Lowered>(&result); lowered && !has_scatter_sum(lowered->body))
     lowered->body = unroll_axes(std::move(lowered->body), target_);
   return result;
 }
@@ -128,7 +129,7 @@ std::variant<std::vector<Single>, Cut> Chooser::choose_pieces(const Write& write
 std::optional<Cut> Chooser::worth_storing(const Single& single) {
   const Body& body = single.lowered.body;
   double time = time_of(body, target_);
-  if (time * kWorthChanging < 2 * launch_time(target_)) return std::nullopt;
+  if (time * kWorthChanging < 2 * launch_time(target_) || has_scatter_sum(body)) return std::nullopt;
 
   std::map<NodeId, std::vector<StepId>> steps_of;
   for (StepId id = 0; id < std::ssize(body.steps); ++id) {

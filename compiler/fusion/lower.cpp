@@ -38,6 +38,7 @@ std::variant<Lowered, Cut, Space> Lowering::run() {
   arrange_axes(result_.body, space_.reduced);
   tidy(result_.body);
   if (result_.body.scan) check_scan();
+  if (summed_) check_scatter_sum();
   if (cut_) return *cut_;
   return std::move(result_);
 }
@@ -140,7 +141,6 @@ void Lowering::store(const Write& write) {
 void Lowering::scatter(const Write& write, IndexMap map) {
   const Node& node = graph_[write.node];
   const auto& op = *node.as<ir::Scatter>();
-  if (op.adds) throw Error("internal error: cannot lower %{}", write.node);
   // So that an operand can be cut, it is lowered as part of the scatter.
   budget_.enter(write.node);
   StepId result = value(node.operands[2], map, {});

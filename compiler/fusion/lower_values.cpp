@@ -79,7 +79,9 @@ void Lowering::cut_if_too_large() {
 StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
   const Node& node = graph_[id];
   DType dtype = ir::compute_type(node.dtype);
-  if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan, ir::Gather>()) return cut_reshape(map);
+  if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan, ir::Gather, ir::Scatter>())
+    return cut_reshape(map);
+  if (summed_ && node.is<ir::Reduce, ir::Scan>()) return cut_above_reduction(CutReason::scatter);
   return std::visit(ir::Match{
                         [&](const ir::Scalar& op) { return add({Scalar{op.argument}, dtype}); },
                         [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },
@@ -89,7 +91,9 @@ StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
                           return has_terms(map) ? cut(*gathered_, CutReason::gathered) : random(node, map);
                         },
                         [&](const ir::Gather& op) { return gather(id, op, map, guard); },
-                        [&](const ir::Scatter&) { return cut(id, CutReason::scatter); },
+                        [&](const ir::Scatter& op) {
+                          return op.adds ? scatter_sum(id, op, map, guard) : cut(id, CutReason::scatter);
+                        },
                         [&](const ir::Pointwise& op) {
                           Step apply{Apply{op.fn, op.approximate}, dtype};
                           for (NodeId operand : node.operands)
@@ -137,7 +141,7 @@ Lowering::Located Lowering::locate_index(NodeId user, const ir::IndexRule& rule,
     index = apply(Fn::select, {apply(Fn::lt, {given, zero}), apply(Fn::add, {given, end}), given});
   const StepId is_valid = apply(Fn::bit_and, {apply(Fn::le, {zero, index}), apply(Fn::lt, {index, end})});
   index = apply(Fn::select, {is_valid, index, zero});
-  Located at{space_.constant(0), is_valid};
+  Located at{space_.constant(0), is_valid, index};
   if (stopped()) return at;
   budget_.charge_for(at.position);
   if (extent > 1) at.position.terms = {{index, 1, extent, step(index).varies}};

@@ -103,11 +103,13 @@ class Lowering {
   // Positions that come from data.
   struct Located {
     Affine position;  ///< Within the extent whatever the index is.
-    StepId is_valid;
+    StepId is_valid, index = kNoStep;
   };
   Located locate_index(ir::NodeId user, const ir::IndexRule& rule, int64_t extent, const IndexMap& map,
                        const Guard& guard);
   StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard);
+  StepId scatter_sum(ir::NodeId id, const ir::Scatter& op, IndexMap map, const Guard& guard);
+  void check_scatter_sum();
 
   // Values that take a whole row.
   StepId reduce(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
@@ -129,6 +131,7 @@ class Lowering {
   };
   std::optional<ScanInSpace> scan_;
   bool reduces_ = false;
+  std::optional<ir::NodeId> summed_;  // The kernel's scatter that adds.
 
   Lowered result_;
   std::optional<Cut> cut_;

@@ -120,7 +120,7 @@ class Partitioner {
   }
 
  private:
-  // A scatter is a write of its base, and then one of its values. The memory is the home of neither.
+  // A plain scatter is a write of its base, and then one of its values. The memory is the home of neither.
   void add_parts(Write write, const Owner& owner) {
     std::vector<Write> scatters;
     while (true) {
@@ -130,7 +130,8 @@ class Partitioner {
         if (is_in_memory(id, {&write, 1}, homes_) || (graph_[id].is<ir::Stored>() && !homes_[id])) break;
         id = graph_[id].operands[0];
       }
-      if (!graph_[id].is<ir::Scatter>() || is_in_memory(id, {&write, 1}, homes_)) break;
+      const auto* scatter = graph_[id].as<ir::Scatter>();
+      if (!scatter || scatter->adds || is_in_memory(id, {&write, 1}, homes_)) break;
       scatters.push_back({.node = id, .to = write.to, .scatters = true});
       write.node = graph_[id].operands[0];
     }

@@ -159,6 +159,8 @@ class Unroller {
   static Fields fields_of(const Round& op) { return {int(op.to)}; }
   static Fields fields_of(const Pick& op) { return {op.place}; }
   static Fields fields_of(const Scan& op) { return {int(op.yield)}; }
+  static Fields fields_of(const Entry& op) { return {op.count}; }
+  static Fields fields_of(const ScatterSum&) { return {}; }
   static Fields fields_of(const Reduce& op) {
     return {int(op.combiner), int64_t(op.axes), int(op.statistic)};
   }

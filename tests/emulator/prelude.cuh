@@ -58,6 +58,12 @@ SHUFFLE(__shfl_sync, first + n % width)
 SHUFFLE(__shfl_xor_sync, (lane ^ n) < first + width ? lane ^ n : lane)
 SHUFFLE(__shfl_up_sync, lane >= first + n ? lane - n : lane)
 SHUFFLE(__shfl_down_sync, lane + n < first + width ? lane + n : lane)
+inline unsigned __match_any_sync(unsigned mask, unsigned value) {
+  const unsigned long long* offered = emulator_exchange(mask, value);
+  unsigned alike = 0;
+  for (int lane = 0; lane < 32; ++lane) alike |= unsigned(offered[lane] == value) << lane;
+  return alike;
+}
 
 inline unsigned atomicAdd(unsigned* to, unsigned n) { return (*to += n) - n; }
 template <class T> T __ldg(const T* from) { return *from; }
@@ -65,6 +71,7 @@ template <class T> T __ldcs(const T* from) { return *from; }
 template <class T> T __ldcg(const T* from) { return *from; }
 template <class T> void __stcs(T* to, decltype(T()) value) { *to = value; }
 
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }

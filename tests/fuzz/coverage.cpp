@@ -55,6 +55,9 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"", "scan", "tiled"}},
       {{"", "scan", ", long"}},
       {{"", "scan", "uncached"}},
+      {{"scatter sum", "running totals"}},
+      {{"scatter sum", "linked lists"}},
+      {{"scatter sum", "only the rows that are named"}},
   };
   static const ScheduleKind kCuda[] = {
       {{"flat"}},
@@ -94,6 +97,9 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"chunk scan, split between blocks; columns"}},
       {{"chunk scan, split between blocks; tiles"}},
       {{"", "scan", "64-bit"}},
+      {{"scatter sum", "searches"}},
+      {{"scatter sum", "every row"}},
+      {{"scatter sum", "the rows that are named"}},
   };
   if (is_cuda) return kCuda;
   return kCpu;

@@ -26,6 +26,8 @@ std::vector<Sample> samples() {
       {{{{1 << 20, 4096}, f16}}, [](Value x) { return Values{rms_norm(x), sum(rms_norm(x), 0)}; }},
       {{{{2, 65536, 64}, bf16}, {{2, 65536}, boolean}},
        [](Value x, Value reset) { return Values{hgrn(x, -abs(x), {.reset = reset}).h}; }},
+      {{{{900, 256}, bf16}, {{4000}, i64}},
+       [](Value x, Value i) { return Values{index_add(x, 0, i, embedding(i, x))}; }},
   };
   return list;
 }

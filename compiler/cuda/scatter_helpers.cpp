@@ -1,0 +1,139 @@
+#include "compiler/cuda/helpers.h"
+
+namespace fusewright::cudagen {
+namespace {
+
+constexpr Helper kScatterHelpers[] = {
+    {"SortedEntry", R"cuda(
+// The row that an entry names, or the number of rows if it names none, above the entry's position.
+struct SortedEntry {
+  u64 bits;
+  static constexpr int position_bits = 30;
+  static DEVICE SortedEntry of(u64 row, u64 position) { return {row << position_bits | position}; }
+  DEVICE i64 row() const { return bits >> position_bits; }
+  DEVICE int position() const { return bits & ((1 << position_bits) - 1); }
+  DEVICE u32 digit(int shift, int width) const { return row() >> shift & ((1 << width) - 1); }
+};)cuda"},
+
+    {"sort_by_digit", R"cuda(
+// A pass of a stable radix sort, in blocks of 512 threads. A block moves one tile, and each warp a stretch of
+// that. `counts` has each tile's count of each digit, and `next_counts` gets those for the next pass.
+DEVICE void sort_by_digit(SortedEntry* to, const SortedEntry* from, int entries, int tile_bits, int shift, int width,
+                          const u32* counts, u32* next_counts) {
+  __shared__ u32 places[16][512], totals[16];
+  const int digit = threadIdx.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32, stretch = 1 << (tile_bits - 4);
+  const int begin = (blockIdx.x * 16 + warp) * stretch, end = min(begin + stretch, entries);
+  UNROLL for (int w = 0; w < 16; ++w) places[w][digit] = 0;
+  __syncthreads();
+
+  u32 total = 0, place = 0;
+  _Pragma("unroll 16") for (u32 tile = 0; tile < gridDim.x; ++tile) {
+    const u32 count = digit >> width ? 0 : counts[tile * 512 + digit];
+    total += count;
+    place += tile < blockIdx.x ? count : 0;
+  }
+  _Pragma("unroll 4") for (int i = begin + lane; i < end; i += 32) atomicAdd(&places[warp][from[i].digit(shift, width)], 1);
+  u32 running = total;
+  UNROLL for (int gap = 1; gap < 32; gap *= 2) {
+    const u32 earlier = __shfl_up_sync(~0u, running, gap);
+    if (lane >= gap) running += earlier;
+  }
+  if (lane == 31) totals[warp] = running;
+  __syncthreads();
+
+  place += running - total;
+  for (int w = 0; w < warp; ++w) place += totals[w];
+  UNROLL for (int w = 0; w < 16; ++w) {
+    const u32 count = places[w][digit];
+    places[w][digit] = place;
+    place += count;
+  }
+  __syncthreads();
+
+  for (int i = begin + lane; i - lane < end; i += 32) {
+    const SortedEntry entry = from[min(i, end - 1)];
+    const u32 own = entry.digit(shift, width), alike = __match_any_sync(~0u, i < end ? own : ~0u);
+    const u32 rank = __popc(alike & ((1u << lane) - 1)), at = places[warp][own] + rank;
+    __syncwarp();
+    if (i < end) {
+      if (rank == 0) places[warp][own] = at + __popc(alike);
+      to[at] = entry;
+      if (next_counts) atomicAdd(&next_counts[(at >> tile_bits) * 512 + entry.digit(shift + width, width)], 1);
+    }
+    __syncwarp();
+  }
+})cuda"},
+
+    {"mark_span", R"cuda(
+// A row's span is where its entries begin and end among the sorted ones.
+DEVICE void mark_span(int2* spans, i64 rows, const SortedEntry* sorted, int entries) {
+  const int at = blockIdx.x * blockDim.x + threadIdx.x;
+  if (at >= entries) return;
+  const i64 before = sorted[max(at - 1, 0)].row(), row = sorted[at].row(), after = sorted[min(at + 1, entries - 1)].row();
+  if (row < rows && before != row) spans[row].x = at;
+  if (row < rows && (after != row || at == entries - 1)) spans[row].y = at + 1;
+})cuda"},
+
+    {"Share", R"cuda(
+// The sorted entries that one worker adds up. They are cut into pieces of equal size, with a worker for each.
+// The pieces that lie wholly within a row's span share that row, and the first and last take its loose ends.
+// Any other row goes to one of the remaining workers, which stand for the rows or, without spans, the entries.
+struct Share {
+  i64 row;
+  int begin, end;
+  int first_piece = 0, piece = 0, pieces = 1;
+
+  // The last entry of this row in that direction.
+  DEVICE int farthest(const SortedEntry* sorted, int entries, int at, int direction) const {
+    auto is_alike = [&](int step) { return u32(at + step) < u32(entries) && sorted[at + step].row() == row; };
+    int step = direction;
+    for (; is_alike(step); step *= 2) at += step;
+    while (step /= 2) at += is_alike(step) ? step : 0;
+    return at;
+  }
+
+  // Returns false if the worker has nothing to do.
+  DEVICE bool find(i64 worker, i64 rows, const SortedEntry* sorted, int entries, int piece_bits, const int2* spans) {
+    const int size = 1 << piece_bits, all_pieces = entries >> piece_bits;
+    const bool is_piece = worker < all_pieces;
+    const int at = is_piece ? worker << piece_bits : worker - all_pieces;
+    row = worker - all_pieces;
+    if (is_piece || !spans) {
+      row = sorted[at].row();
+      if (row == rows || (is_piece ? sorted[at + size - 1].row() != row : at > 0 && sorted[at - 1].row() == row)) return false;
+    }
+    const int2 span = spans ? spans[row] : make_int2(farthest(sorted, entries, at, -1), farthest(sorted, entries, at, 1) + 1);
+    const int first = (span.x + size - 1) >> piece_bits, whole = (span.y >> piece_bits) - first;
+    if (is_piece) first_piece = first, piece = worker - first, pieces = whole;
+    begin = piece == 0 ? span.x : at;
+    end = piece == pieces - 1 ? span.y : at + size;
+    return is_piece || whole <= 0;
+  }
+
+  // The pieces of a row meet in a tree, 16 at a time. Whichever thread arrives last adds them in their order, and
+  // goes on. Returns true in the one that ends up with the row's sum.
+  template <class P, class T, int N> DEVICE bool merge(T (&sum)[N], i64 lane, i64 lanes, void* scratch, u32* arrivals) const {
+    P* const partials = static_cast<P*>(scratch);
+    auto slot = [&](int other) { return (first_piece + other) * lanes + lane; };
+    for (int gap = 1; gap < pieces; gap *= 16) {
+      const int first = piece & -(16 * gap), count = min((pieces - first + gap - 1) / gap, 16);
+      if (count == 1) continue;
+      partials[slot(piece & -gap)] = P::of(sum);
+      __threadfence();
+      if (atomicAdd(&arrivals[slot(first + gap)], 1) != count - 1) return false;
+      __threadfence();
+      ROLLED for (int i = 0; i < count; ++i) {
+        const P part = partials[slot(first + i * gap)];
+        UNROLL for (int j = 0; j < N; ++j) sum[j] = i == 0 ? part[j] : sum[j] + part[j];
+      }
+    }
+    return true;
+  }
+};)cuda"},
+};
+
+}  // namespace
+
+std::span<const Helper> scatter_helpers() { return kScatterHelpers; }
+
+}  // namespace fusewright::cudagen
