@@ -1,3 +1,4 @@
+#include <fusewright/indexing.h>
 #include <fusewright/math.h>
 #include <fusewright/reductions.h>
 #include <fusewright/views.h>
@@ -215,6 +216,59 @@ Value log_softmax(Value x, const Axes& axes) {
     Exponentials row = exponentials(v, list);
     return ruled("log_softmax", row.shifted - log(row.total), {v},
                  [list](Value dy, Value y) { return Values{dy - exp(y) * reduce(Combiner::sum, dy, list)}; });
+  });
+}
+
+Value cross_entropy(Value logits, Value target, const CrossEntropyOptions& options) {
+  return call("cross_entropy", given({logits, target, options.weight, options.label_smoothing}), [&] {
+    const Value x = widened(logits), smoothing = options.label_smoothing;
+    const int axis = x.shape().size() > 1 ? 1 : axis_of(x, 0);
+    const Shape shape = x.shape(), per_label = ir::with_extent(shape, axis, 1);
+    require_single("label_smoothing", smoothing);
+    require_within(smoothing, 0, 1, "label_smoothing must be between 0 and 1");
+    std::optional<Value> weights;
+    if (options.weight) {
+      if (options.weight->shape() != Shape{shape[axis]})
+        fail("the weight must have shape [{}] for {}, got {}", shape[axis], describe(logits),
+             describe(*options.weight));
+      weights = reshape(convert(*options.weight, x.dtype()), positions_along(shape, axis).shape());
+    }
+    auto weighted = [&](Value v) { return weights ? v * *weights : v; };
+
+    const Exponentials row = exponentials(x, {axis});
+    const Value log_total = log(row.total), surprise = log_total - row.shifted, classes = size(x, axis);
+    Shape labelled = shape;
+    labelled.erase(labelled.begin() + axis);
+    const bool has_labels = !is_floating(target.dtype()), smooths = !is_constant(smoothing, 0);
+    if (target.shape() != (has_labels ? labelled : shape) || target.dtype() == boolean) {
+      fail("the target of {} must hold labels in [{}] or probabilities in its shape, got {}",
+           describe(logits), fmt::join(labelled, ","), describe(target));
+    }
+    Value loss, count = extent(ir::numel(labelled));
+    if (has_labels) {
+      Value label = reshape(promote(target, i64), per_label), is_ignored = label == options.ignore_index;
+      auto at_label = [&](Value v) { return gather(expand(v, shape), axis, where(is_ignored, 0, label)); };
+      Value weight = weights ? at_label(*weights) : convert(1, x.dtype());
+      loss = log_total - (at_label(x) - row.peak);
+      if (weights) loss *= weight;
+      if (smooths) {
+        // Without weights, the sum over the classes need not wait for the total.
+        Value uniform =
+            weights ? mean_over(weighted(surprise), {axis}) : log_total - mean_over(row.shifted, {axis});
+        loss = where(smoothing == 0, loss, (1 - smoothing) * loss + smoothing * uniform);
+      }
+      loss = where(is_ignored, 0, loss);
+      count = sum(where(is_ignored, 0, weight));
+    } else {
+      Value p = convert(target, x.dtype());
+      loss = sum(weighted(surprise * (smooths ? p * (1 - smoothing) + smoothing / classes : p)), axis);
+    }
+    switch (options.reduction) {
+      case Reduction::none: return promote(reshape(loss, labelled), logits.dtype());
+      case Reduction::mean: return promote(sum(loss) / count, logits.dtype());
+      case Reduction::sum: return promote(sum(loss), logits.dtype());
+    }
+    fail("there is no reduction number {}", static_cast<int>(options.reduction));
   });
 }
 

@@ -1,4 +1,6 @@
+#include <fusewright/indexing.h>
 #include <fusewright/math.h>
+#include <fusewright/reductions.h>
 #include <fusewright/scans.h>
 #include <fusewright/views.h>
 
@@ -127,6 +129,48 @@ Scanned scan_as(DType dtype, Value a, Value b, int axis, const ScanOptions& opti
   return {results[0], scan->as_last_of(results[0], results[1])};
 }
 
+// Sequences lie end to end along T of [1,T,D], and a reset at each one's first step parts them.
+Scanned packed_scan(Value gate, Value x, Value offsets, const HgrnOptions& options,
+                    std::optional<Value> reset) {
+  if (x.shape()[0] != 1 || offsets.shape().size() != 1 || offsets.shape()[0] < 1 ||
+      !is_integer(offsets.dtype())) {
+    fail("packed sequences need an x of [1,T,D] and N + 1 integer offsets, got {} and {}", describe(x),
+         describe(offsets));
+  }
+  const int64_t count = offsets.shape()[0] - 1;
+  const Shape states = {count, x.shape()[2]};
+  if (options.initial && !ir::broadcasts(options.initial->shape(), states))
+    fail("the initial states must broadcast to [{}], got {}", fmt::join(states, ","),
+         describe(*options.initial));
+  const Value initial = broadcast(convert(options.initial.value_or(0), gate.dtype()), states);
+  constexpr IndexOptions kSkip = {.skip_invalid = true};
+
+  // For each step, the sequence that it begins and the one that it ends, or -1. They are stored, or every
+  // channel would search the offsets.
+  const Value bounds = promote(offsets, i64), starts = slice(bounds, 0, 0, count),
+              ends = slice(bounds, 0, 1, count + 1);
+  auto sequence_at = [&](Value steps) {
+    Value matches = unsqueeze(arange(size(x, 1)), 1) == where(starts < ends, steps, -1);
+    return materialize(amax(pad(where(matches, arange(count, i32), -1), {0, count == 0}, {-1}), 1));
+  };
+  const Value begun = sequence_at(starts), ended = sequence_at(ends - 1), is_first = unsqueeze(begun >= 0, 1);
+
+  Value input = promote(x, gate.dtype());
+  if (options.initial) {
+    Value carried = ruled("initial_states", index_select(initial, 0, begun, kSkip), {initial, bounds},
+                          [=](Value dy, Value) {
+                            return Values{index_select(dy, 0, where(starts < ends, starts, -1), kSkip), 0};
+                          });
+    input = where(reset ? is_first && !*reset : is_first, gate * carried + input, input);
+  }
+  Value h = scan_as(gate.dtype(), gate, input, 1,
+                    {{}, reset ? is_first || *reset : is_first, false, options.schedule})
+                .h;
+  // An empty sequence ends at no step, and so keeps its initial state.
+  Value last = index_copy(initial, 0, ended, squeeze(h, 0), kSkip);
+  return {h.dtype() == x.dtype() ? h : call("cast", {h}, [&] { return promote(h, x.dtype()); }), last};
+}
+
 // `recurrence(x, axis)` is given x in the state's type.
 template <class Make>
 Value cumulative(std::string_view name, Value x, int axis, const Make& recurrence) {
@@ -173,6 +217,7 @@ Scanned hgrn(Value x, Value g, const HgrnOptions& options) {
     reset = unsqueeze(*reset, -1);
   }
   Value gate = call("exp", {g}, [&] { return exp(convert(g, ir::compute_type(floating_type({x, g})))); });
+  if (options.cu_seqlens) return packed_scan(gate, x, *options.cu_seqlens, options, reset);
   return scan_as(x.dtype(), gate, x, 1, {options.initial, reset, false, options.schedule});
 }
 

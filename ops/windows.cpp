@@ -8,6 +8,7 @@
 #include "ops/builder.h"
 #include "ops/checks.h"
 #include "ops/gradients.h"
+#include "ops/indexing.h"
 #include "ops/promotion.h"
 #include "ops/statistics.h"
 
@@ -19,6 +20,8 @@ namespace {
 
 // Each tap of a convolution is a term of the graph.
 constexpr int64_t kMaxTaps = 64;
+// So is each cell that a window spans, unless there are more than this.
+constexpr int64_t kMaxSpannedCells = 16;
 
 int rank_of(Value x) { return static_cast<int>(x.shape().size()); }
 
@@ -38,6 +41,33 @@ Value tiled(Value x, int axis, int position, int64_t count) {
   return reshape(copies, ir::with_extent(x.shape(), axis, x.shape()[axis] * count));
 }
 
+// `windows_along` for windows that overlap many others, by computed positions.
+Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t size, int64_t step,
+                       Value fill) {
+  // The positions along `axis` and along a new one after it, and the elements of v at a function of those.
+  auto grid = [=](int64_t outer, int64_t inner) {
+    Shape shape = ir::with_extent(x.shape(), axis, inner);
+    shape.insert(shape.begin() + axis, outer);
+    return std::pair(positions_along(shape, axis), positions_along(shape, axis + 1));
+  };
+  auto read = [=](Value v, Value at) {
+    Shape flat(at.shape().size() - 1, 1), shape = ir::with_extent(v.shape(), axis, at.shape()[1]);
+    flat.front() = -1;
+    shape.insert(shape.begin() + axis, at.shape()[0]);
+    return reshape(gathered(v, axis, reshape(at, flat), {"unfold", false, /*skips=*/true}), shape);
+  };
+  auto [window, offset] = grid(count, size);
+  Value at = window * step + offset + start;
+  Value windows = ruled("unfold", read(x, at), {x}, [=](Value dy, Value) {
+    auto [position, back] = grid(x.shape()[axis], ir::ceil_div(size, step));
+    Value own = floor_divide(position - start, step) - back, within = position - start - own * step;
+    // Windows before the first and after the last lie outside dy, and read as zeros.
+    Value flat = reshape(dy, ir::with_extent(x.shape(), axis, count * size));
+    return Values{sum(read(flat, where(within < size, own * size + within, -1)), axis + 1)};
+  });
+  return is_constant(fill, 0) ? windows : where(at >= 0 && at < fusewright::size(x, axis), windows, fill);
+}
+
 // `count` windows from `start` on, along a new axis after `axis`. Outside its extent, x is taken to hold
 // `fill`. Cut into cells of one step, a window is a few neighbouring cells, so the gradient is a sum of as
 // few slices. The cells begin at x's first element, since a shift by less than one would keep that sum from
@@ -48,6 +78,7 @@ Value windows_along(Value x, int axis, int64_t start, int64_t count, int64_t siz
   const int64_t before = ir::ceil_div(-start, step), lead = start + before * step;
   const int64_t spanned = std::max<int64_t>(ir::ceil_div(lead + size, step), 1),
                 cells = ir::ceil_div(length, step);
+  if (spanned > kMaxSpannedCells) return gathered_windows(x, axis, start, count, size, step, fill);
   Shape shape = ir::with_extent(x.shape(), axis, step);
   shape.insert(shape.begin() + axis, cells);
   Value cut = reshape(padded_along(x, axis, 0, cells * step - length, fill), shape);

@@ -5,6 +5,9 @@
 #include <fusewright/axes.h>
 #include <fusewright/value.h>
 
+#include <cstdint>
+#include <optional>
+
 namespace fusewright {
 
 struct ReduceOptions {
@@ -54,5 +57,17 @@ Extremes topk(Value x, int64_t k, int axis = -1, const TopkOptions& options = {}
 
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);
+
+enum class Reduction : uint8_t { none, mean, sum };
+
+struct CrossEntropyOptions {
+  std::optional<Value> weight = {};  ///< [C].
+  int64_t ignore_index = -100;       ///< A label that adds nothing, and is not counted in the mean.
+  Reduction reduction = Reduction::mean;
+  Value label_smoothing = 0.0;
+};
+/// The logits are [C] or [N,C,...]. The target holds labels, in their shape less C, or probabilities, in
+/// their shape.
+Value cross_entropy(Value logits, Value target, const CrossEntropyOptions& options = {});
 
 }  // namespace fusewright

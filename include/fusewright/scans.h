@@ -42,6 +42,8 @@ struct HgrnOptions {
   std::optional<Value> initial = {};  ///< [B,D].
   std::optional<Value> reset = {};    ///< [B,T], or a mask that broadcasts to [B,T,D].
   ScanSchedule schedule = ScanSchedule::automatic;
+  /// The N + 1 rising offsets along T of N sequences, packed in a batch of one. The states are then [N,D].
+  std::optional<Value> cu_seqlens = {};
 };
 
 /// h[t] = exp(g[t]) * h[t-1] + x[t] over [B,T,D], with the gate in the state's type and h in x's.

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace fusewright {
 
@@ -51,6 +52,21 @@ Value max_pool2d(Value x, const Sizes& kernel_size, const MaxPoolOptions& option
 /// Also the position of each maximum, counted row-major within the pooled axes of x.
 Extremes max_pool1d_with_indices(Value x, const Sizes& kernel_size, const MaxPoolOptions& options = {});
 Extremes max_pool2d_with_indices(Value x, const Sizes& kernel_size, const MaxPoolOptions& options = {});
+
+enum class Interpolation : uint8_t {
+  nearest,
+  nearest_exact,  ///< Nearest by the elements' centres.
+  linear,         ///< Along each axis: bilinear for two.
+};
+
+struct InterpolateOptions {
+  Sizes size = {};                        ///< Give either this
+  std::vector<double> scale_factor = {};  ///< or this: one for all the axes, or one for each.
+  Interpolation mode = Interpolation::nearest;
+  bool align_corners = false;  ///< For `linear`: the first and the last elements keep their places.
+};
+/// Resamples the axes after the first two of [N,C,...].
+Value interpolate(Value x, const InterpolateOptions& options);
 
 struct CausalConvOptions {
   std::optional<Value> bias = {};  ///< [D].

@@ -13,6 +13,7 @@
 #include <fusewright/views.h>
 #include <fusewright/windows.h>
 
+#include <bit>
 #include <unordered_map>
 
 #include "binding.h"
@@ -48,6 +49,13 @@ struct Operands {
   std::vector<int> list(size_t position, size_t of) const {
     std::vector<int> all = axes();
     return {all.begin() + position * all.size() / of, all.begin() + (position + 1) * all.size() / of};
+  }
+
+  /// Constant floats, which are passed as their bits.
+  std::vector<double> reals() const {
+    std::vector<double> all;
+    for (int64_t bits : integers) all.push_back(std::bit_cast<double>(bits));
+    return all;
   }
 
   bool bit(int position) const { return (option >> position & 1) != 0; }
@@ -146,6 +154,8 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(pixel_unshuffle, pixel_unshuffle(in[0], in.integers.at(0))),
     POOL(avg_pool1d, avg_pool), POOL(avg_pool2d, avg_pool), POOL(max_pool1d, max_pool), POOL(max_pool2d, max_pool),
     POOL(max_pool1d_with_indices, max_pool), POOL(max_pool2d_with_indices, max_pool),
+    OPERATION(interpolate, interpolate(in[0], {in.bit(1) ? Sizes() : in.axes(), in.bit(1) ? in.reals() : std::vector<double>(),
+                                               Interpolation(in.option >> 2), in.bit(0)})),
     OPERATION(causal_conv1d, causal_conv1d(in[0], in[1], {in.optional(2), in.optional(3)})),
 
     REDUCTION(sum), REDUCTION(prod), REDUCTION(amax), REDUCTION(amin), REDUCTION(argmax), REDUCTION(argmin),
@@ -155,6 +165,7 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
     OPERATION(max, max(in[0], in.axis(), {in.flag()})),
     OPERATION(min, min(in[0], in.axis(), {in.flag()})),
     OPERATION(topk, topk(in[0], in.integers.at(1), in.axis(), {in.flag()})),
+    OPERATION(cross_entropy, cross_entropy(in[0], in[1], {in.optional(2), in.integers.at(0), Reduction(in.option), in[3]})),
     OPERATION(softmax, softmax(in[0], in.axes())),
     OPERATION(log_softmax, log_softmax(in[0], in.axes())),
 
@@ -175,7 +186,7 @@ const std::unordered_map<std::string_view, Values (*)(const Operands&)> kOperati
 
     OPERATION(linear_scan, linear_scan(in[0], in[1], in.axis(),
                                        {in.optional(2), in.optional(3), in.axis(1) != 0, ScanSchedule(in.option)})),
-    OPERATION(hgrn, hgrn(in[0], in[1], {in.optional(2), in.optional(3), ScanSchedule(in.option)})),
+    OPERATION(hgrn, hgrn(in[0], in[1], {in.optional(2), in.optional(3), ScanSchedule(in.option), in.optional(4)})),
     OPERATION(cumsum, cumsum(in[0], in.axis())),
     OPERATION(cumprod, cumprod(in[0], in.axis())),
 

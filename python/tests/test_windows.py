@@ -32,6 +32,7 @@ MOVES = {
     "repeat": both("repeat", 2, 1, 2, 1, 3, module=torch.Tensor),
     "repeat_interleave": both("repeat_interleave", 3, -2, module=torch),
     "overlapping unfold": both("unfold", 2, 3, 2, module=torch.Tensor),
+    "long windows": lambda x: x.flatten(2).unfold(2, 37, 2),
     "unfold with gaps": both("unfold", 3, 2, 3, module=torch.Tensor),
     "pixel_shuffle": both("pixel_shuffle", 2),
     "pixel_unshuffle": both("pixel_unshuffle", 2),
@@ -50,6 +51,10 @@ POOLS = {
     "maximum": both("max_pool2d", 2),
     "padded maximum": both("max_pool2d", 3, 2, 1, ceil_mode=True),
     "dilated maximum": both("max_pool2d", (2, 3), 1, 1, 2),
+    "wide maximum": (
+        lambda x: fw.max_pool1d(x.flatten(2), 19, 1, 9),
+        lambda x: F.max_pool1d(x.flatten(2), 19, 1, 9),
+    ),
     "positions": both("max_pool2d", (3, 2), 2, 1, return_indices=True, pick=1),
 }
 

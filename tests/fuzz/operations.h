@@ -24,8 +24,10 @@ struct Roles {
   Value shift, scale, gate;             ///< In any form that `norm_scale_shift` takes.
   Value decay;                          ///< A scan's gate, which broadcasts to x.
   std::optional<Value> initial, reset;  ///< For a scan along `axis`, or else axis 1.
-  Value taps;                           ///< A convolution's weight.
-  Value far;                            ///< Broadcasts with x, and is indexed past 2^32.
+  Value rows, places;  ///< Indices along `axis`, some far out of range: a list, and one for each element.
+  Value distinct;      ///< A list in which none repeats.
+  Value taps;          ///< A convolution's weight.
+  Value far;           ///< Broadcasts with x, and is indexed past 2^32.
 
   int axis, other_axis;
   std::vector<int> axes, kept_axes, order;

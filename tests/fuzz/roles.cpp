@@ -112,6 +112,9 @@ class RoleDraw {
     ROLE(scale, modulation());
     ROLE(gate, modulation());
     ROLE(far, far());
+    ROLE(rows, indices({dice_.among({1, 2, 5, 16, 70, 130})}));
+    ROLE(places, indices(ir::with_extent(shape_, along(), dice_.among({1, 2, 3, 8, 67}))));
+    ROLE(distinct, distinct());
     ROLE(taps, operands_.tensor({shape_[2], 1 + dice_.below(4)}, kFloat, x.dtype()));
   }
 
@@ -192,6 +195,21 @@ class RoleDraw {
     Shape counts(rank(), 1);
     counts[dice_.below(rank())] = 2 + dice_.below(2);
     return counts;
+  }
+
+  // Most lie around the axis's range, and the wild ones that memory holds stay as they are.
+  Value indices(const Shape& shape) {
+    Value drawn = operands_.new_tensor(shape, dice_.among({i32, i64}),
+                                       dice_.among({Fill::normal, Fill::special, Fill::wide}));
+    if (dice_.one_in(2)) return drawn;
+    int64_t period = shape_[along()] + 2;
+    return tracer_.listing().define(drawn % period - 1, "{} % {} - 1", drawn, period);
+  }
+
+  Value distinct() {
+    int64_t first = shape_[along()] / 2 + dice_.below(3), step = -1 - dice_.below(3),
+            end = first + step * (1 + dice_.below(9));
+    return tracer_.listing().define(arange(first, end, step), "arange({}, {}, {})", first, end, step);
   }
 
   Value mask(const Shape& shape) {

@@ -78,7 +78,8 @@ void Timings::add(uint64_t seed, const Experiment& experiment) try {
   const auto arguments = bench::planned_arguments(workload.fused, specs_of(trial, device_));
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Function& function = workload.fused[i].function;
-    instructions += instructions_in(runtime::trace({function.definition(), detail::borrow(arguments[i])}));
+    instructions +=
+        bench::instructions_in(runtime::trace({function.definition(), detail::borrow(arguments[i])}));
     for (const Plan::Kernel& kernel : function.plan(arguments[i]).kernels()) {
       planned_bytes += static_cast<double>(kernel.bytes());
       schedules += fmt::format("    {} bytes: {}\n", kernel.bytes(), kernel.schedule());

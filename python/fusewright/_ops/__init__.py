@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fusewright._ops.activations import *
 from fusewright._ops.gradients import *
+from fusewright._ops.indexing import *
 from fusewright._ops.math import *
 from fusewright._ops.norms import *
 from fusewright._ops.quantization import *

@@ -8,6 +8,8 @@ from fusewright._dtypes import DType
 from fusewright._ops.math import cast
 from fusewright._trace import Dims, Operand, Value, apply, apply_many, listed
 
+_REDUCTIONS = ("none", "mean", "sum")
+
 
 def _reduce(name: str, input: Value, dim: Dims, keepdim: bool, dtype: object = None) -> Value:
     if dtype is not None:
@@ -170,3 +172,22 @@ def log_softmax(input: Value, dim: Dims, dtype: object = None) -> Value:
     """input less its logsumexp along `dim`."""
     source = input if dtype is None else cast(input, dtype)
     return apply("log_softmax", source, integers=listed(dim))
+
+
+def cross_entropy(
+    input: Value,
+    target: Value,
+    weight: Value | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: Operand = 0.0,
+) -> Value:
+    """The loss of logits of [C] or [N,C,...] against labels, or against probabilities."""
+    if reduction not in _REDUCTIONS:
+        raise ValueError(
+            f"cross_entropy: reduction must be one of {_REDUCTIONS}, got {reduction!r}"
+        )
+    operands = input, target, weight, label_smoothing
+    option = _REDUCTIONS.index(reduction)
+    return apply("cross_entropy", *operands, integers=[ignore_index], option=option)

@@ -43,9 +43,16 @@ def hgrn(
     initial: Operand | None = None,
     reset: Value | None = None,
     schedule: str = "automatic",
+    cu_seqlens: Value | None = None,
 ) -> tuple[Value, Value]:
-    """(h, last) of h[t] = exp(g[t]) * h[t-1] + x[t] over [B,T,D]. `reset` may be [B,T]."""
-    h, last = apply_many("hgrn", x, g, initial, reset, option=_schedule("hgrn", schedule))
+    """(h, last) of h[t] = exp(g[t]) * h[t-1] + x[t] over [B,T,D]. `reset` may be [B,T].
+
+    `cu_seqlens` holds the N + 1 offsets of sequences that are packed in a batch of one. The states
+    are then [N,D].
+    """
+    h, last = apply_many(
+        "hgrn", x, g, initial, reset, cu_seqlens, option=_schedule("hgrn", schedule)
+    )
     return h, last
 
 

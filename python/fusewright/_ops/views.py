@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from fusewright._trace import Dims, Operand, Value, apply, apply_many, listed, resolve_dim, spread
 
@@ -148,38 +146,3 @@ def contiguous(input: Value) -> Value:
 def materialize(input: Value) -> Value:
     """input, stored once in its own type, so that its users do not compute it again."""
     return apply("materialize", input)
-
-
-def _sliced(input: Value, dim: int, part: slice) -> Value:
-    start, stop, step = part.indices(input.shape[dim])
-    if step < 0:
-        last = input.shape[dim] - 1
-        input, start, stop, step = flip(input, dim), last - start, last - stop, -step
-    return apply("slice", input, integers=[dim, start, stop, step])
-
-
-def _indexed(input: Value, key: Any) -> Value:
-    """input[key], for integers, slices, None and one Ellipsis."""
-    parts = key if isinstance(key, tuple) else (key,)
-    unnamed = input.ndim - sum(part is not None and part is not ... for part in parts)
-    if unnamed < 0 or sum(part is ... for part in parts) > 1:
-        raise IndexError(f"index: too many indices for {input!r}")
-    dim = 0
-    for part in parts:
-        if part is ...:
-            dim += unnamed
-        elif part is None:
-            input, dim = unsqueeze(input, dim), dim + 1
-        elif isinstance(part, slice):
-            input, dim = _sliced(input, dim, part), dim + 1
-        elif isinstance(part, bool | Sequence) or getattr(part, "ndim", 0) > 0:
-            raise TypeError(
-                "index: only integers, slices, None and ... are supported; use fw.where for a "
-                "mask, and gather outside the jitted function"
-            )
-        else:
-            input = select(input, dim, operator.index(part))
-    return input
-
-
-Value.__getitem__ = _indexed  # type: ignore[method-assign]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +11,8 @@ from fusewright._ops.reductions import Extremes
 from fusewright._trace import Dims, Value, apply, apply_many, listed, spread
 
 Sizes: TypeAlias = int | Sequence[int]
+
+_LINEAR_MODES = {3: "linear", 4: "bilinear", 5: "trilinear"}
 
 
 def roll(input: Value, shifts: Sizes, dims: Dims = None) -> Value:
@@ -114,6 +118,34 @@ def max_pool2d(
     """The maximum of each window over the last two dimensions, and its flat position if asked."""
     name = "max_pool2d_with_indices" if return_indices else "max_pool2d"
     return _pool(name, input, kernel_size, stride, padding, dilation, option=bool(ceil_mode))
+
+
+def interpolate(
+    input: Value,
+    size: Dims = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Value:
+    """Resamples the dimensions after the first two, to a `size` or by a `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", or else "linear", "bilinear" or "trilinear" by the rank.
+    """
+    modes = ("nearest", "nearest-exact", _LINEAR_MODES.get(input.ndim))
+    if mode not in modes:
+        raise ValueError(f"interpolate: for {input!r}, mode must be one of {modes}, got {mode!r}")
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: needs either a size or a scale_factor")
+    option = 4 * modes.index(mode) + bool(align_corners)
+    if scale_factor is None:
+        return apply("interpolate", input, integers=listed(size), option=option)
+    each = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.ndim - 2)
+    if recompute_scale_factor:
+        sizes = [math.floor(n * factor) for n, factor in zip(input.shape[2:], each, strict=True)]
+        return apply("interpolate", input, integers=sizes, option=option)
+    bits = struct.unpack(f"{len(each)}q", struct.pack(f"{len(each)}d", *map(float, each)))
+    return apply("interpolate", input, integers=bits, option=option + 2)
 
 
 def causal_conv1d(

@@ -1,0 +1,140 @@
+// Resampling, one axis at a time. Positions are worked out in the types that PyTorch uses, since a nearest
+// neighbour depends on their rounding.
+
+#include <fusewright/math.h>
+#include <fusewright/views.h>
+#include <fusewright/windows.h>
+
+#include <cmath>
+
+#include "compiler/ir/shape.h"
+#include "ops/builder.h"
+#include "ops/checks.h"
+#include "ops/gradients.h"
+#include "ops/indexing.h"
+#include "ops/promotion.h"
+#include "ops/statistics.h"
+
+namespace fusewright {
+
+using namespace ops;
+
+namespace {
+
+// Each output is a weighted sum of one or two neighbouring inputs along the axis.
+struct Resampling {
+  int axis;
+  int64_t from, to;
+  std::optional<double> factor;  // If it was given, it places the outputs, and not the ratio of the extents.
+  Interpolation mode;
+  bool align_corners;
+
+  struct Taps {
+    Value first, second;
+    Value weight;  // Of the second.
+  };
+
+  bool is_linear() const { return mode == Interpolation::linear; }
+
+  // The distance between outputs, in inputs. Extents stay out of the kernel's source.
+  template <class Extent>
+  auto spacing(const Extent& extent_of) const {
+    if (align_corners) return 1.0 * extent_of(from - 1) / extent_of(to - 1);
+    return factor ? decltype(1.0 * extent_of(to))(1 / *factor) : 1.0 * extent_of(from) / extent_of(to);
+  }
+
+  Taps taps_of(Value output, DType dtype) const {
+    if (!is_linear()) dtype = f32;
+    Value scale = convert(spacing(extent), dtype), at = convert(output, dtype);
+    Value source = mode == Interpolation::nearest || align_corners ? at * scale : (at + 0.5) * scale;
+    if (is_linear() && !align_corners) source = maximum(source - 0.5, 0);
+    Value first = minimum(convert(source, i64), extent(from - 1));
+    return {first, minimum(first + 1, extent(from - 1)), minimum(source - first, 1)};
+  }
+
+  Value forward(Value x) const {
+    Taps taps = taps_of(positions_along(ir::with_extent(x.shape(), axis, to), axis), x.dtype());
+    Value first = gathered(x, axis, taps.first, rule());
+    if (!is_linear()) return first;
+    return first * (1 - taps.weight) + gathered(x, axis, taps.second, rule()) * taps.weight;
+  }
+
+  // Each input looks at the few outputs that might have read it, and works out their taps again.
+  Value backward(Value dy) const {
+    const double gap = spacing([](int64_t n) { return n; }), reach = is_linear() ? 1 : 0;
+    const double centring = mode == Interpolation::nearest || align_corners ? 0 : 0.5;
+    const auto candidates = static_cast<int64_t>(std::ceil((1 + reach) / gap)) + 2;
+    Shape shape = ir::with_extent(dy.shape(), axis, from);
+    shape.insert(shape.begin() + axis + 1, candidates);
+    Value input = positions_along(shape, axis);
+    Value earliest = floor((convert(input, f64) + (centring - 1) * reach) / spacing(extent) - centring);
+    Value output = convert(earliest, i64) + positions_along(shape, axis + 1);
+
+    Shape in_a_row = output.shape();
+    in_a_row.erase(in_a_row.begin());
+    in_a_row.front() = -1;
+    Value seen = reshape(gathered(dy, axis, reshape(output, in_a_row), rule()), shape);
+    Taps taps = taps_of(output, dy.dtype());
+    if (!is_linear()) return sum(where(taps.first == input, seen, 0), axis + 1);
+    Value weight =
+        where(taps.first == input, 1 - taps.weight, 0) + where(taps.second == input, taps.weight, 0);
+    return sum(where(weight == 0, 0, seen * weight), axis + 1);
+  }
+
+  // Each input becomes `copies` outputs, which need no index to be worked out.
+  Value enlarged(Value x, int64_t copies) const {
+    if (!is_linear()) return repeat_interleave(x, copies, axis);
+    std::vector<int64_t> widths(2 * (x.shape().size() - axis));
+    widths.end()[-2] = widths.end()[-1] = 1;
+    Value edged = unsqueeze(pad(x, widths, {.mode = PadMode::replicate}), axis + 1);
+    Value before = slice(edged, axis, 0, from), own = unsqueeze(x, axis + 1),
+          after = slice(edged, axis, 2, from + 2);
+    Value place =
+        convert(positions_along(ir::with_extent(own.shape(), axis + 1, copies), axis + 1), x.dtype());
+    Value offset = (place + 0.5) / copies - 0.5;
+    Value y = own * (1 - abs(offset)) + where(offset < 0, before, after) * abs(offset);
+    return reshape(y, ir::with_extent(x.shape(), axis, to));
+  }
+
+  Value applied_to(Value x) const {
+    if (to == from) return x;
+    if (from == 1 || (to == 1 && align_corners))
+      return expand(slice(x, axis, 0, 1), ir::with_extent(x.shape(), axis, to));
+    int64_t copies = to / from;
+    if (copies * from == to && !align_corners && factor.value_or(copies) == copies)
+      return enlarged(x, copies);
+    return ruled("interpolate", forward(x), {x}, [*this](Value dy, Value) { return Values{backward(dy)}; });
+  }
+
+  static ir::IndexRule rule() { return {"interpolate", false, /*skips=*/true}; }
+};
+
+}  // namespace
+
+Value interpolate(Value x, const InterpolateOptions& options) {
+  return call("interpolate", {x}, [&] {
+    const Shape shape = x.shape();
+    const std::vector<int>& sizes = options.size.list();
+    const std::vector<double>& factors = options.scale_factor;
+    if (shape.size() < 3) fail("needs an x of [N,C,L,...], got {}", describe(x));
+    size_t given = sizes.size() + factors.size();
+    if (sizes.empty() == factors.empty() || (given != 1 && given != shape.size() - 2))
+      fail("needs either a size or a scale factor, for all the last {} axes of {} or for each",
+           shape.size() - 2, describe(x));
+    bool is_linear = options.mode == Interpolation::linear;
+    if (options.align_corners && !is_linear) fail("only the linear mode aligns corners");
+    Value y = is_linear || is_floating(x.dtype()) ? widened(x) : x;
+    for (int axis = static_cast<int>(shape.size()) - 1; axis >= 2; --axis) {
+      size_t which = (axis - 2) % given;
+      std::optional<double> factor = factors.empty() ? std::nullopt : std::optional(factors[which]);
+      double to = factor ? std::floor(static_cast<double>(shape[axis]) * *factor) : sizes[which];
+      if (shape[axis] == 0 || std::isnan(to) || to < 1 || to > ir::kMaxElements)
+        fail("cannot resample axis {} of {} to {} elements", axis, describe(x), to);
+      y = Resampling{axis, shape[axis], static_cast<int64_t>(to), factor, options.mode, options.align_corners}
+              .applied_to(y);
+    }
+    return promote(y, x.dtype());
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,126 @@
+#include "support/gpu.h"
+#include "support/ops.h"
+
+namespace fusewright::test {
+namespace {
+
+class Indexing : public OpsTest {
+ protected:
+  static Tensor column() { return tensor({1, 2, 3}, {3, 1}, f32, device()); }
+
+  static void expect_error(const std::vector<Argument>& arguments, const Lambda& lambda,
+                           const std::string& text) {
+    EXPECT_THAT([&] { reals(define(lambda)(arguments)[0]); }, FailsWith(text));
+  }
+};
+ON_EVERY_BACKEND(Indexing);
+
+TEST_P(Indexing, ANegativeIndexIsAnErrorUnlessItWrapsOrIsSkipped) {
+  Tensor indices = list({0, -1}, i64);
+  expect_error(
+      {column(), indices}, [](Value x, Value i) { return Values{embedding(i, x)}; }, "embedding: index -1");
+  expect_error(
+      {column(), indices}, [](Value x, Value i) { return Values{gather(x, 0, unsqueeze(i, 1))}; },
+      "gather: index -1");
+  Tensors y = run({column(), indices}, [](Value x, Value i) {
+    return Values{index_select(x, 0, i, {.wrap = true}), index_select(x, 0, i, {.skip_invalid = true})};
+  });
+  EXPECT_TRUE(Exactly(y[0], {1, 3}));
+  EXPECT_TRUE(Exactly(y[1], {1, 0}));
+}
+
+TEST_P(Indexing, ABadIndexTouchesNothingAndTheNextCallWorks) {
+  for (auto* write : {index_copy, index_add}) {
+    Function update = define([=](Value x, Value i) { return Values{write(x, 0, i, 0, {})}; });
+    Tensor x = list({1, 2, 3});
+    EXPECT_THAT(
+        [&] {
+          update.into(x, x, list({int64_t{1} << 40}, i64));
+          synchronize();
+        },
+        FailsWith(": index 1099511627776 is out of range for an extent of 3"));
+    EXPECT_TRUE(Exactly(x, {1, 2, 3}));
+    update.into(x, x, list({1}, i64));
+    EXPECT_TRUE(Exactly(x, {1, write == index_add ? 2.0 : 0.0, 3}));
+  }
+}
+
+TEST_P(Indexing, PaddingSlotsAreSkippedInPlace) {
+  Function write = define([](Value cache, Value slots, Value k) {
+    return Values{index_copy(cache, 0, slots, k, {.skip_invalid = true})};
+  });
+  Tensor cache = list({1, 2, 3, 4}), slots = list({2, -1}, i32), k = list({70, 99});
+  EXPECT_TRUE(Exactly(check(write, {cache, slots, k})[0], {1, 2, 70, 4}));
+  write.into(cache, cache, slots, k);
+  EXPECT_TRUE(Exactly(cache, {1, 2, 70, 4}));
+}
+
+TEST_P(Indexing, HalvesAreAddedUpInF32) {
+  Tensors y = run({list({0, 0}, bf16), zeros({1000}, i32, device())},
+                  [](Value x, Value i) { return Values{index_add(x, 0, i, full({1000}, 1, bf16))}; });
+  EXPECT_TRUE(Exactly(y[0], {1000, 0}));
+}
+
+TEST_P(Indexing, AnIgnoredLabelIsNoErrorButAnyOtherOutsideTheClassesIs) {
+  Lambda loss = [](Value logits, Value labels) { return Values{cross_entropy(logits, labels)}; };
+  EXPECT_TRUE(Near(run({zeros({2, 4}, f32, device()), list({3, -100}, i64)}, loss)[0], {1.3862944}));
+  expect_error({sample({2, 4}), list({3, 4}, i64)}, loss, "cross_entropy: index 4");
+}
+
+TEST_P(Indexing, IndicesOfTheWrongTypeOrShapeAreRefused) {
+  expect_error(
+      {column()}, [](Value x) { return Values{index_select(x, 0, x)}; },
+      "index_select: the indices must be i32 or i64, got f32[3,1]");
+  expect_error(
+      {column(), list({0}, i64)}, [](Value x, Value i) { return Values{gather(x, 0, i)}; },
+      "gather: the indices i64[1] must have the rank of f32[3,1]");
+  expect_error(
+      {column(), list({0}, i64)}, [](Value x, Value i) { return Values{index_copy(x, 0, i, x)}; },
+      "index_copy: the source for f32[3,1] at the indices i64[1] must have shape [1,1]");
+}
+
+class IndexFaults : public Indexing {
+ protected:
+  Function lookup = define([](Value x, Value i) { return Values{embedding(i, x)}; });
+};
+ON_CUDA(IndexFaults);
+
+TEST_P(IndexFaults, WaitUntilACaptureIsOverAndComeFromEveryReplay) {
+  Tensor x = column(), i = list({3}, i32), y = empty({1, 1}, f32, device());
+  CapturedGraph graph(
+      [&] {
+        lookup.into(y, x, i);
+        {
+          StreamGuard uncaptured(nullptr);
+          lookup.into(y, x, i);
+        }
+        EXPECT_THAT([] { synchronize(); }, FailsWith("being captured"));
+      },
+      runtime::gpu::kStreamNonBlocking);
+  EXPECT_THAT([] { synchronize(); }, FailsWith("embedding: index 3"));
+  i.copy_from(tensor({-7}, {1}, i32));
+  EXPECT_THAT(
+      [&] {
+        graph.replay();
+        synchronize();
+      },
+      FailsWith("embedding: index -7"));
+  i.copy_from(tensor({2}, {1}, i32));
+  graph.replay();
+  EXPECT_TRUE(Exactly(y, {3}));
+}
+
+TEST_P(IndexFaults, AreLeftForTheStreamThatMadeThem) {
+  Tensor x = column(), i = list({3}, i32);
+  OwnedStream stream = new_stream();
+  StreamGuard own(stream.get());
+  lookup(std::vector<Argument>{x, i});
+  {
+    StreamGuard other(nullptr);
+    EXPECT_NO_THROW(synchronize());
+  }
+  EXPECT_THAT([] { synchronize(); }, FailsWith("embedding: index 3"));
+}
+
+}  // namespace
+}  // namespace fusewright::test
