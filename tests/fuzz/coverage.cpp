@@ -98,6 +98,9 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"chunk scan, split between blocks; tiles"}},
       {{"", "scan", "64-bit"}},
       {{"scatter sum", "searches"}},
+      {{"scatter sum", "lists the entries"}},
+      {{"scatter sum", "sorts"}},
+      {{"scatter sum", "finds"}},
       {{"scatter sum", "every row"}},
       {{"scatter sum", "the rows that are named"}},
   };
