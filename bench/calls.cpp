@@ -2,6 +2,8 @@
 
 #include <fusewright/prepared.h>
 
+#include <set>
+
 #include "bench/buffers.h"
 #include "bench/floor_arithmetic.h"
 #include "compiler/ir/shape.h"
@@ -25,6 +27,34 @@ Tensor empty_like(const Tensor& like) {
   return empty_strided({like.shape(), like.dtype(), like.device(), strides});
 }
 
+/// For each argument and output that is reached through computed indices alone.
+std::map<int, int64_t> bytes_addressed(const Program& program) {
+  std::map<int, int64_t> bytes;
+  std::set<int> is_streamed;
+  for (const fusion::Group& group : program.groups) {
+    for (const fusion::Access& access : group.body.accesses) {
+      bytes[access.buffer] += bytes_moved(group.body, access);
+      if (access.index.terms.empty()) is_streamed.insert(access.buffer);
+    }
+  }
+  std::erase_if(bytes, [&](auto entry) {
+    return is_streamed.contains(entry.first) || entry.first >= program.first_temporary();
+  });
+  return bytes;
+}
+
+/// Only tensors can be the same memory, so this allocates some, which nothing touches.
+Plan plan_in_place(std::string_view target, const Call& call, std::vector<Argument> arguments) {
+  std::vector<Tensor> outputs;
+  for (const Prepared::Output& output : planned_outputs(call.function, arguments)) {
+    const bool overwrites = outputs.size() < call.overwrites.size();
+    Argument* input = overwrites ? &at(arguments, call.overwrites[outputs.size()]) : nullptr;
+    outputs.push_back(empty_strided(input ? std::get<Spec>(*input) : output.spec));
+    if (input) *input = outputs.back();
+  }
+  return call.function.plan_into_for(target, outputs, arguments);
+}
+
 }  // namespace
 
 BoundCall::BoundCall(const Call& call, std::vector<Argument> arguments)
@@ -33,6 +63,8 @@ BoundCall::BoundCall(const Call& call, std::vector<Argument> arguments)
       outputs_(call.function(arguments_)),
       kernels_(std::ssize(call.function.plan(arguments_).kernels())) {
   take_memory();
+  if (!call.overwrites.empty())
+    kernels_ = std::ssize(call.function.plan_into(outputs_, arguments_).kernels());
   for (size_t i = call.overwrites.size(); kernels_ > 0 && i < outputs_.size(); ++i) poison(outputs_[i]);
 }
 
@@ -56,14 +88,31 @@ void BoundCall::take_memory() {
   borrowed_ = detail::borrow(arguments_);
 }
 
-std::vector<Argument> BoundCall::arguments_read() const {
+Traffic BoundCall::traffic() const {
   const std::vector<bool> is_read =
       ops::arguments_read(runtime::trace({call_.function.definition(), borrowed_}), arguments_.size());
   std::vector<Argument> read;
   for (size_t i = 0; i < arguments_.size(); ++i) {
     if (is_read[i]) read.push_back(arguments_[i]);
   }
-  return read;
+  Traffic traffic = traffic_of(read, outputs_);
+  const Program program = runtime::compile({call_.function.definition(), borrowed_, outputs_}, Target{});
+  const std::map<int, int64_t> addressed = bytes_addressed(program);
+  auto excess = [&](int buffer, const Tensor& tensor) {
+    return std::max<int64_t>(touched_bytes(tensor.spec()) - addressed.at(buffer), 0);
+  };
+  for (auto [buffer, bytes] : addressed) {
+    const int output = buffer - program.argument_count;
+    if (output < 0) {
+      traffic.read -= excess(buffer, std::get<Tensor>(arguments_[buffer]));
+      continue;
+    }
+    traffic.written -= excess(buffer, outputs_[output]);
+    // Only a write in place has no copy of its base, which is then not read either.
+    traffic.read = std::max<int64_t>(traffic.read - touched_bytes(outputs_[output].spec()), 0);
+    traffic.in_place = false;
+  }
+  return traffic;
 }
 
 double BoundCall::instructions() const {
@@ -107,7 +156,8 @@ std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& ca
   std::vector<Plan> plans;
   for (const std::vector<Argument>& arguments : planned_arguments(calls, std::move(values))) {
     const Call& call = calls[plans.size()];
-    plans.push_back(call.function.plan_for(target, arguments));
+    plans.push_back(call.overwrites.empty() ? call.function.plan_for(target, arguments)
+                                            : plan_in_place(target, call, arguments));
   }
   return plans;
 }

@@ -6,6 +6,8 @@
 
 #include <string_view>
 
+#include "bench/traffic.h"
+
 namespace fusewright::bench {
 
 /// A call with its arguments and ready outputs.
@@ -26,10 +28,11 @@ class BoundCall {
   }
 
   const std::vector<Argument>& arguments() const { return arguments_; }
-  /// Less the tensors that the outputs do not depend on.
-  std::vector<Argument> arguments_read() const;
   /// As `instructions_in` counts them.
   double instructions() const;
+  /// It leaves out the tensors that the outputs do not depend on. Of one that only indices reach, it counts
+  /// no more than they can address.
+  Traffic traffic() const;
   const std::vector<Tensor>& outputs() const { return outputs_; }
   /// Zero for a function that only returns views, which `into` would have to copy.
   int kernels() const { return kernels_; }

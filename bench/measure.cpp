@@ -216,8 +216,8 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   double instructions = 0;
   for (const BoundCall& call : fused.sets.front()) {
     if (call.kernels() == 0) continue;
-    comparison.bytes += traffic.emplace_back(traffic_of(call.arguments_read(), call.outputs())).total();
     instructions += call.instructions();
+    comparison.bytes += traffic.emplace_back(call.traffic()).total();
   }
   if (traffic.empty()) {
     record_times({eager.work(), fused.work()}, {&comparison.eager, &comparison.fused}, {cpu, 0}, repeat);

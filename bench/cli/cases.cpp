@@ -22,6 +22,7 @@ const Tensor& block_for(const Random& input, int position) {
   std::mt19937 engine(position), gate_engine(kPeriod);
   std::uniform_real_distribution<float> draw_uniform;
   std::normal_distribution<float> draw_normal, draw_z;
+  int64_t drawn = 0;
   auto draw = [&]() -> double {
     auto gate = [&] { return 1 / (1 + std::exp(-draw_z(gate_engine))); };
     switch (input.values.kind) {
@@ -29,6 +30,9 @@ const Tensor& block_for(const Random& input, int position) {
       case Distribution::Kind::normal: return draw_normal(engine);
       case Distribution::Kind::log_gate: return std::log(gate());
       case Distribution::Kind::gated_normal: return (1 - gate()) * draw_normal(engine);
+      // A step that is prime to the end reaches every number. The half keeps it whole through the scaling.
+      case Distribution::Kind::distinct:
+        return (std::fmod(drawn++ * kPeriod, input.values.scale) + 0.5) / input.values.scale;
     }
     __builtin_unreachable();
   };
@@ -52,7 +56,7 @@ Variants variants_in(std::string_view name) {
 std::vector<Case> all_cases(const Variants& variants) {
   std::vector<Case> cases;
   for (const auto& suite : {pointwise_suite(), micro_suite(variants), norm_suite(), models_suite(),
-                            dropout_suite(), scan_suite(), sweep_suite()}) {
+                            dropout_suite(), scan_suite(), indexed_suite(), serving_suite(), sweep_suite()}) {
     cases.insert(cases.end(), suite.begin(), suite.end());
   }
   return cases;

@@ -13,7 +13,7 @@ namespace fusewright::cli {
 struct Distribution {
   /// A `log_gate` is log(sigmoid(z)) and a `gated_normal` is (1 - sigmoid(z)) times a normal, where all of a
   /// case's inputs share the normal z.
-  enum class Kind { uniform, normal, log_gate, gated_normal };
+  enum class Kind { uniform, normal, log_gate, gated_normal, distinct };
   Kind kind;
   double offset, scale;
 
@@ -25,6 +25,10 @@ constexpr Distribution uniform(double low, double high) {
   return {Distribution::Kind::uniform, low, high - low};
 }
 constexpr Distribution normal(double deviation = 1) { return {Distribution::Kind::normal, 0, deviation}; }
+/// Scattered whole numbers below `end`, of which none repeats until all have come.
+constexpr Distribution distinct(int64_t end) {
+  return {Distribution::Kind::distinct, 0, static_cast<double>(end)};
+}
 
 /// A tensor argument, which is allocated only while its case runs.
 struct Random {
@@ -71,6 +75,8 @@ std::vector<Case> norm_suite();
 std::vector<Case> models_suite();
 std::vector<Case> dropout_suite();
 std::vector<Case> scan_suite();
+std::vector<Case> indexed_suite();
+std::vector<Case> serving_suite();
 std::vector<Case> sweep_suite();
 
 /// "1x4096x3072_bf16".
@@ -79,6 +85,15 @@ inline std::string shape_name(const Shape& shape, DType dtype) {
   for (int64_t extent : shape) name += fmt::format("{}x", extent);
   name.back() = '_';
   return name + to_string(dtype);
+}
+
+/// A single call of `body`, named for its first input's shape.
+template <class F>
+Case case_of(const std::string& suite, const std::string& op, const F& body, const std::vector<Input>& inputs,
+             const std::vector<int>& overwrites = {}) {
+  const auto& first = std::get<Random>(inputs.front());
+  return {suite, op, shape_name(first.shape, first.dtype), bench::workload(body, {.name = op}, overwrites),
+          inputs};
 }
 
 /// The strides of a dense [N,C,H,W] whose channels lie together.

@@ -73,13 +73,10 @@ std::tuple<Value, Value> bias_dropout_residual_layer_norm(Value x, Value bias, V
 
 Random activations(const Shape& shape) { return {shape, bf16}; }
 
-/// Named for its first input's shape.
 template <class F>
 Case model(const std::string& op, F body, const std::vector<Input>& inputs,
            const std::vector<int>& overwrites = {}) {
-  const auto& first = std::get<Random>(inputs.front());
-  return {"models", op, shape_name(first.shape, first.dtype), bench::workload(body, {.name = op}, overwrites),
-          inputs};
+  return case_of("models", op, body, inputs, overwrites);
 }
 
 Case quick(Case chosen) {

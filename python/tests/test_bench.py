@@ -44,8 +44,9 @@ def shrunk(case):
 
 @pytest.mark.parametrize("flags", [[], ["-s", "48", "--transpose"], ["--broadcast", "-x", "^norm"]])
 def test_the_cases_are_the_programs(flags):
-    # The shapes of `sweep` are drawn inside the program, and are held only against the floor.
-    listed = run("-m", "fusewright", "bench", "--list", "-x", "^sweep/", *flags).stdout.split()
+    # These suites are held only against the floor.
+    alone = "^(sweep|indexed|serving)/"
+    listed = run("-m", "fusewright", "bench", "--list", "-x", alone, *flags).stdout.split()
     assert [case.name for case in cases("-x", "^real/", *flags)] == listed
 
 

@@ -102,6 +102,25 @@ TEST_P(Suites, ScansOfManyChannelsAreOneKernelEachWay) {
   }
 }
 
+TEST(Cases, LookupsAndServingFormulasAreOneLaunchOnAGpu) {
+  for (const char* name :
+       {"indexed/embedding_layer_norm", "indexed/expert_rows", "indexed/token_logprobs",
+        "serving/add_rms_norm_fp8_rows/8192x7168_bf16", "serving/silu_mul_fp8_groups/8192x14336_bf16",
+        "serving/int4_dequantize/8192x3584_u8", "serving/qk_norm_rotary_cache/32x32x128_bf16",
+        "serving/sample/8192x32000_bf16", "serving/selective_scan/32x1x4096_bf16"}) {
+    const cli::Case chosen = cli::case_named(name);
+    EXPECT_EQ(kernels(chosen, chosen.workload.fused, "sm_90"), 1) << name;
+  }
+}
+
+TEST(Cases, TheFloorOfACacheWriteCountsOnlyTheRowsAddressed) {
+  const auto write = [](Value cache, Value slots, Value k) { return index_copy(cache, 0, slots, k); };
+  const bench::BoundCall call(bench::workload(write, {}, {0}).fused[0],
+                              {zeros({1000, 64}), tensor({7, 2}, {2}, i32), zeros({2, 64})});
+  EXPECT_EQ(call.traffic().read, 2 * 4 + 2 * 64 * 4);
+  EXPECT_EQ(call.traffic().written, 2 * 64 * 4);
+}
+
 TEST(Cases, NamesAreUniqueAndEverySuiteHasQuickCases) {
   std::set<std::string> names, quick;
   std::map<std::string, int> counts;
