@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(g++ cmake ninja-build llvm-19-dev libzstd-dev zlib1g-dev libfmt-dev libxxhash-dev libcli11-dev)
-test_packages=(libgtest-dev libgmock-dev)
+test_packages=(libgtest-dev libgmock-dev libblas-dev nlohmann-json3-dev)
 
 # Installs those of the Debian or Ubuntu packages that are missing, after saying which and how large.
 install_packages() {

@@ -116,6 +116,7 @@ add_user_test(nvcc ${NVCC} -x cu)
 add_user_test(clang ${CLANG} -Wall -Wextra -Werror)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cuda cuda_example)
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/decode decode_example)
 
 # No test uses the user's disk cache.
 get_directory_property(all_tests TESTS)
