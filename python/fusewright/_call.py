@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 import numbers
 import re
 import sys
@@ -218,6 +219,8 @@ class Call:
         library, shape, strides = self.library, tuple(output.shape), tuple(output.strides)
         if output.view_of is None:
             dtype = library.dtype_for(DType(output.dtype), f"{self.name}: a result")
+            if position not in self.recording.rearranged:
+                strides = self._like_an_argument(shape, strides)
             return library.allocator(shape, strides, dtype, self.device)
         base = self.leaves[output.view_of]
         whole = base.shape, tuple(library.strides_of(base)), 0
@@ -226,27 +229,41 @@ class Call:
             return lambda base: base
         return functools.partial(library.view, shape=shape, strides=strides, offset=output.offset)
 
+    def _like_an_argument(
+        self, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> tuple[int, ...]:
+        """An axis of extent 1 may have any stride, and PyTorch reads channels-last from that."""
+        for leaf in self.leaves if 1 in shape else ():
+            if getattr(leaf, "shape", None) == shape:
+                own = tuple(self.library.strides_of(leaf))
+                steps = {1, math.prod(shape), *strides}
+                pairs = zip(shape, own, strides, strict=True)
+                is_alike = all(a == b or (n == 1 and a in steps) for n, a, b in pairs)
+                return own if is_alike else strides
+        return strides
+
     def for_inference(self) -> Entry:
         _ = self.library  # Its errors come before the function's.
         prepared = self.function().prepare(self.layouts)
         pack = _tree.packer(self.recording.results)
         return self._seeded(self.launcher(prepared, self.makers(prepared), pack))
 
-    def _take_outputs(self, outputs: Sequence[Any]) -> list[_core.Layout]:
+    def _take_outputs(self, tree: Any) -> list[_core.Layout]:
+        outputs = _tree.outputs_for(self.name, tree, self.recording.results)
         for i, output in enumerate(outputs):
             if not library_of(type(output)):
                 kind = type(output).__name__
                 raise TypeError(f"{self.name}: output {i} is a {kind}, not an array")
         return [self._take(output, f"output {i}") for i, output in enumerate(outputs)]
 
-    def plan_into(self, outputs: Sequence[Any]) -> Plan:
+    def plan_into(self, outputs: Any) -> Plan:
         given = self._take_outputs(outputs)
         return Plan(self.function().plan_into(self.layouts, given))
 
-    def for_writing(self, outputs: Sequence[Any]) -> Entry:
+    def for_writing(self, outputs: Any) -> Entry:
         """The entry takes the leaves, and then the outputs."""
         given = self._take_outputs(outputs)
-        self.library.refuse_lost_gradients(self.name, [*outputs, *self.leaves])
+        self.library.refuse_lost_gradients(self.name, [*_tree.arrays_in(outputs), *self.leaves])
         return self._seeded(
             self.launcher(self.function().prepare_into(self.layouts, given), [], tuple)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, NoReturn
 
-from fusewright import _core, _tree
+from fusewright import _core
 from fusewright._call import ROLES, Call
 from fusewright._libraries import Entry
 from fusewright._source import Source, StateFound
@@ -36,13 +36,14 @@ class Cached(_core.Dispatcher):
         return call.for_inference()
 
     def _specialize(self, args: Any, kwargs: Any, outputs: Any) -> Entry | None:
-        """The entry for marked arguments, or None if they must be marked again."""
+        """The entry for marked arguments, or None if they must be marked again.
+
+        For an `into`, `outputs` is a tuple that holds them.
+        """
         make_room(self._cache)
         try:
             call = Call(self._source, (args, kwargs))
-            if outputs is None:
-                return self._entry_for(call)
-            return call.for_writing(_tree.arrays_in(outputs))
+            return self._entry_for(call) if outputs is None else call.for_writing(*outputs)
         except StateFound:
             return None
 

@@ -111,7 +111,7 @@ class Function(Cached, Generic[P, R]):
             self._refuse(args, kwargs, (outputs,))
         from fusewright._torch import custom_op
 
-        custom_op.store(source.name, _tree.arrays_in(outputs), self(*args, **kwargs))
+        custom_op.store(source.name, outputs, self(*args, **kwargs))
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The kernels for these arguments, without running them. A `Spec` may stand for any."""
@@ -123,7 +123,7 @@ class Function(Cached, Generic[P, R]):
 
     def plan_into(self, outputs: Any, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan for `into`, whose kernels and temporaries depend on where the outputs lie."""
-        return self._plan(args, kwargs, lambda call: call.plan_into(_tree.arrays_in(outputs)))
+        return self._plan(args, kwargs, lambda call: call.plan_into(outputs))
 
     def __repr__(self) -> str:
         source = self._source
@@ -154,6 +154,9 @@ class Function(Cached, Generic[P, R]):
         return autograd.entry_for(call)
 
     def _indirect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        proxy = getattr(sys.modules.get("torch.fx"), "Proxy", None)
+        if proxy and _holds((args, kwargs), proxy):  # As `torch.fx.symbolic_trace` passes.
+            return proxy.__torch_function__(self, (proxy,), args, kwargs)
         if not _has_tensors(self._source.mark(args, kwargs)):
             return super()._indirect(args, kwargs)
         from fusewright._torch import custom_op

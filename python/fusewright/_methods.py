@@ -46,10 +46,10 @@ class _NoMethod(AttributeError, TypeError):
 
 
 def _other_attribute(value: Value, name: str) -> Any:
-    if value._tape.dialect.speaks_numpy:
-        function = _numpy_code.METHODS.get(name)
-    else:
-        function = None if name.startswith("_") else _torch_code(name).method(name)
+    if name.startswith("_"):
+        raise AttributeError(name)
+    is_numpy = value._tape.dialect.speaks_numpy
+    function = _numpy_code.METHODS.get(name) if is_numpy else _torch_code(name).method(name)
     if function is None:
         raise AttributeError(missing(name, _ops.NAMES))
 
@@ -117,6 +117,10 @@ def _clone(value: Value, *, memory_format: object = "preserve") -> Value:
 
 def _type(value: Value, dtype: object, non_blocking: bool = False) -> Value:
     return value.cast(dtype)
+
+
+def _refuse_new_data(value: Value, data: object) -> None:
+    raise TypeError("data: cannot be set in a jitted function; use x + (new - x).detach()")
 
 
 class _Count(int):
@@ -224,12 +228,14 @@ for _name, _member in {
     "device": property(_device),
     "is_cuda": property(lambda value: value._tape.dialect.device is not None),
     "is_cpu": property(lambda value: value._tape.dialect.device is None),
-    "data": property(_ops.detach),
+    "data": property(_ops.detach, _refuse_new_data),
     "to": _to,
     "cpu": lambda value: _to(value, "cpu"),
     "cuda": lambda value: _to(value, "cuda"),
     "type": _type,
     "contiguous": _laid_out,
     "clone": _clone,
+    "__deepcopy__": lambda value, _: _clone(value),
+    "__copy__": lambda value: _clone(value) if value._tape.dialect.speaks_numpy else value,
 }.items():
     setattr(Value, _name, _member)

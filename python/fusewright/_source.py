@@ -85,7 +85,8 @@ class Source:
         """Holds the quickest way to `mark`, and is empty for as long as that changes nothing."""
         self.operators: dict[object, Any] = {}
         """What it is to PyTorch's tracers, for each set of constants."""
-        self._kept: list[object] = []
+        self._kept: dict[int, object] = {}
+        """The objects whose ids are in keys, so that no other takes the same."""
         self._restarts = 0
         self.is_ours = False
         """Whether the function is the package's own, and so runs no code of the user's."""
@@ -122,7 +123,7 @@ class Source:
 
     def _marked(self, value: Any) -> _tree.Static:
         kind = type(value)
-        if kind.__hash__ is None or kind is Value or hasattr(kind, "__dlpack__"):
+        if kind.__hash__ is None or kind is Value or _state.is_array(value):
             raise TypeError(
                 f"{self.name}: a static argument must be a constant such as a number or a tuple, "
                 f"got {kind.__name__}"
@@ -208,6 +209,7 @@ class Source:
         watch = _state.Watch(self.reads, kwargs.pop(_STATE, ()), stand_in)
         with watch.active():
             returned = self.inline(args, kwargs)
+        self._kept |= watch.identified
         if may_restart:
             self._note(watch.new_reads(self.name))
         return returned
@@ -217,7 +219,6 @@ class Source:
         if self._restarts > _MAX_RESTARTS:
             raise TypeError(f"{self.name}: reads new modules in every trace; make them outside it")
         if reads:
-            self._kept += [getattr(owner, name) for owner, name in reads]  # Their ids are in keys.
             self.reads += reads
             self.markers[:] = [self.mark]
             raise StateFound

@@ -1,4 +1,4 @@
-"""What a function reads besides its arguments: attributes of modules and of `self`.
+"""What a function reads besides its arguments: the attributes of modules, of `self`, and of theirs.
 
 A first trace finds out which. From then on each call passes them as hidden arguments, so that a
 parameter is an input with a gradient, and another `training` or `eps` is another trace.
@@ -13,6 +13,7 @@ import enum
 import numbers
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,20 +23,45 @@ from fusewright._value import Value
 Read = tuple[Any, str]
 """An object and the name of its attribute."""
 
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _ABSENT = object()
+_SETTINGS = (
+    int,
+    float,
+    str,
+    enum.Enum,
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    numbers.Real,
+)
 
 
-def is_setting(value: object) -> bool:
-    kinds = type(None), numbers.Real, str, enum.Enum
-    return isinstance(value, kinds) or _tree.is_numbers(value) or type(value).__name__ == "dtype"
+def is_array(value: Any) -> bool:
+    return not _is_setting(value) and hasattr(value, "__dlpack__")
+
+
+def _is_setting(value: object) -> bool:
+    if value is None or isinstance(value, _SETTINGS):
+        return True
+    return _tree.is_numbers(value) or type(value).__name__ in ("dtype", "device")
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, types.SimpleNamespace):
+        value = vars(value)
+    if isinstance(value, dict):
+        return [*value.keys(), *value.values()] if len(value) > 0 else []  # So that Dynamo guards.
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def hidden_argument(value: Any) -> Any:
     """Arrays are inputs, and settings are compiled in. Anything else only has to stay the same."""
-    if hasattr(type(value), "__dlpack__"):
+    if _is_setting(value):
+        return _tree.Static(value)
+    if is_array(value):
         return value
-    return _tree.Static(value if is_setting(value) else id(value))
+    return _tree.Static(tuple([x if _is_setting(x) else id(x) for x in _items(value)]))
 
 
 class Watch:
@@ -46,9 +72,11 @@ class Watch:
     ) -> None:
         self._given = {(id(o), name): x for (o, name), x in zip(reads, given, strict=False)}
         self._stand_in = stand_in
-        self._found: dict[tuple[int, str], tuple[Any, Any]] = {}
+        self._found: dict[tuple[int, str], tuple[Any, Any, list[Any]]] = {}
         self._owners: dict[int, Any] = {}
         self._newborn: dict[int, Any] = {}
+        self.identified: dict[int, Any] = {}
+        """The objects that a hidden argument stands for by their ids."""
         self._hooks = contextlib.ExitStack()
 
     @contextlib.contextmanager
@@ -62,11 +90,13 @@ class Watch:
         finally:
             _watch.reset(token)
 
-    def follow(self, function: Any) -> None:
-        """Watches the object that a bound method or a callable calls `self`."""
-        owner = getattr(function, "__self__", function)
+    def follow(self, value: Any) -> None:
+        """Watches an object of one of the user's classes, or the one that a method is bound to."""
+        owner = value.__self__ if isinstance(value, types.MethodType) else value
         kind = type(owner)
-        is_plain = kind.__flags__ & _HEAP_TYPE and not isinstance(owner, type)
+        is_plain = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not isinstance(
+            owner, type
+        )
         if is_plain and not _is_module(owner) and not kind.__module__.startswith(_LIBRARIES):
             self._owners[id(owner)] = owner
             self._hooks.enter_context(patched(kind, "__getattribute__", _hook))
@@ -74,9 +104,9 @@ class Watch:
     def new_reads(self, function_name: str) -> list[Read]:
         """Leaves out what the function itself changed, such as a counter."""
         reads, stored = [], []
-        for (_, name), (owner, first) in self._found.items():
+        for (_, name), (owner, first, items) in self._found.items():
             now = getattr(owner, name, _ABSENT)
-            if now is first:
+            if now is first and list(map(id, _items(now))) == list(map(id, items)):
                 reads.append((owner, name))
             elif isinstance(now, Value):
                 setattr(owner, name, first)
@@ -88,16 +118,21 @@ class Watch:
         return reads
 
     def read(self, owner: Any, name: str, value: Any) -> Any:
-        key, is_array = (id(owner), name), hasattr(type(value), "__dlpack__")
-        if key in self._given and (is_array or is_setting(value)):
-            return self._given[key]
-        if key in self._given or not (is_array or is_setting(value) or _is_module(value)):
+        """What the function gets for this attribute."""
+        key, result = (id(owner), name), value
+        if _is_setting(value) or is_array(value):
+            if key in self._given:
+                return self._given[key]
+            if is_array(value) and (result := self._stand_in(value)) is None:
+                return value
+        elif isinstance(value, (Value, types.MethodType)):
             return value
-        traced = self._stand_in(value) if is_array else value
-        if is_array and traced is None:
-            return value
-        self._found.setdefault(key, (owner, value))
-        return traced
+        else:
+            self.identified.update((id(item), item) for item in _items(value))
+            self.follow(value)
+        if key not in self._given:
+            self._found.setdefault(key, (owner, value, _items(value)))
+        return result
 
     def _sees(self, owner: Any, name: str) -> bool:
         if name.startswith("__"):
@@ -107,12 +142,13 @@ class Watch:
         # A module that the trace is making will be another next time.
         if "training" not in vars(owner):
             self._newborn[id(owner)] = owner
-        is_its_own = name == "training" or not hasattr(_module_class(), name)
+        # Each call of a module reads its hooks, which are left out as `torch.compile` leaves them.
+        is_its_own = not hasattr(_module_class(), name) and not name.endswith("_hooks")
         is_computed = isinstance(_on_class(owner, name), property)
         return is_its_own and not is_computed and id(owner) not in self._newborn
 
 
-_LIBRARIES = "fusewright.", "torch.", "numpy", "functools"
+_LIBRARIES = "fusewright.", "torch.", "numpy", "functools", "logging"
 _watch: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
 current = _watch.get
 

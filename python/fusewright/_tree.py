@@ -28,9 +28,9 @@ def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
     if kind is dict:
         return {key: mapped(item, function) for key, item in tree.items()}
     if isinstance(tree, tuple) and kind is not Static and not is_numbers(tree):
-        if hasattr(kind, "_fields"):
+        if hasattr(tree, "_fields"):
             return kind(*[mapped(item, function) for item in tree])
-        if hasattr(kind, "n_fields"):  # As `torch.max` returns.
+        if hasattr(tree, "n_fields"):  # As `torch.max` returns.
             return kind([mapped(item, function) for item in tree])
     return function(tree)
 
@@ -51,6 +51,19 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:
 def arrays_in(results: Any) -> list[Any]:
     """The leaves of a function's results, or of what they are written to."""
     return flatten(results, lambda node: node is not None)[0]
+
+
+def outputs_for(name: str, outputs: Any, results: Any) -> list[Any]:
+    """The arrays that the results go to. They are matched by position, so keys must agree."""
+    if _keys(outputs) not in ([], _keys(results)):
+        raise TypeError(f"{name}: the outputs' keys are {_keys(outputs)}, not {_keys(results)}")
+    return arrays_in(outputs)
+
+
+def _keys(tree: Any) -> list[Any]:
+    if isinstance(tree, dict):
+        return [each for key, item in tree.items() for each in [key, *_keys(item)]]
+    return [key for item in tree for key in _keys(item)] if isinstance(tree, (tuple, list)) else []
 
 
 def unflatten(skeleton: Any, leaves: Iterable[Any]) -> Any:

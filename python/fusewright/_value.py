@@ -36,7 +36,7 @@ def _infix(name: str) -> _Operator:
     return lambda left, right: apply(name, left, right)
 
 
-def _equality(name: str) -> Any:
+def _equality(name: str) -> _Operator:
     return lambda left, right: NotImplemented if right is None else apply(name, left, right)
 
 
@@ -205,7 +205,7 @@ class Value:
     def __invert__(self) -> Value:
         return apply("bitwise_not", self)
 
-    __eq__, __ne__ = _equality("eq"), _equality("ne")
+    __eq__, __ne__ = _equality("eq"), _equality("ne")  # type: ignore[assignment]
     __lt__, __le__, __gt__, __ge__ = _infix("lt"), _infix("le"), _infix("gt"), _infix("ge")
     __add__, __radd__, __iadd__ = _arithmetic("add", "+")
     __sub__, __rsub__, __isub__ = _arithmetic("sub", "-")
@@ -350,6 +350,15 @@ def attach_rules(
     ruled = record(name, _tape.Rule(count, trace), [*results, *inputs])
     ruled[0]._tape.ruled.update(value._slot for value in ruled)
     return ruled
+
+
+def snapshot(node: Any) -> Any:
+    """A value that a later update in place leaves alone. Anything else is returned as it is."""
+    if not isinstance(node, Value):
+        return node
+    copy = Value(node._tape, node._slot)
+    copy._is_frozen = node._is_frozen
+    return copy
 
 
 def updated(old: Value, new: Value) -> Value:

@@ -73,8 +73,7 @@ void bind_comparisons(nb::module_& module) {
       .def_ro("floor", &Comparison::floor)
       .def_prop_ro("text", [](const Comparison& comparison) { return to_string(comparison); });
   auto compare = [](const Function& fused, const Function& eager, const std::vector<Layout>& layouts) {
-    return bench::measure({.fused = {{fused}}, .eager = {{eager}}}, to_arguments(layouts),
-                          {.time_compiles = false});
+    return bench::measure({.fused = {{fused}}, .eager = {{eager}}}, to_arguments(layouts));
   };
   module.def("compare", compare, WithoutGil());
 }

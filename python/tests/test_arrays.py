@@ -57,7 +57,25 @@ def test_read_only_arrays_and_numpys_scalars_are_taken():
     expect_equal(np, f(x, np.float32(4), np.int64(1)), np.full((2, 2), 7, "float32"))
 
 
+def assigned(x):
+    y = np.zeros_like(x)
+    y[::-1, 1:] = x[:, :-1]
+    y[y < 0] = -1
+    y[0] += 1
+    return np.exp(y, out=y)
+
+
 NUMPY_CODE = [
+    assigned,
+    lambda x: x * isinstance(x, np.ndarray) * np.finfo(x.dtype).eps / x.size * x.dtype.type(2),
+    lambda x: x.astype("f4").astype(float).sum(1, np.float64) + (x * 3).astype(int)[:, 0],
+    lambda x: np.tile(x, 2) + x.repeat(2, axis=1) + np.roll(np.hstack([x, -x]), 1),
+    lambda x: np.pad(x, 1, "edge") + np.pad(x, 1, "reflect") * np.pad(x, 1, "wrap"),
+    lambda x: np.triu(x, 1) + np.tril(np.outer(x[:, 0], x[0])) + np.vstack([x[0], x[1:]]),
+    lambda x: np.nanmean(np.where(x > 1, np.nan, x), 1) + np.ptp(x, 1) * np.count_nonzero(x > 0),
+    lambda x: np.hypot(x * 1e200, x[::-1] * 1e200) * np.arange(4, like=x),
+    lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True) - 4, 1) + x.take(x.argmin(1), 1),
+    lambda x: np.stack([x, -x])[1, :, [0, 2]],
     lambda x: np.exp(-np.abs(x)) + np.arctan2(x, 2) * np.float32(0.5),
     lambda x: np.where(np.float64(0) < x, np.sign(x), np.fmax(x, -1)),
     lambda x: np.var(x) + np.std(x, 0, ddof=1) + x.std() + x.var(axis=1, keepdims=True),

@@ -123,6 +123,8 @@ def test_into_checks_its_outputs_at_every_call():
             flip.into(eval(output), x[:4])
     with pytest.raises(TypeError, match="output 0 is a float"):
         flip.into(1.0, x[:4])
+    with pytest.raises(TypeError, match=r"keys are \['b', 'a'\], not \['a', 'b'\]"):
+        fw.jit(lambda x: {"a": x + 1, "b": -x}).into({"b": x[:2], "a": x[2:4]}, x[6:])
 
 
 def test_the_plan_for_into_depends_on_where_the_outputs_lie():

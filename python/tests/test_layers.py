@@ -135,3 +135,18 @@ def test_a_pruned_weight_is_the_one_that_is_used():
     layer = layers.RMSNormScaleShift(4)
     prune.custom_from_mask(layer.norm, "weight", torch.tensor([1, 0, 1, 0]))
     assert (layer(torch.ones(1, 1, 4), 0, 0) != 0).flatten().tolist() == [True, False, True, False]
+
+
+@pytest.mark.parametrize("hgrn", [layers.chunk_hgrn, layers.fused_recurrent_hgrn])
+def test_packed_sequences_have_states_of_their_own(hgrn, device):
+    offsets = [0, 0, 2, 2, S, S]
+    inputs = [sample(s, device=device).requires_grad_() for s in [(1, S, D), (1, S, D), (5, D)]]
+    x, g, initial = inputs
+    steps, last = [], []
+    for state, start, end in zip(initial.double(), offsets, offsets[1:], strict=False):
+        for t in range(start, end):
+            steps.append(state := g[0, t].double().exp() * state + x[0, t])
+        last.append(state)
+    cu_seqlens = torch.tensor(offsets, dtype=torch.int32, device=device)
+    actual = hgrn(x, g, initial, output_final_state=True, cu_seqlens=cu_seqlens)
+    expect_same_with_gradients(list(actual), [torch.stack(steps)[None], torch.stack(last)], inputs)

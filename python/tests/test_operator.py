@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -105,32 +106,93 @@ def test_an_exported_program_loads_where_its_function_has_not_run():
     torch.testing.assert_close(torch.export.load(file).module()(x), F.gelu(x))
 
 
-@pytest.mark.parametrize("mode", ["real", "fake", "symbolic", "pre_dispatch", "jit"])
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic", "pre_dispatch", "jit", "fx"])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_a_tracer_records_a_call_and_not_its_result(mode):
     x, other = sample((2, 4)), sample((2, 4))
     swish(x)
     options = {"pre_dispatch": True} if mode == "pre_dispatch" else {"tracing_mode": mode}
-    graph = (
-        torch.jit.trace(lambda x: swish(x), x)
-        if mode == "jit"
-        else make_fx(lambda x: swish(x), **options)(x)
-    )
+    tracers = {"jit": torch.jit.trace, "fx": lambda f, _: torch.fx.symbolic_trace(f)}
+    graph = tracers.get(mode, lambda f, x: make_fx(f, **options)(x))(lambda x: swish(x), x)
     torch.testing.assert_close(graph(other), F.silu(other))
 
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x[::2] * 2, lambda x: fw.cat([x, x[1:]]).flatten(), lambda x: x[:5] + 1],
+    [lambda x: x[::2] * 2, lambda x: fw.cat([x, x[1:]]).flatten(), lambda x: x[:100] + 1],
     ids=["every other", "joined", "cropped"],
 )
 def test_extents_are_predicted_or_else_fixed(function):
     torch._dynamo.reset()
     jitted = fw.jit(function)
     compiled = torch.compile(lambda x: jitted(x) + 1, backend="eager", fullgraph=True, dynamic=True)
-    for length in (8, 3):
+    for length in (8, 130):
         x = sample((length, 4))
         torch.testing.assert_close(compiled(x), jitted(x) + 1)
+
+
+def test_what_cannot_be_an_operator_is_called_between_graphs():
+    torch._dynamo.reset()
+    assert torch.compile(lambda x: swish(x) + 1, backend="eager")(np.zeros(1)).tolist() == [1]
+    sort = fw.jit(torch.sort)
+    with pytest.raises(TypeError, match="sort: is not among the operations"):
+        torch.compile(lambda x: sort(x), backend="eager")(torch.ones(2))
+
+
+def rms(x, weight):
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * weight
+
+
+def rotary(x):
+    half = x.shape[-1] // 2
+    steps, positions = (torch.arange(n, device=x.device) for n in (half, x.shape[-2]))
+    angles = positions[:, None] * 100.0 ** (-steps / half)
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * angles.cos() - b * angles.sin(), b * angles.cos() + a * angles.sin()], -1)
+
+
+def loss(logits, labels):
+    return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+class Transformer(nn.Module):
+    def __init__(self, define):
+        super().__init__()
+        self.rms, self.rotary, self.loss = map(define, (rms, rotary, loss))
+        self.embedding, self.qkv, self.head = (
+            nn.Embedding(11, 8),
+            nn.Linear(8, 24),
+            nn.Linear(8, 11),
+        )
+        self.weight = nn.Parameter(torch.ones(8))
+
+    def forward(self, tokens):
+        h = self.embedding(tokens)
+        q, k, v = self.qkv(self.rms(h, self.weight))[:, None].chunk(3, -1)
+        attended = F.scaled_dot_product_attention(self.rotary(q), self.rotary(k), v, is_causal=True)
+        return self.loss(self.head(self.rms(h + attended[:, 0], self.weight)), tokens.roll(-1, 1))
+
+
+def test_a_transformer_compiles_exports_and_trains_to_eagers_losses(device):
+    def losses(define, prepare):
+        torch.manual_seed(0)
+        model = prepare(Transformer(define).to(device))
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        for _ in range(3):
+            optimizer.zero_grad()
+            yield (value := model(tokens))
+            value.backward()
+            optimizer.step()
+
+    torch._dynamo.reset()
+    tokens = torch.randint(11, (2, 5), device=device)
+    backend = "inductor" if device == "cuda" else "aot_eager"  # Inductor's C++ is slow to compile.
+    expected = list(losses(lambda f: f, lambda model: model))
+    for prepare in (
+        lambda model: torch.compile(model, backend=backend, fullgraph=True),
+        lambda model: torch.export.export(model, (tokens,)).module(),
+    ):
+        torch.testing.assert_close(list(losses(fw.jit, prepare)), expected)
 
 
 def test_the_operator_passes_opcheck():

@@ -2,12 +2,14 @@
 
 import collections
 import copy
+import dataclasses
+import numbers
 import pickle
 
 import pytest
 import torch
 import torch.nn.functional as F
-from comparing import check_values, sample
+from comparing import check_gradients, check_values, sample
 from torch import nn
 
 import fusewright as fw
@@ -28,6 +30,29 @@ def accumulated(x):
     total += x
     total.mul_(x)
     return total + 1
+
+
+def derived_before_an_update(x):
+    total = torch.zeros(4, device=x.device)
+    total[1] = 2
+    before = total + 1
+    total.add_(3)
+    total *= x[0, 0]
+    return total * before
+
+
+def copied_before_an_update(x):
+    y = x * 2
+    copies = torch.clone(y), y.flip(()), copy.deepcopy(y)
+    y.zero_()
+    return sum(copies)
+
+
+def by_class(x):
+    match x:
+        case torch.Tensor() if isinstance(x, torch.Tensor) and torch.is_tensor(x):
+            return x * 2
+    return x * 3
 
 
 SPELLINGS = {
@@ -55,12 +80,95 @@ SPELLINGS = {
     "max with indices": lambda x: torch.max(x, 1).values,
     "updates in place": updated_in_place,
     "a made tensor, updated": accumulated,
+    "a made tensor, used before": derived_before_an_update,
+    "copies": copied_before_an_update,
+    "out": lambda x: torch.exp(x, out=torch.empty_like(x)),
+    "isinstance": by_class,
+    "a type by identity": lambda x: x * (2 if x.dtype is torch.float32 else 3),
+    "a made index": lambda x: x[..., torch.arange(4, device=x.device) % 2],
+    "cross_entropy": lambda x: F.cross_entropy(x[0], x[1].argmax(-1), label_smoothing=0.1),
+    "kl_div": lambda x: F.kl_div(x[0], x[1], log_target=True, reduction="batchmean"),
+    "vector_norm": lambda x: torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True),
+    "foreach": lambda x: torch._foreach_add(torch._foreach_mul([x], 0.9), [x], alpha=0.1)[0],
 }
 
 
 @pytest.mark.filterwarnings("ignore:Implicit dimension")
 def test_pytorchs_spellings_have_pytorchs_meanings(device):
     check_values(SPELLINGS, sample((2, 3, 4), device=device))
+
+
+def test_a_number_is_a_number_and_keeps_its_precision():
+    table = {
+        "isinstance": lambda x, k: x * isinstance(k, float) * isinstance(k, numbers.Real),
+        "where": lambda x, k: torch.where(x > 0, k, x),
+        "tensor": lambda x, k: x * torch.tensor(k) + torch.tensor([k, 1, k], dtype=x.dtype),
+        "new": lambda x, k: x.new_full((3,), k) + x.new_tensor([k]),
+        "addcdiv": lambda x, k: x.clone().addcdiv_(x, x + 9, value=-k),
+        "foreach": lambda x, k: torch._foreach_add([x, x], [x, -x], alpha=k)[1],
+        "16 bits": lambda x, k: torch.full_like(x, 0.1).bfloat16() == k,
+    }
+    check_values(table, sample((2, 3), torch.float64), 0.1)
+
+
+def test_an_assignment_has_pytorchs_values_and_gradients():
+    def assigning(key, value):
+        def function(x):
+            y = x * 2
+            y[key(x) if callable(key) else key] = value(x)
+            return y
+
+        return function
+
+    table = {
+        "an integer": assigning(-1, lambda x: 0),
+        "steps": assigning((..., slice(1, None, 2)), lambda x: x[..., ::2].sin()),
+        "a broadcast": assigning((None, slice(None), 1, slice(3)), lambda x: x[:1, :1, 1:]),
+        "nothing": assigning(slice(0), lambda x: 1),
+        "a mask": assigning(lambda x: x[..., 0] > 0, lambda x: x.sum()),
+        "indices": assigning((1, [2, 0]), lambda x: x[0, :2]),
+    }
+    check_values(table, x := sample((2, 3, 4)), strides=False)
+    check_gradients(table, x)
+
+
+def test_pytorchs_draws_have_their_distributions_and_differ_at_each_call():
+    draws = {  # With the mean and the variance.
+        (0.5, 1 / 12): lambda x: torch.rand(x.shape),
+        (0, 1): lambda x: torch.randn(len(x)),
+        (0.25, 3 / 16): lambda x: x.new_empty(x.shape).bernoulli_(0.25),
+        (0.75, 3 / 16): lambda x: torch.bernoulli(x * 0.75),
+        (1, 1 / 3): lambda x: torch.empty_like(x).uniform_(0, 2),
+        (2, 0.25): lambda x: torch.empty(x.shape).normal_(2, 0.5),
+        (0.5, 0.25): lambda x: torch.empty_like(x).exponential_(2),
+    }
+    draw, x = fw.jit(lambda x: torch.stack([f(x) for f in draws.values()])), torch.ones(1 << 16)
+    first, second = draw(x), draw(x)
+    moments = torch.stack([first.mean(1), first.var(1)], 1)
+    torch.testing.assert_close(moments, torch.tensor(list(draws)), rtol=0, atol=0.02)
+    assert (first != second).any(1).all()
+
+
+def test_an_augmented_assignment_warns_where_it_differs_from_pytorchs():
+    def aliased(x):
+        y = before = x * 2
+        y += 1
+        return y, before
+
+    def widened(x):
+        y = x.half()
+        y += x
+        return y
+
+    with pytest.warns(UserWarning, match="another name still has the value from before"):
+        assert [y.item() for y in fw.jit(aliased)(torch.ones(1))] == [3, 2]
+    with pytest.warns(UserWarning, match=r"makes Value\(float16"):
+        fw.jit(widened)(torch.ones(1))
+
+
+def test_an_axis_of_extent_one_keeps_its_stride():
+    x = sample((2, 6, 6, 1)).permute(0, 3, 1, 2)
+    assert fw.jit(lambda x: (x - 0.5) / 0.3)(x).stride() == (36, 1, 6, 1)
 
 
 def test_named_tuples_are_taken_and_returned():
@@ -98,10 +206,20 @@ def stale_view(x):
     return row
 
 
-def filled_in(x):
-    mask = torch.zeros(3)
-    mask[0] = 1
-    return x * mask
+def stale_constant(x):
+    total = torch.zeros(2, 3)
+    row = total[0]
+    total += x
+    return row * x
+
+
+def swapped(x):
+    y = x * 2
+    y[0], y[1] = y[1], y[0]
+    return y
+
+
+STEPS = torch.zeros(())
 
 
 @pytest.mark.parametrize(
@@ -110,7 +228,11 @@ def filled_in(x):
         (lost_update, "`-=` writes no memory"),
         (lost_update_in_a_loop, r"`\+=` writes no memory"),
         (stale_view, "shares its memory with a value that was changed in place"),
-        (filled_in, "cannot be filled in by index"),
+        (stale_constant, "shares its memory with one that was changed in place"),
+        (swapped, "shares its memory with a value that was changed in place"),
+        (lambda x: (STEPS.add_(1), x)[1], "add_: this would change a tensor once"),
+        (lambda x: x.bernoulli(generator=torch.Generator()), "default generator alone"),
+        (lambda x: torch.autograd.grad(x.sum(), x), "grad: .* use fw.grad"),
         (lambda x: x.mul_(2), "mul_: an argument cannot be written to"),
         (lambda x: F.relu(x[0], inplace=True), "relu: an argument cannot be written to"),
         (lambda x: torch.exp(x, out=x), "exp: an argument cannot be written to"),
@@ -191,6 +313,7 @@ GRADIENTS = {
     "no_grad as a decorator": lambda x: torch.no_grad()(torch.sin)(x) * x,
     "inference_mode": lambda x: torch.inference_mode()(torch.sin)(x) + x,
     "no_grad in place": rounded_in_place,
+    "no_grad inside a composite": lambda x: F.cosine_similarity(x, x.exp(), dim=0),
     "data": lambda x: x.data * x,
     "is_grad_enabled": lambda x: x * (2 if torch.is_grad_enabled() else 3),
 }
@@ -270,6 +393,54 @@ def test_a_method_reads_its_own_parameters_and_attributes(device):
     first.scale = 3.0
     check(first, first)
     torch.testing.assert_close(pickle.loads(pickle.dumps(first.forward))(x), first(x))
+
+
+@dataclasses.dataclass
+class Config:
+    scale: float = 2.0
+
+
+class Configured(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.config, self.shifts, self.activation = Config(), [1.0], F.relu
+        self.layers, self.inner, self.dtype = nn.Sequential(), fw.jit(torch.sin), torch.float64
+
+    def forward(self, x):
+        y = self.layers(self.activation(x)) * self.config.scale + self.shifts[0]
+        return (self.inner(y) * torch.ones(len(x))).to(self.dtype).float()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_what_a_module_holds_may_change_between_calls(is_compiled):
+    torch._dynamo.reset()
+    module, x = Configured(), sample((8,))
+    call = jitted = fw.jit(module)
+    if is_compiled:
+        call = torch.compile(lambda x: jitted(x), backend="eager", fullgraph=True)
+    changes = [
+        lambda: None,
+        lambda: setattr(module.config, "scale", 3.0),
+        lambda: module.shifts.insert(0, 5.0),
+        lambda: setattr(module, "activation", F.gelu),
+        lambda: module.layers.append(nn.Tanh()),
+    ]
+    for change in changes:
+        change()
+        torch.testing.assert_close(call(x), module(x))
+
+
+def test_a_refused_update_leaves_the_module_as_it_was():
+    class Counting(nn.Module):
+        def forward(self, x):
+            self.total = self.total + x
+            return x * 2
+
+    module = Counting()
+    module.total = before = torch.zeros(2)
+    with pytest.raises(TypeError, match="stores a traced value in Counting.total"):
+        fw.jit(module)(torch.ones(2))
+    assert module.total is before
 
 
 def test_a_plain_object_may_have_jitted_methods_and_functions():

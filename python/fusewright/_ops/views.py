@@ -76,7 +76,7 @@ def select(input: Value, dim: int, index: int) -> Value:
 def flip(input: Value, *each: int | Sequence[int], dims: Sequence[int] = ()) -> Value:
     """Reverses the given dimensions."""
     chosen = spread([*each, dims])
-    return apply("flip", input, integers=chosen) if chosen else input
+    return apply("flip", input, integers=chosen) if chosen else pad(input, ())
 
 
 def chunk(input: Value, chunks: int, dim: int = 0) -> tuple[Value, ...]:

@@ -24,7 +24,7 @@ from fusewright._dtypes import DType
 from fusewright._tape import Dialect
 from fusewright._torch import hooks
 from fusewright._trace import missing
-from fusewright._value import Operand, Value, current_frame, overwrite, to_slot
+from fusewright._value import Operand, Value, current_frame, overwrite, snapshot, to_slot
 
 REFUSALS = TypeError, ValueError, IndexError, _core.Error
 
@@ -67,10 +67,6 @@ class TorchCode(Dialect):
         self._replaced = WeakIdKeyDictionary()
         """Those that have since been updated in place with a traced value."""
 
-    @property
-    def torch_device(self) -> torch.device:
-        return torch.device("cpu") if self.device is None else torch.device("cuda", self.device)
-
     @contextlib.contextmanager
     def surroundings(self) -> Iterator[None]:
         with hooks.tracing(), _Mode(self):
@@ -95,14 +91,20 @@ class TorchCode(Dialect):
 
         args, kwargs = _tree.mapped((tuple(args), dict(kwargs)), plain)
         name = getattr(function, "__name__", "")
+        is_written = _is_in_place(name) or name == "__setitem__" or kwargs.get("inplace")
+        written = args[0] if is_written and args else kwargs.get("out")
+        if name != "requires_grad_" and not all(map(self._recipe, _leaves(written, Tensor))):
+            raise TypeError(
+                f"{name}: this would change a tensor once, while the function is traced; pass it as "
+                "an argument, and store its new value with f.into(outputs, *args)"
+            )
         if not _leaves((args, kwargs), Value) and not name.startswith(_RANDOM):
             return self._run_for_real(function, args, kwargs)
         lifted = _tree.mapped((args, kwargs), lambda node: self._lifted(name, node))
         result = self._trace(function, *lifted)
-        is_written = _is_in_place(name) or name == "__setitem__" or kwargs.get("inplace")
-        written = args[0] if is_written else kwargs.get("out")
         if isinstance(written, Tensor):
             self._replaced[written] = lifted[0][0] if is_written else result
+            torch._C._increment_version([written])  # Its views are now out of date.
         return result
 
     def _lifted(self, name: str, node: Any) -> Any:
@@ -118,6 +120,7 @@ class TorchCode(Dialect):
         recipes: dict[int, Any] = {id(x): self._recipe(x) for x in _leaves((args, kwargs), Tensor)}
         is_literal = function in (torch.tensor, torch.as_tensor, torch.asarray) and not recipes
         result = function(*args, **kwargs)
+        is_assignment = function is Tensor.__setitem__
         if not all(recipes.values()) or (is_literal and hasattr(args[0], "__dlpack__")):
             return result
         if function in (torch.from_numpy, torch.frombuffer):
@@ -130,10 +133,12 @@ class TorchCode(Dialect):
             given = _tree.mapped(
                 (args, kwargs), lambda x: recipes[id(x)]() if id(x) in recipes else x
             )
-            return _leaves(self._trace(function, given[0], given[1], has_types=False), Value)
+            made = self._trace(function, given[0], given[1], has_types=False)
+            return _leaves(given[0][0] if is_assignment else made, Value)
 
-        for i, tensor in enumerate(_leaves(result, Tensor)):
-            self._made[tensor] = tensor._version, lambda i=i: traced()[i]
+        # Each user gets a value of its own, since it may go on to update that in place.
+        for i, tensor in enumerate(_leaves(args[0] if is_assignment else result, Tensor)):
+            self._made[tensor] = tensor._version, lambda i=i: snapshot(traced()[i])
         return result
 
     def _recipe(self, tensor: Tensor) -> Callable[[], Value] | None:
@@ -146,8 +151,8 @@ class TorchCode(Dialect):
 
         def refuse() -> Value:
             raise TypeError(
-                "constant: a tensor that the function makes cannot be filled in by index; build it "
-                "with torch.where or torch.cat, or pass it as an argument"
+                "constant: this tensor shares its memory with one that was changed in place; make "
+                "it from a traced value, as by x.new_zeros(shape), or pass it as an argument"
             )
 
         return refuse
@@ -170,6 +175,8 @@ class TorchCode(Dialect):
             )
         if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             return self.lower(function, args, kwargs)
+        if name.startswith("_foreach_") and (_is_in_place(name) or _leaves(kwargs, Value)):
+            return _for_each(name.removeprefix("_foreach_"), args, kwargs)
         if _is_in_place(name) and isinstance(args[0], Value):
             pure = getattr(torch, name[:-1], None) or getattr(F, name[:-1], None)
             if pure is not None:
@@ -208,9 +215,6 @@ class TorchCode(Dialect):
             return self._lifted(name, node)
 
         args, kwargs = _tree.mapped((tuple(args), dict(kwargs)), plain)
-        operands = _leaves((args, kwargs), Value)
-        if not operands:
-            hooks.setting("default_dtype")
         was_lowering, self.is_lowering = self.is_lowering, True
         try:
             result = _aten.call(function, args, kwargs)
@@ -221,6 +225,8 @@ class TorchCode(Dialect):
             raise
         finally:
             self.is_lowering = was_lowering
+        if not _leaves((args, kwargs), Value) and kwargs.get("dtype") is None:
+            _note_default_type(result)
         if not _leaves(result, Value) and name not in _QUESTIONS and result != ():
             raise TypeError(missing(name, _ops.NAMES))
         return result
@@ -284,18 +290,29 @@ def _without_defaults(function: Any, operation: Any, kwargs: dict[str, Any]) -> 
     return {key: value for key, value in kwargs.items() if not is_idle(key, value)}
 
 
+def _for_each(method: str, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    lists = [x if isinstance(x, list | tuple) else [x] * len(args[0]) for x in args]
+    return tuple(getattr(x, method)(*rest, **kwargs) for x, *rest in zip(*lists, strict=True))
+
+
 def _literal(tensor: Tensor) -> Value:
     numbers = tensor.flatten().tolist()
     if len(numbers) > _MAX_LITERAL:
         raise TypeError(
             f"tensor: a constant of more than {_MAX_LITERAL} elements must be an argument"
         )
-    hooks.setting("default_dtype")
     each = [_ops.full((), number, dtype=tensor.dtype) for number in numbers or [0]]
     value = each[0].expand(len(numbers))
     for position, element in enumerate(each[1:], 1):
         value = _ops.where(_ops.arange(len(numbers)) == position, element, value)
+    _note_default_type(value)
     return value.reshape(tuple(tensor.shape))
+
+
+def _note_default_type(made: Any) -> None:
+    """A float that is made from nothing has it, so another default needs another trace."""
+    if any(value.dtype.is_floating_point for value in _leaves(made, Value)):
+        hooks.setting("default_dtype")
 
 
 def _refuse_statistics(name: str) -> TypeError:
@@ -349,16 +366,39 @@ def _addcdiv(input: Value, tensor1: Value, tensor2: Value, *, value: Operand = 1
     return _ops.add(input, tensor1 / tensor2, alpha=value)
 
 
+def _tensor(data: Any, dtype: Any = None, device: object = None) -> Value:
+    """Of numbers, some of which are traced."""
+    if isinstance(data, list | tuple):
+        return _ops.stack([_tensor(item, dtype) for item in data])
+    if isinstance(data, Value) and not data._is_number:
+        return _ops.pad(data.to(dtype), ()).detach()
+    return _ops.full((), data, dtype=dtype)
+
+
+def _as_tensor(data: Any, dtype: Any = None, device: object = None) -> Value:
+    if isinstance(data, Value) and not data._is_number:
+        return data.to(dtype)
+    return _tensor(data, dtype)
+
+
 def _new_tensor(like: Value, data: Any, dtype: Any = None, device: object = None) -> Value:
-    return _literal(torch.tensor(data, dtype=dtype or getattr(torch, like.dtype.name)))
+    return _tensor(data, dtype or like.dtype)
+
+
+def _new_full(like: Value, size: Any, fill_value: Operand, dtype: Any = None, **_: Any) -> Value:
+    return _ops.full(size, fill_value, dtype=dtype or like.dtype)
 
 
 _COMPOSITES: dict[Any, Callable[..., Value]] = {
-    # An optimiser's `value` changes at every step, and the table would need it to be a constant.
-    **dict.fromkeys((torch.addcmul, Tensor.addcmul), _addcmul),
-    **dict.fromkeys((torch.addcdiv, Tensor.addcdiv), _addcdiv),
-    Tensor.new_tensor: _new_tensor,
+    # These take other arguments than our operations of the same names.
     F.batch_norm: _batch_norm,
     F.instance_norm: _instance_norm,
     torch.dropout: lambda input, p, train: _ops.dropout(input, p, training=train),
+    # These take numbers that may be traced, and the table would need them to be constants.
+    **dict.fromkeys((torch.addcmul, Tensor.addcmul), _addcmul),
+    **dict.fromkeys((torch.addcdiv, Tensor.addcdiv), _addcdiv),
+    torch.tensor: _tensor,
+    torch.as_tensor: _as_tensor,
+    Tensor.new_tensor: _new_tensor,
+    Tensor.new_full: _new_full,
 }

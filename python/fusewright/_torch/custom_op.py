@@ -111,11 +111,10 @@ class Forward(Operator):
         self.results = recording.results
         if not recording.types:
             return ()
-        now = [extent for shape, _ in recording.types for extent in shape]
         shapes = [leaf.shape if isinstance(leaf, Tensor) else () for leaf in leaves]
         if torch._C._is_tracing():  # `torch.jit.trace` makes tensors of the extents.
             shapes = []
-        sizes = extents.predict(shapes, functools.partial(self._measure, types), now)
+        sizes = extents.predict(shapes, functools.partial(self._measure, types), _sample(recording))
         if recording.tape.draws:
             device = next(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
             leaves = [*leaves, torch.randint(_SEED_BOUND, (), device=device)]
@@ -125,13 +124,15 @@ class Forward(Operator):
         outputs = zip(self(leaves, results, sizes), carries, strict=True)
         return tuple(y.detach() if y.requires_grad and not flows else y for y, flows in outputs)
 
-    def _measure(self, types: Sequence[Type], shapes: list[tuple[int, ...]]) -> list[int] | None:
+    def _measure(
+        self, types: Sequence[Type], shapes: list[tuple[int, ...]]
+    ) -> extents.Sample | None:
         pairs = zip(types, shapes, strict=True)
         try:
             recording = self.recording([t if isinstance(t, type) else (s, t[1]) for t, s in pairs])
         except Exception:  # noqa: BLE001  # The user's own checks may raise anything.
             return None
-        return [extent for shape, _ in recording.types for extent in shape]
+        return _sample(recording)
 
     def _plan(self, leaves: Sequence[Any]) -> Any:
         """How a plain call would lay its results out, and which of them carry a gradient."""
@@ -151,6 +152,11 @@ class Forward(Operator):
             results = [(DType(y.dtype).name, _order(y.strides)) for y in outputs]
             self._plans[described, wrt] = results, carries
         return self._plans[described, wrt]
+
+
+def _sample(recording: Recording) -> extents.Sample:
+    found = [extent for shape, _ in recording.types for extent in shape]
+    return extents.Sample(found, len(recording.tape.steps))
 
 
 def _kind(leaf: Any) -> str:
@@ -235,9 +241,9 @@ def settle(source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Non
     source.settled(args, kwargs, marked)
 
 
-def store(name: str, outputs: Sequence[Any], returned: Any) -> None:
+def store(name: str, tree: Any, returned: Any) -> None:
     """`into` by a call and copies, which any tracer understands."""
-    results = _tree.arrays_in(returned)
+    outputs, results = _tree.outputs_for(name, tree, returned), _tree.arrays_in(returned)
     if len(results) != len(outputs):
         raise _core.Error(
             f"{name}: `into` was given {len(outputs)} outputs, but the function returns {len(results)}"
@@ -314,10 +320,10 @@ def _source_named(module: str, name: str) -> Source | None:
 
 
 def operator_for(key: str) -> Operator:
-    if derived := re.fullmatch(r"(.*) d([01]+)/([01]+)", key):
-        return operator_for(derived[1]).backward(derived[2], derived[3])
     if (known := _by_key.get(key)) is not None:
         return known
+    if derived := re.fullmatch(r"(.*) d([01]+)/([01]+)", key):
+        return operator_for(derived[1]).backward(derived[2], derived[3])
     parts = ast.literal_eval(key)
     if len(parts) != 4:
         raise _core.Error(
@@ -359,8 +365,8 @@ def _run(key: str, tensors: Any, integers: Any, reals: Any, sizes: Any, layout: 
     leaves = tuple(_leaves(layout, tensors, integers, reals))
     with torch.no_grad():
         try:
-            if not _core.call_into(operator.function, leaves, {}, outputs):
-                operator.function._refuse(leaves, {}, outputs)
+            if not _core.call_into(operator.function, leaves, {}, (outputs,)):
+                operator.function._refuse(leaves, {}, (outputs,))
         except _core.Error as error:
             if "but the function returns" not in str(error):
                 raise

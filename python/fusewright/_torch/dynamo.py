@@ -69,12 +69,18 @@ def _bind(context: Any) -> None:
 def _settle(context: Any) -> None:
     source = _real(context, "source")
     _sources[source.identity] = source
+    try:
+        custom_op.settle(source, *_example_arguments(context))
+    except Exception as error:  # noqa: BLE001  # A plain call will then serve, or raise it again.
+        context.graph_break(f"{type(error).__name__}: {error}")
+
+
+def _example_arguments(context: Any) -> Any:
     leaves = [
         leaf.node.meta["example_value"] if isinstance(leaf, torch.fx.Proxy) else leaf
         for leaf in context.get_local("leaves").as_proxy()
     ]
-    args, kwargs = _tree.unflatten(context.get_local("skeleton").as_python_constant(), leaves)
-    custom_op.settle(source, args, kwargs)
+    return _tree.unflatten(context.get_local("skeleton").as_python_constant(), leaves)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

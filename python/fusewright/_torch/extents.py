@@ -9,18 +9,31 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 Extent = int | torch.SymInt
-Measure = Callable[[list[tuple[int, ...]]], list[int] | None]
-"""From the arguments' shapes to all the results' extents, or None if the function refuses them."""
+
+
+class Sample(NamedTuple):
+    """What one trace shows."""
+
+    extents: list[int]
+    """Of all its results."""
+    steps: int
+
+
+Measure = Callable[[list[tuple[int, ...]]], Sample | None]
+"""Traces for these shapes of the arguments, unless the function refuses them."""
 
 # Stands in for a size that depends on data. It has many divisors.
 _GUESS = 48
 _MAX_TERMS = 3
 _MAX_DIVISOR = 64
+_NEAR = lambda n: n + 1, lambda n: n + 2, lambda n: 3 * n, lambda n: 8 * n, lambda n: min(n, 2)
+# These find what only a long axis meets, such as a crop or a padding to whole blocks.
+_FAR = lambda n: 64 * n + 1, lambda n: 4096 * n
 
 
 def example(extent: Any) -> int:
@@ -38,36 +51,44 @@ def _examples(extents: Sequence[torch.SymInt]) -> dict[Any, int]:
     }
 
 
-def predict(shapes: Sequence[Sequence[Extent]], measure: Measure, now: list[int]) -> list[Any]:
-    """`now` holds the extents for the example. Where no formula fits, the sizes become constants."""
+def predict(shapes: Sequence[Sequence[Extent]], measure: Measure, now: Sample) -> list[Any]:
+    """`now` is the trace of the example. Where no formula fits, the sizes become constants."""
     symbolic = [n for shape in shapes for n in shape if isinstance(n, torch.SymInt)]
     atoms = list({n.node.expr: n for n in symbolic if n.node.expr.free_symbols}.values())
     base = _examples(atoms)
-    samples = [([example(atom) for atom in atoms], now)]
-    for values in _probes(base):
+    samples, costs = [([example(atom) for atom in atoms], now.extents)], {now.steps}
+    for changes in (_NEAR, _FAR):
+        # A trace that loops over an axis would take too long at a far size.
+        for values in _probes(base, changes) if len(costs) == 1 else ():
 
-        def at(n: Extent, values: dict[Any, int] = values) -> int:
-            return int(n.node.expr.xreplace(values)) if isinstance(n, torch.SymInt) else n
+            def at(n: Extent, values: dict[Any, int] = values) -> int:
+                return int(n.node.expr.xreplace(values)) if isinstance(n, torch.SymInt) else n
 
-        if (extents := measure([tuple(map(at, shape)) for shape in shapes])) is not None:
-            samples.append(([at(atom) for atom in atoms], extents))
+            ranges = atoms[0].node.shape_env.var_to_range
+            if any(n not in ranges[symbol] for symbol, n in values.items()):
+                continue
+            if (found := measure([tuple(map(at, shape)) for shape in shapes])) is not None:
+                samples.append(([at(atom) for atom in atoms], found.extents))
+                costs.add(found.steps)
 
-    if all(len(extents) == len(now) for _, extents in samples):
+    if all(len(extents) == len(now.extents) for _, extents in samples):
         inputs = [sizes for sizes, _ in samples]
-        formulas = [_fit(atoms, inputs, [y[i] for _, y in samples]) for i in range(len(now))]
+        formulas = [
+            _fit(atoms, inputs, [y[i] for _, y in samples]) for i in range(len(now.extents))
+        ]
         if all(formula is not None for formula in formulas):
             return formulas
     for atom in atoms:
         torch._check(atom == example(atom))
-    return now
+    return now.extents
 
 
-def _probes(base: dict[Any, int]) -> Iterator[dict[Any, int]]:
+def _probes(
+    base: dict[Any, int], changes: Sequence[Callable[[int], int]]
+) -> Iterator[dict[Any, int]]:
     """Changes each symbol alone, those that are equal together, and all at once."""
     groups = [(symbol,) for symbol in base]
     groups += [tuple(s for s in base if base[s] == value) for value in base.values()]
-    changes: list[Callable[[int], int]] = [lambda n: n + 1, lambda n: 3 * n, lambda n: 8 * n]
-    changes += [lambda n: n + 2, lambda n: min(n, 2)]
     for group in dict.fromkeys([*groups, tuple(base)] if base else []):
         for change in changes:
             yield base | {symbol: change(base[symbol]) for symbol in group}

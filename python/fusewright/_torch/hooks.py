@@ -16,7 +16,7 @@ from torch.autograd.function import _is_setup_context_defined, _SingleLevelFunct
 from fusewright import _callers, _state, _tape, _tree
 from fusewright._dtypes import DType
 from fusewright._state import patched
-from fusewright._value import Value, attach_rules
+from fusewright._value import Value, attach_rules, snapshot
 
 
 @contextlib.contextmanager
@@ -142,22 +142,13 @@ def _is_differentiable(node: object) -> bool:
     return isinstance(node, Value) and not node._is_number and node.dtype.is_floating_point
 
 
-def _snapshot(node: Any) -> Any:
-    """A value that a later update in place leaves alone."""
-    if not isinstance(node, Value):
-        return node
-    copy = Value(node._tape, node._slot)
-    copy._is_frozen = node._is_frozen
-    return copy
-
-
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     """`autograd.Function.apply`: on traced values, the forward with the backward as its rule."""
     if not _tree.flatten(args, lambda node: isinstance(node, Value))[0]:
         base: Any = super(_SingleLevelFunction, cls)
         return base.apply(*args, **kwargs)
     ctx = _Context([_is_differentiable(x) for x in args])
-    inputs = [_snapshot(x) for x in args if _is_differentiable(x)]
+    inputs = [snapshot(x) for x in args if _is_differentiable(x)]
     with torch.no_grad():
         if _is_setup_context_defined(cls.setup_context):
             returned = cls.forward(*args, **kwargs)
@@ -172,8 +163,8 @@ def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         next((i for i in flowing if outputs[i] is x and not any(x is y for y in args)), None)
         for x in ctx.saved_tensors
     ]
-    ctx.saved_tensors = tuple(map(_snapshot, ctx.saved_tensors))
-    rule = functools.partial(_backward, cls, ctx, list(map(_snapshot, outputs)), flowing, saved)
+    ctx.saved_tensors = tuple(map(snapshot, ctx.saved_tensors))
+    rule = functools.partial(_backward, cls, ctx, list(map(snapshot, outputs)), flowing, saved)
     for i, y in enumerate(outputs):
         if is_constant[i] and isinstance(y, Value):
             outputs[i] = y.detach()

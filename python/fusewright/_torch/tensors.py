@@ -99,8 +99,9 @@ class PyTorch(Library):
 
     def refuse_lost_gradients(self, name: str, arrays: Sequence[Any]) -> None:
         tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
-        is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-        if is_recorded or torch.autograd.forward_ad._current_level >= 0:
+        if torch.autograd.forward_ad._current_level >= 0:
+            raise TypeError(f"{name}: forward-mode gradients are not supported; use backward")
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
             raise _core.Error(
                 f"{name}: `into` records no gradient; call it under torch.no_grad(), or detach"
             )

@@ -14,32 +14,30 @@ from fusewright._ops.random import _activation_number
 
 
 @fw.jit(name="dropout_bias")
-def _dropout_bias(
-    x: fw.Value, bias: fw.Value | None, p: float | None, activation: str | None
-) -> fw.Value:
+def _dropout_bias(x: Value, bias: Value | None, p: float | None, activation: str | None) -> Value:
     bias = None if bias is None else bias.to(x.dtype)
     return fw.dropout_bias(x, 0 if p is None else p, bias=bias, activation=activation)
 
 
 @fw.jit(name="hgrn")
 def _hgrn(
-    x: fw.Value, g: fw.Value, initial: fw.Value | None, with_last: bool, schedule: str
-) -> tuple[fw.Value, fw.Value | None]:
-    h, last = fw.hgrn(x, g, initial=initial, schedule=schedule)
+    x: Value, g: Value, initial: Value | None, offsets: Value | None, with_last: bool, schedule: str
+) -> tuple[Value, Value | None]:
+    h, last = fw.hgrn(x, g, initial=initial, schedule=schedule, cu_seqlens=offsets)
     return h, last if with_last else None
 
 
 # These take no keywords, which cost a warm call more than its tensors do.
 @fw.jit(name="norm_scale_shift")
-def _norm_scale_shift(x: fw.Value, shift: Any, scale: Any, norm: Any) -> fw.Value:
+def _norm_scale_shift(x: Value, shift: Any, scale: Any, norm: Any) -> Value:
     kind, weight, bias, eps = norm
     return fw.norm_scale_shift(x, shift, scale, kind=kind, weight=weight, bias=bias, eps=eps)
 
 
 @fw.jit(name="scale_residual_norm_scale_shift")
 def _scale_residual_norm_scale_shift(
-    residual: fw.Value, x: fw.Value, gate: Any, shift: Any, scale: Any, norm: Any
-) -> tuple[fw.Value, fw.Value]:
+    residual: Value, x: Value, gate: Any, shift: Any, scale: Any, norm: Any
+) -> tuple[Value, Value]:
     kind, weight, bias, eps = norm
     return fw.scale_residual_norm_scale_shift(
         residual, x, gate, shift, scale, kind=kind, weight=weight, bias=bias, eps=eps
@@ -156,19 +154,28 @@ class ScaleResidualRMSNormScaleShift(_ScaleResidualNormScaleShift):
 
 
 def chunk_hgrn(
-    x: Tensor, g: Tensor, initial_state: Tensor | None = None, output_final_state: bool = False
+    x: Tensor,
+    g: Tensor,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """h[t] = exp(g[t]) * h[t-1] + x[t] over [B,T,D], and the final [B,D] state if it is asked for.
 
-    Stretches of time run in parallel, which suits few and long sequences.
+    Stretches of time run in parallel, which suits few and long sequences. `cu_seqlens` holds
+    the N + 1 offsets of sequences that are packed in a batch of one, and the states are then [N,D].
     """
-    h, last = _hgrn(x, g, initial_state, bool(output_final_state), "chunk")
+    h, last = _hgrn(x, g, initial_state, cu_seqlens, bool(output_final_state), "chunk")
     return h, last
 
 
 def fused_recurrent_hgrn(
-    x: Tensor, g: Tensor, initial_state: Tensor | None = None, output_final_state: bool = False
+    x: Tensor,
+    g: Tensor,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The same as `chunk_hgrn`, with each channel walked step by step."""
-    h, last = _hgrn(x, g, initial_state, bool(output_final_state), "recurrent")
+    h, last = _hgrn(x, g, initial_state, cu_seqlens, bool(output_final_state), "recurrent")
     return h, last
