@@ -123,7 +123,7 @@ def _run_set(body: Body, sets: list[Arguments], at: int) -> list[Tensor]:
 
 @fw.jit
 def _mask(x: fw.Value, seed: fw.Value) -> fw.Value:
-    return fw.dropout(fw.ones_like(x), DROPOUT_P, seed) != 0
+    return fw.ne(fw.dropout(fw.ones_like(x), DROPOUT_P, seed), 0)
 
 
 def _reference(case: Case, arguments: Arguments, dtype: torch.dtype) -> list[Tensor]:

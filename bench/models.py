@@ -102,7 +102,7 @@ def step_of(model: Any, batch: tuple[Any, ...], mode: str, backend: str) -> Call
     if mode == "step":
         return optimiser_step(parameters, backend)
     if mode == "decode":
-        return decode_step(model, *batch, backend=backend)
+        return decode_step(model, batch[0], backend)
     if backend != "eager":
         model.compile(backend=backend)
 
@@ -274,7 +274,7 @@ def run_all(options: argparse.Namespace) -> Iterator[Row]:
             for job, child in children.items()
         }
     for job, child in children.items():
-        crash = Row(*job, backend="")
+        crash = Row(job[0], job[1], backend="")
         with recording_failure(crash):
             prepared[job].result()
             yield from child.call(measure, options, patience=options.patience)

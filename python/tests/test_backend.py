@@ -7,7 +7,7 @@ from compiled import assert_same, check, compiled, left, outcome, randn
 from torch.utils.checkpoint import checkpoint
 
 import fusewright as fw
-from fusewright.torch.backend import Report
+from fusewright.torch.backend import Report, reuse
 
 
 def launches_of(action):
@@ -237,6 +237,23 @@ def test_an_optimisers_step_is_one_region_and_copies_nothing(device):
     ours = stepped(torch.compile(backend="fusewright", options={"report": report}))
     torch.testing.assert_close(ours, stepped(lambda step: step))
     assert [(len(graph.regions), len(graph.left)) for graph in report.graphs] == [(1, 0)]
+
+
+def test_at_the_peak_a_result_takes_the_memory_of_a_dead_input(device, monkeypatch):
+    def function(x, w, labels):
+        logits = (x @ w).view(2, 32, 16).tanh() @ w.t().repeat(1, 9)
+        return F.cross_entropy(logits.flatten(0, 1), labels % 45)
+
+    def into(self, outputs, *arguments):
+        overwritten.extend(y.shape for y in outputs if any(y is x for x in arguments))
+        plain(self, outputs, *arguments)
+
+    overwritten, plain = [], fw.Function.into
+    monkeypatch.setattr(reuse, "MIN_BYTES", 1)
+    monkeypatch.setattr(fw.Function, "into", into)
+    x, w = randn(64, 5, device=device), randn(5, 16, device=device)
+    check(function, x, w, torch.arange(64, device=device), rtol=1e-4, atol=1e-4)
+    assert (64, 45) in overwritten  # The logits, by their gradient.
 
 
 def test_autograd_sees_that_a_saved_tensor_was_updated():

@@ -92,6 +92,24 @@ def test_nothing_moves_across_a_side_effect():
     assert [y[0, 0] for y in results] == [10, 3, 20]
 
 
+@pytest.mark.cuda
+def test_a_buffer_is_read_after_the_wait_for_another_stream():
+    def function(x, buffer, event):
+        a = x.sin() @ x
+        event.wait(torch.cuda.current_stream())
+        return a, x + buffer
+
+    x, buffer = torch.zeros(2, 2, 2, device="cuda")
+    (ours, _), event = compiled(function), torch.cuda.Event()
+    for value in (1, 2):  # The first call compiles, which takes longer than the other stream.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)
+            buffer.fill_(value)
+            event.record()
+        assert ours(x, buffer, event)[1].tolist() == [[value] * 2] * 2
+
+
 def test_axes_of_extent_one_have_eagers_strides(device):
     def function(x):
         y = (x - 0.5) / 0.3

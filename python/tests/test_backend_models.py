@@ -5,12 +5,6 @@ import pytest
 import torch
 from compiled import check, compiled, left, randn
 
-# All that these models use and we have no lowering for.
-UNFUSED = """
-    embedding embedding_dense_backward gather index _assert_async
-    as_strided_scatter max_pool2d_with_indices max_pool2d_with_indices_backward
-"""
-
 
 def train(model, batch):
     loss, logits = model(*batch)
@@ -36,9 +30,7 @@ def test_a_model_gives_eagers_outputs_and_gradients(name, device):
     for step in (train, infer):
         torch.testing.assert_close(step(ours, batch), step(model, batch), rtol=1e-3, atol=1e-4)
     assert [graph.kind for graph in report.graphs] == ["forward", "backward", "inference"]
-    expected = "a matrix product", "a constant that PyTorch reads", "it writes to an input"
-    unsupported = {op for op, reason in left(report).items() if reason not in expected}
-    assert unsupported <= set(UNFUSED.split())
+    assert set(left(report).values()) == {"a matrix product"}
 
 
 def test_a_language_model_compiles_once_for_every_length(device):

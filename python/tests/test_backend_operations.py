@@ -3,7 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from compiled import check, left, randn
+from compiled import assert_same, check, compiled, left, randn
+
+from fusewright.torch.backend import limits
 
 
 def arithmetic(x, y, w):
@@ -114,6 +116,46 @@ def windows(x, y, w):
     ]
 
 
+def resampling(x, y, w):
+    image = (x[:, None] * y + w).view(1, 2, 8, 6)
+    return [
+        F.interpolate(image, scale_factor=2),
+        F.interpolate(image, (5, 7), mode="nearest-exact"),
+        F.interpolate(image, scale_factor=(2, 1.7), mode="bilinear"),
+        F.interpolate(image[0], 9, mode="linear", align_corners=True),
+    ]
+
+
+def indexing(x, y, w):
+    rows, columns = torch.arange(3, device=x.device), y.argmax(1, keepdim=True)
+    z, updated = x * w, y * 2
+    updated[rows - 1] = w
+    updated[x > 0] = 3
+    return [
+        z.log_softmax(1).gather(1, columns) + z.max(1, keepdim=True).values,
+        z[rows - 2] + F.embedding(rows // 2, y, padding_idx=1) + x[rows, rows, None],
+        z.index_copy(0, rows + 1, y[1:]).scatter(1, columns, 2.0).index_add(0, rows // 2, x[1:]),
+        z.index_fill(1, rows, -1.0),
+        updated,
+        z.topk(2).values,
+    ]
+
+
+def narrow_types(x, y, w):
+    q = (x.detach() * 100).to(torch.float8_e4m3fn)
+    return [
+        q.float() * x * y,
+        q.view(torch.uint8) >> 1,
+        w.detach().to(torch.float8_e5m2).half() * w,
+    ]
+
+
+def global_pooling(x, y, w):
+    image = (x * y).view(1, 2, 2, 6).permute(0, 3, 1, 2)
+    angles = w.detach()[:, None] @ w.detach()[None]
+    return [F.adaptive_avg_pool2d(image, 1).sigmoid() * image, angles.cos() * w]
+
+
 def losses(x, y, w):
     target = y.detach().sigmoid()
     return [
@@ -125,9 +167,11 @@ def losses(x, y, w):
     ]
 
 
-@pytest.mark.parametrize(
-    "function", [arithmetic, activations, integers, views, reductions, norms, windows, losses]
-)
+FAMILIES = arithmetic, activations, integers, views, reductions, norms, windows, resampling
+FAMILIES += indexing, narrow_types, global_pooling, losses
+
+
+@pytest.mark.parametrize("function", FAMILIES)
 def test_operations_match_eager_and_are_all_fused(function, device):
     shapes = (4, 6), (4, 6), (6,)
     inputs = [randn(*shape, device=device, grad=function is not integers) for shape in shapes]
@@ -142,8 +186,58 @@ def test_cross_entropy_builds_no_one_hot_matrix(device):
             F.cross_entropy(x, labels, weight, reduction="none"),
             F.cross_entropy(x[0], labels[0], reduction="sum"),
             F.cross_entropy(x, labels.clamp(min=0), weight, ignore_index=2),
+            F.cross_entropy(x.t().reshape(1, 7, 2, 2), labels.view(1, 2, 2), label_smoothing=0.1),
         ]
 
     labels = torch.tensor([2, -100, 0, 6], device=device)
     report = check(losses, randn(4, 7, device=device), labels, torch.rand(7, device=device))
-    assert set(left(report)) == {"_assert_async"}
+    assert left(report) == {}
+    assert not any("scatter" in region for region in report.graphs[1].regions)
+
+
+def test_resampling_that_we_lack_stays_one_operation(device):
+    def function(x):
+        return F.interpolate(x, scale_factor=1.5, mode="bicubic")
+
+    ours, report = compiled(function)
+    assert_same(function, ours, [randn(2, 3, 4, 6, device=device)])
+    assert [graph.left.total() for graph in report.graphs] == [1, 1]
+
+
+def test_a_sum_at_indices_is_kept_in_f32(device):
+    ones = torch.ones(1000, 1, dtype=torch.bfloat16, device=device)
+    ours, _ = compiled(lambda x: x[:2].neg().add(1).index_add(0, x[:, 0].long(), x))
+    assert ours(ones).tolist() == [[0], [1000]]
+
+
+def test_a_histogram_is_left_to_atomic_additions(device, monkeypatch):
+    def sums(x, i):
+        rows = x.new_zeros(5, 32).scatter_add(0, i[:, None].expand(x.shape), x)
+        return rows.index_add(0, i, x), x[0, :5].index_add(0, i, x[:, 0])
+
+    monkeypatch.setattr(limits, "_ATOMIC_DEVICES", (device,))
+    inputs = randn(100, 32, device=device, grad=False), torch.arange(100, device=device) % 5
+    report = check(sums, *inputs, rtol=1e-4, atol=1e-4)
+    assert report.graphs[0].left == {("index_add", "its rows are too short"): 1}
+
+
+def test_a_negative_index_wraps_only_where_pytorchs_does():
+    table, indices = torch.tensor([[1.0], [2], [3]]), torch.tensor([0, -1])
+    assert compiled(lambda x, i: x[i] * 2)[0](table, indices).tolist() == [[2], [6]]
+    with pytest.raises(IndexError, match="out of range"):
+        compiled(lambda x, i: F.embedding(i, x) * 2)[0](table, indices)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        compiled(lambda x, i: x.gather(0, i[:, None]) * 2)[0](table, indices)
+
+
+def test_a_cache_is_written_in_place_and_a_bad_slot_is_an_error():
+    def step(cache, slot, new):
+        cache.index_copy_(0, slot, new.sin())
+        slot -= 1
+
+    ours, report = compiled(step)
+    cache, slot = torch.ones(4, 2), torch.tensor([2])
+    ours(cache, slot, torch.zeros(1, 2))
+    assert (cache[:, 0].tolist(), slot.item(), left(report)) == ([1, 1, 0, 1], 1, {})
+    with pytest.raises(RuntimeError, match="out of range"):
+        ours(cache, torch.tensor([4]), torch.zeros(1, 2))

@@ -168,12 +168,12 @@ def test_cross_entropy_saves_its_logits_and_no_other_matrix(device):
     assert fw.stats().launches - before <= 2  # One pass over the logits, and the mean.
     saved = [kept.data_ptr() for kept in loss.grad_fn.saved_tensors if kept.numel() > 8]
     assert saved == [x.data_ptr()]
-    assert left(report) == {"_assert_async": "a check of the data"}
+    assert left(report) == {}
 
 
 @pytest.mark.parametrize("grad", [True, False])
 def test_a_label_out_of_range_is_an_error(grad):
     ours, _ = compiled(lambda x, labels: F.cross_entropy(x, labels))
     for label in (-1, 3, 2**32):
-        with pytest.raises(RuntimeError, match="nll_loss: a target is out of bounds"):
+        with pytest.raises(RuntimeError, match="out of bounds"):
             ours(randn(2, 3, grad=grad), torch.tensor([0, label]))

@@ -4,7 +4,7 @@ An ATen operator becomes ours in the first of these ways that it has: a lowering
 with `lowers`, a decomposition into other operators, or our operation of the same name.
 """
 
-from . import norms, pointwise, reductions, views, windows  # noqa: F401
+from . import indexing, norms, pointwise, reductions, views, windows  # noqa: F401
 from .decompositions import decompositions
 from .table import DTYPES, Lowering, Result, Unsupported, lower, lowering_for, lowers
 from .tracing import call

@@ -10,7 +10,7 @@ from .table import Result, Unsupported, lowers, transposed
 
 lowers("repeat")(lambda _, x, repeats: fw.repeat(x, repeats))
 lowers("max_pool2d_with_indices")(
-    lambda _, x, *options, **more: fw.max_pool2d(x, *options, **more, return_indices=True)
+    lambda _, x, *options, **more: fw.max_pool2d(x, *options, **more | {"return_indices": True})
 )
 
 
@@ -47,3 +47,33 @@ def _padding(mode: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
 for _name, _mode in {"reflection": "reflect", "replication": "replicate"}.items():
     for _suffix, _lowering in zip(("", "_backward"), _padding(_mode), strict=True):
         lowers(" ".join(f"{_name}_pad{rank}d{_suffix}" for rank in (1, 2, 3)))(_lowering)
+
+
+# For each of ATen's operators, without its `_backward`.
+RESAMPLING_MODES = {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    "upsample_linear1d": "linear",
+    "upsample_bilinear2d": "bilinear",
+    "upsample_trilinear3d": "trilinear",
+}
+
+
+def _resampling(mode: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
+    def forward(_: Any, x: Value, size: Any, *options: Any) -> Value:
+        if "linear" in mode and "float" not in x.dtype.name:
+            raise Unsupported("it rounds integers in a way of its own")
+        align_corners, scales = (options[0], options[1:]) if "linear" in mode else (None, options)
+        if not any(scales):
+            return fw.interpolate(x, size, None, mode, align_corners)
+        return fw.interpolate(x, None, scales, mode, align_corners)
+
+    def backward(result: Result, dy: Value, size: Any, _: Any, *options: Any) -> Value:
+        return transposed(lambda x: forward(None, x, size, *options), result, dy)
+
+    return forward, backward
+
+
+for _name, _mode in RESAMPLING_MODES.items():
+    for _suffix, _lowering in zip(("", "_backward"), _resampling(_mode), strict=True):
+        lowers(_name + _suffix)(_lowering)

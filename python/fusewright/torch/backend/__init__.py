@@ -20,6 +20,7 @@ from .attention import drop_plain_masks
 from .decompositions import decompositions
 from .options import Options
 from .report import GraphReport, Report
+from .resampling import keep_interpolations_whole
 from .rewrite import boxed, rewrite
 from .training import share_seeds, split_joint_graph
 
@@ -62,6 +63,7 @@ def compile_graph(
 
     try:
         drop_plain_masks(module)
+        keep_interpolations_whole(module)
         return aot_autograd(
             inference_compiler=partial(compile_aten, "inference"),
             fw_compiler=partial(compile_aten, "forward"),

@@ -13,7 +13,7 @@ from fusewright import _aten
 from fusewright._aten.decompositions import Decompositions, where_possible
 from fusewright._aten.table import operators
 
-from . import losses, pooling, products
+from . import pooling, products
 from .dropout import native_dropout, native_dropout_backward
 
 aten = torch.ops.aten
@@ -23,9 +23,8 @@ def decompositions() -> Decompositions:
     own: Decompositions = {
         aten.native_dropout.default: native_dropout,
         aten.native_dropout_backward.default: native_dropout_backward,
-        aten.nll_loss_forward.default: losses.nll_loss_forward,
-        aten.nll_loss_backward.default: losses.nll_loss_backward,
         aten.mm.default: products.mm,
+        aten.bmm.default: products.outer,
         aten.addmm.default: products.addmm,
         aten.convolution.default: products.convolution,
         aten.convolution_backward.default: products.convolution_backward,
@@ -42,7 +41,9 @@ def _of_factories() -> Decompositions:
     def full(like: Tensor, shape: Any, value: Any, **options: Any) -> Any:
         chosen = {key: options.get(key) or getattr(like, key) for key in ("dtype", "device")}
         is_plain = options.get("layout") in (None, torch.strided) and not options.get("pin_memory")
-        return torch.full(shape, value, **chosen) if is_plain else NotImplemented
+        if not is_plain:
+            return NotImplemented
+        return torch.empty(shape, **chosen) if value is None else torch.full(shape, value, **chosen)
 
     def full_like(like: Tensor, value: Any, memory_format: Any = None, **options: Any) -> Any:
         is_kept = memory_format in (None, torch.preserve_format, torch.contiguous_format)
@@ -55,9 +56,11 @@ def _of_factories() -> Decompositions:
         full,
         lambda like, shape, **options: full(like, shape, 0, **options),
         lambda like, shape, **options: full(like, shape, 1, **options),
+        partial(full, value=None),
         full_like,
         partial(full_like, value=0),
         partial(full_like, value=1),
+        partial(full_like, value=None),
     ]
-    names = "new_full new_zeros new_ones full_like zeros_like ones_like"
+    names = "new_full new_zeros new_ones new_empty full_like zeros_like ones_like empty_like"
     return dict(zip(operators(names), functions, strict=True))

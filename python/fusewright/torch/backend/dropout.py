@@ -13,7 +13,7 @@ _SEED_BOUND = 2**63 - 1
 
 
 def _mask(seeds: fw.Value, index: int, shape: Sequence[int], p: float) -> fw.Value:
-    return fw.dropout(fw.ones(shape), p, seeds[index]) != 0
+    return fw.ne(fw.dropout(fw.ones(shape), p, seeds[index]), 0)
 
 
 _stored_mask = fw.jit(_mask, name="dropout_mask", static=("index", "shape", "p"))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import getitem
 from typing import Any
 
@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, fx
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 import fusewright as fw
 from fusewright._aten import Result
-from fusewright._torch.tensors import PyTorch
 
 from .nodes import base_of, example_of, name_of
 from .operations import Operations
@@ -21,10 +21,12 @@ from .regions import Region
 from .sizes import MAX_SHAPES, Bindings, evaluate, expression_of
 from .statistics import run_in_pytorch
 from .updates import Update
+from .writing import Reuse, Writer, reusing
 
 logger = logging.getLogger(__package__)
 
 _MAX_NAMES = 8
+_BAD_INDEX = "is out of range"
 
 
 class JittedRegion:
@@ -32,11 +34,13 @@ class JittedRegion:
         self,
         region: Region,
         updates: Sequence[Update],
+        spares: Sequence[tuple[fx.Node, fx.Node]],
         operations: Operations,
         numerics: Mapping[str, Any],
         failures: list[str],
     ) -> None:
-        self._updates = updates
+        self.updates = updates
+        self._spares = spares
         self._operations = operations
         self._numerics = numerics
         self._failures = failures
@@ -55,6 +59,7 @@ class JittedRegion:
         in_place = {base_of(update.value) for update in updates if update.stands_in}
         self.outputs = [x for x in region.nodes if self._is_read_outside(x) and x not in in_place]
         symbols = {symbol for node in self._traced for symbol in operations.supported[node].symbols}
+        symbols |= {symbol for _, x in spares for symbol in free_symbols(example_of(x).shape)}
         self.symbols = sorted(symbols, key=str)
         # Each dynamic shape has a function of its own, though they share their kernels.
         self.for_sizes = lru_cache(MAX_SHAPES)(self._for_sizes)
@@ -83,7 +88,7 @@ class JittedRegion:
             if not self._operations.sizes.is_derived(user)
         )
 
-    def jit(self, bindings: Bindings) -> fw.Function[..., Any]:
+    def jit(self, bindings: Bindings, reuses: Sequence[Reuse] = ()) -> fw.Function[..., Any]:
         supported = self._operations.supported
 
         def body(*arguments: fw.Value) -> tuple[fw.Value, ...]:
@@ -93,16 +98,16 @@ class JittedRegion:
             # Kernels keep this order, and a small one between two large ones would hold them apart.
             for node in sorted(self._traced, key=self._traced.__getitem__):
                 values[node] = supported[node].trace(values, bindings)
-            outputs = (_laid_out(values[node], supported[node].result) for node in self.outputs)
-            return (*outputs, *(values[update.value] for update in self._updates))
+            outputs = [_laid_out(values[node], supported[node].result) for node in self.outputs]
+            for at, _, layout in reuses:
+                outputs[at] = _in_memory_of(layout, outputs[at], supported[self.outputs[at]].result)
+            return (*outputs, *(values[update.value] for update in self.updates))
 
         return fw.jit(body, name=self._name, **self._numerics)
 
     @property
     def bytes(self) -> int:
-        return self._operations.bytes(
-            *self.inputs, *self.outputs, *(x.value for x in self._updates)
-        )
+        return self._operations.bytes(*self.inputs, *self.outputs, *(x.value for x in self.updates))
 
     def plan_for(self, target: str) -> fw.Plan:
         """For the example that was traced."""
@@ -131,8 +136,8 @@ class JittedRegion:
 
     def _for_sizes(self, *sizes: int) -> Callable[..., Any]:
         bindings = dict(zip(self.symbols, sizes, strict=True))
-        jitted = self.jit(bindings)
-        function = self._taking_inputs(self._writing(jitted, bindings) if self._updates else jitted)
+        writes = bool(self.updates or self._spares)
+        function = self._taking_inputs(self._writing(bindings) if writes else self.jit(bindings))
         label = f"fusewright::{self._name}"
 
         def in_pytorch(*arguments: Any) -> tuple[Tensor, ...]:
@@ -146,6 +151,8 @@ class JittedRegion:
                 with _RecordFunctionFast(label):
                     return function(*arguments)
             except (fw.Error, TypeError) as refusal:
+                if writes and _BAD_INDEX in str(refusal):
+                    raise  # The inputs have changed, so PyTorch might not see the fault.
                 failure = str(refusal) if all(map(has_ordinary_memory, arguments)) else None
             # If the data is at fault, this raises PyTorch's error.
             results = in_pytorch(*arguments)
@@ -157,25 +164,20 @@ class JittedRegion:
 
         return region
 
-    def _writing(self, function: fw.Function[..., Any], bindings: Bindings) -> Callable[..., Any]:
-        positions = {node: at for at, node in enumerate(self.inputs)}
-        targets = [positions[update.target] for update in self._updates]
-        makers = [self._maker(node, bindings) for node in self.outputs]
+    def _writing(self, bindings: Bindings) -> Callable[..., Any]:
+        def sized(layout: Any) -> Any:
+            return layout._replace(shape=tuple(evaluate(n, bindings) for n in layout.shape))
 
-        def writing(*arguments: Any) -> list[Tensor]:
-            outputs = [make() for make in makers]
-            function.into((*outputs, *[arguments[at] for at in targets]), *arguments)
-            return outputs
-
-        return writing
-
-    def _maker(self, node: fx.Node, bindings: Bindings) -> Callable[[], Tensor]:
-        result = self._operations.supported[node].result
-        assert isinstance(result, Result)
-        shape = [evaluate(extent, bindings) for extent in result.shape]
-        strides = torch.empty_permuted(shape, result.order, device="meta").stride()
-        device = self._device.index if self._device.type == "cuda" else None
-        return PyTorch().allocator(tuple(shape), strides, example_of(node).dtype, device)
+        operations, position = self._operations, {x: at for at, x in enumerate(self.inputs)}
+        outputs = [sized(operations.supported[node].result) for node in self.outputs]
+        targets = [position[update.target] for update in self.updates]
+        writer = Writer(partial(self.jit, bindings), outputs, targets, self._device)
+        candidates = [
+            Reuse(self.outputs.index(result), position[x], sized(operations.dense_layout(x)))
+            for result, x in self._spares
+            if result in self.outputs
+        ]
+        return reusing(writer, candidates) if candidates else writer
 
     def _taking_inputs(self, function: Callable[..., Any]) -> Callable[..., Any]:
         on_host = [at for at, node in enumerate(self.inputs) if self._is_on_host(node)]
@@ -205,7 +207,7 @@ class JittedRegion:
             )
         supported = self._operations.supported
         outputs = tuple(_laid_out(values[node], supported[node].result) for node in self.outputs)
-        for update in self._updates:
+        for update in self.updates:
             values[update.target].copy_(values[update.value])
         return outputs
 
@@ -218,10 +220,20 @@ def has_ordinary_memory(x: Any) -> bool:
     return is_plain and torch._C._has_storage(x) and not x._is_zerotensor()
 
 
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _in_memory_of(layout: Result, x: fw.Value, result: Any) -> fw.Value:
+    """x in another shape, with each element at the same place in memory."""
+    shape = [layout.shape[axis] for axis in layout.order]
+    return x.permute(result.order).reshape(shape).permute(_inverse(layout.order))
+
+
 def _laid_out(x: Any, result: Any) -> Any:
     """New memory in the order that PyTorch traced, which the views that follow rely on."""
     assert isinstance(result, Result)
-    back = sorted(range(x.ndim), key=result.order.__getitem__)
+    back = _inverse(result.order)
     if isinstance(x, fw.Value):
         copy = fw.pad(x, ())  # Unlike the value itself, this is never a view of an input.
         return copy.permute(result.order).contiguous().permute(back)

@@ -41,7 +41,7 @@ def is_view(node: fx.Node) -> bool:
 
 def launches(node: fx.Node) -> bool:
     """Whether PyTorch would do more for the node than bookkeeping on the host."""
-    is_free = is_number(node) or is_view(node) or node.target is getitem
+    is_free = is_number(node) or is_view(node) or node.target in (getitem, aten.empty.memory_format)
     return node.op == "call_function" and not is_free
 
 

@@ -19,6 +19,7 @@ from fusewright._aten import DTYPES, Lowering, Result, Unsupported, lower, lower
 from .dropout import dropout_mask
 from .limits import why_slower
 from .nodes import example_of, is_barrier, is_check, is_view, name_of
+from .simplify import lowering_as_reshape
 from .sizes import Bindings, Sizes, evaluate, expression_of
 
 aten = torch.ops.aten
@@ -111,6 +112,14 @@ class Operations:
         tensors = filter(torch.is_tensor, tree_leaves(list(map(example_of, nodes))))
         return sum(x.itemsize * math.prod(map(self._estimate, _stored_extents(x))) for x in tensors)
 
+    def dense_layout(self, node: fx.Node) -> Result | None:
+        """None if the tensor has gaps or overlaps, or is not of a kind that we take."""
+        try:
+            layout: Result = self._result(example_of(node), gaps_matter=True)
+        except Unsupported:
+            return None
+        return layout
+
     def _estimate(self, size: Any) -> int:
         size = expression_of(size)
         return evaluate(size, self.sizes.examples) if self.sizes.is_known(size) else _UNKNOWN_EXTENT
@@ -138,7 +147,7 @@ class Operations:
                 raise Unsupported("it is absent")
             result = self._result(example_of(node), gaps_matter=False)
             return Operation(_element, node.args, {}, result, whole.device)
-        lowering = lowering_for(node.target)
+        lowering = lowering_for(node.target) or lowering_as_reshape(node)
         if lowering is None:
             raise Unsupported(_why_not_lowered(node))
         assert isinstance(node.target, torch._ops.OpOverload)
@@ -207,7 +216,7 @@ class Operations:
             return number
 
         described = operation.filled(likes, examples)
-        if reason := why_slower(node.target, *described[:2]):
+        if reason := why_slower(node, *described[:2]):
             raise Unsupported(reason)
         key = operation.lowering, repr(described)
         if key not in _trials:

@@ -7,7 +7,7 @@ gradient, so the forward can work it out, and save that.
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -15,9 +15,15 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 from torch.nn.functional import pad
 
+import fusewright as fw
+from fusewright._aten.table import LOWERINGS
+
 from .limits import overlaps_too_much
 
 aten = torch.ops.aten
+
+# A window of more elements is searched by a loop, and not by a comparison for each.
+_MAX_COMPARED_TAPS = 16
 
 
 class _Axis(NamedTuple):
@@ -51,8 +57,57 @@ class _Axis(NamedTuple):
         return torch.arange(count, device=self.device, dtype=torch.int32)
 
 
+def _axes(x: Any, windows: Any, geometry: Sequence[int], device: Any = None) -> list[_Axis]:
+    """`geometry` holds the kernel's two sizes, the strides and the paddings."""
+    sizes = zip(x.shape[-2:], windows, geometry[:2], geometry[2:4], geometry[4:], strict=True)
+    return [_Axis(*own, device) for own in sizes]
+
+
+def _winners_at(indices: Tensor, down: _Axis, across: _Axis) -> Tensor:
+    row = indices.int() // across.extent
+    column = indices.int() - row * across.extent
+    winners = (row - down.starts()[:, None]) * across.kernel + column - across.starts()
+    return winners.to(torch.uint8)
+
+
+def _winners(x: Tensor, geometry: Sequence[int], ceil_mode: bool) -> Tensor:
+    """Runs only where a region cannot."""
+    sizes = geometry[:2], geometry[2:4], geometry[4:]
+    _, indices = aten.max_pool2d_with_indices(x, *sizes, 1, ceil_mode)
+    winners = _winners_at(indices, *_axes(x, indices.shape[-2:], geometry, x.device))
+    return torch.empty_like(indices, dtype=torch.uint8).copy_(winners)
+
+
+def _compared(result: Any, x: fw.Value, geometry: Sequence[int], _: bool) -> fw.Value:
+    """As in PyTorch, the first maximum wins, or the last NaN, and never the padding."""
+    axes = _axes(x, result.shape[-2:], geometry)
+    spans = [(axis.windows - 1) * axis.stride + 1 for axis in axes]
+    widths = [
+        (axis.padding, span + axis.kernel - 1 - axis.padding - axis.extent)
+        for axis, span in zip(axes, spans, strict=True)
+    ]
+    padded = fw.pad(x, (*widths[1], *widths[0]), value=-inf)
+    down, across = axes
+    row, column = (
+        fw.maximum(axis.padding - fw.arange(axis.windows) * axis.stride, 0).int() for axis in axes
+    )
+    best: Any = -inf
+    winners = row[:, None] * across.kernel + column
+    for tap, (i, j) in enumerate(product(range(down.kernel), range(across.kernel))):
+        value = padded[..., i : i + spans[0] : down.stride, j : j + spans[1] : across.stride]
+        wins = (value > best) | value.isnan()
+        best, winners = fw.where(wins, value, best), fw.where(wins, tap, winners)
+    return winners.to(fw.u8)
+
+
+_operator = torch.library.custom_op("fusewright::max_pool_winners", _winners, mutates_args=())
+_operator.register_fake(_winners)
+max_pool_winners: Any = torch.ops.fusewright.max_pool_winners.default
+LOWERINGS[max_pool_winners] = _compared
+
+
 def max_pool_backward(dy: Tensor, x: Tensor, *options: Any) -> Any:
-    *sizes, _, indices = options
+    *sizes, ceil_mode, indices = options
     kernel, stride, padding, dilation = (_pair(own or sizes[0]) for own in sizes)
     image = x.shape[-2:]
     is_static = all(isinstance(extent, int) for extent in image) and image.numel() < 2**31
@@ -63,14 +118,12 @@ def max_pool_backward(dy: Tensor, x: Tensor, *options: Any) -> Any:
         or dilation != (1, 1)
     ):
         return NotImplemented
-    down, across = (
-        _Axis(*own, dy.device)
-        for own in zip(image, dy.shape[-2:], kernel, stride, padding, strict=True)
-    )
-    row = indices.int() // image[1]
-    column = indices.int() - row * image[1]
-    winners = (row - down.starts()[:, None]) * kernel[1] + column - across.starts()
-    winners = winners.to(torch.uint8)
+    geometry = *kernel, *stride, *padding
+    down, across = _axes(x, dy.shape[-2:], geometry, dy.device)
+    if prod(kernel) <= _MAX_COMPARED_TAPS:
+        winners = max_pool_winners(x, geometry, ceil_mode)
+    else:
+        winners = _winners_at(indices, down, across)
     terms = []
     for below, right in product(down.shifts(), across.shifts()):
         widths = (*across.widths(right), *down.widths(below))

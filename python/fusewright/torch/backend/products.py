@@ -22,7 +22,14 @@ _MIN_MULTIPLIES = 2**32
 
 
 def mm(a: Tensor, b: Tensor) -> Any:
-    return addmm(None, a, b)
+    product = outer(a, b)
+    return addmm(None, a, b) if product is NotImplemented else product
+
+
+def outer(a: Tensor, b: Tensor) -> Any:
+    """A product of one term sums nothing, and so can fuse, as that of rotary angles does."""
+    is_outer = statically_known_true(a.shape[-1] == 1) and a.is_floating_point()
+    return (a * b).contiguous() if is_outer and a.dtype == b.dtype else NotImplemented
 
 
 def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:

@@ -40,6 +40,14 @@ def schedule(graph: fx.Graph, operations: Operations) -> list[Region | fx.Node]:
     return [steps[position] for position in sorted(steps)]
 
 
+def times_of(steps: Sequence[Region | fx.Node]) -> dict[fx.Node, int]:
+    """The step in which each node runs. Those that are repeated have none."""
+    times: dict[fx.Node, int] = {}
+    for time, step in enumerate(steps):
+        times |= dict.fromkeys(step.nodes if isinstance(step, Region) else [step], time)
+    return times
+
+
 def out_of_the_way(nodes: Iterable[fx.Node], operations: Operations) -> list[fx.Node]:
     """An order in which the host's bookkeeping and the checks of data divide no region.
 

@@ -1,7 +1,7 @@
 """Writes a graph anew, with a call to a jitted function in place of each region."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import accumulate
 from operator import getitem, mul
@@ -17,9 +17,10 @@ from .nodes import base_of, example_of, is_barrier, launches, name_of
 from .operations import Operations
 from .regions import Region, schedule
 from .report import GraphReport
+from .reuse import find_reuses
 from .simplify import RESHAPES, share_repeats, shorten_views
 from .sizes import expression_of
-from .updates import Update, find_updates
+from .updates import find_updates
 
 Boxed = Callable[[list[Any]], Any]
 """Empties its list of arguments, so that each is freed after its last use."""
@@ -31,16 +32,18 @@ def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, 
     operations = Operations(module.graph)
     writer = _Writer(module.graph, operations, report)
     steps = schedule(module.graph, operations)
+    is_backward = report.kind == "backward"
     # Nothing guards the strides of what a backward writes to.
-    updates = {} if report.kind == "backward" else find_updates(module.graph, steps, operations)
+    updates = {} if is_backward else find_updates(module.graph, steps, operations)
+    reuses = find_reuses(module.graph, steps, operations, is_backward)
     for step in steps:
         if isinstance(step, Region):
-            own = updates.get(step, ())
-            writer.call(JittedRegion(step, own, operations, numerics, report.failures), own)
+            writes = updates.get(step, ()), reuses.get(step, ())
+            writer.call(JittedRegion(step, *writes, operations, numerics, report.failures))
         else:
             writer.leave(step)
     graph, inputs = writer.graph, writer.graph.find_nodes(op="placeholder")
-    plain = copy.deepcopy(graph) if report.kind == "backward" else None
+    plain = copy.deepcopy(graph) if is_backward else None
     batch_copies(graph, writer.results)
     restride_views(graph, {*writer.results, *inputs})
     call_directly(graph)
@@ -116,9 +119,9 @@ class _Writer:
                     self._value(earlier)
         self._copy(node)
 
-    def call(self, jitted: JittedRegion, updates: Sequence[Update]) -> None:
+    def call(self, jitted: JittedRegion) -> None:
         self._report.regions.append(jitted.names)
-        if not jitted.outputs and not updates:
+        if not jitted.outputs and not jitted.updates:
             return
         self._report.functions.append(jitted)
         arguments = tuple(self._outputs.get(node) or self._value(node) for node in jitted.inputs)
@@ -132,7 +135,7 @@ class _Writer:
             self._outputs[node] = self.graph.call_function(getitem, (results, at))
             self._outputs[node].meta["val"] = example_of(node)
             self.results.add(self._outputs[node])
-        for update in updates:
+        for update in jitted.updates:
             self._copies[update.copy] = self._copies[update.target]
             if update.stands_in:
                 self._stand_ins[base_of(update.value)] = self._copies[update.target]

@@ -34,7 +34,7 @@ _LAST_RESORT = 1 << 80
 
 _HIDDEN_REDUCTIONS = ("softmax", "cumsum", "cumprod")
 # These read each element several times, so what they read is stored rather than made in passing.
-_WINDOWS = ("pool", "unfold", "topk", "interpolate")
+_WINDOWS = ("pool", "unfold", "topk", "resample")
 
 
 def must_save(node: fx.Node) -> bool:

@@ -4,15 +4,52 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from fusewright._aten import lowering_for
+from fusewright._aten import Lowering, lowering_for
 
-from .nodes import example_of, is_barrier, readers_of, returned_nodes
+from .nodes import base_of, example_of, is_barrier, readers_of, returned_nodes
 
 aten = torch.ops.aten
 
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _ALIASES = (aten.detach.default, aten.alias.default)
+
+
+# Each takes the tensor that it reshapes from its own position.
+_STRIDED: dict[Any, Lowering] = {
+    aten.as_strided.default: lambda result, x, *_: x.reshape(result.shape),
+    aten.as_strided_scatter.default: lambda result, _, x, *__: x.reshape(result.shape),
+}
+
+
+def lowering_as_reshape(node: fx.Node) -> Lowering | None:
+    """For an `as_strided` that only sets the strides of axes of extent 1, as global pooling's does."""
+    if node.target not in _STRIDED or node.kwargs:
+        return None
+    source = node.all_input_nodes[0]
+    where: Any = node.args[1 if node.target is aten.as_strided.default else 2 :]
+    shape, strides, *offset = fx.node.map_arg(where, example_of)
+    whole, offset = example_of(source), [n for n in offset if n is not None]
+    # Nothing guards where an input lies in its storage.
+    if whole is None or base_of(source).op == "placeholder":
+        return None
+    if not all(statically_known_true(n == 0) for n in [whole.storage_offset(), *offset]):
+        return None
+    layouts = (shape, strides), (whole.shape, whole.stride())
+    counts = [_row_major_elements(*layout) for layout in layouts]
+    is_whole = all(n is not None for n in counts) and statically_known_true(counts[0] == counts[1])
+    return _STRIDED[node.target] if is_whole else None
+
+
+def _row_major_elements(shape: Any, strides: Any) -> Any:
+    """None if the layout is another."""
+    count = 1
+    for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
+        if not statically_known_true(extent == 1) and not statically_known_true(stride == count):
+            return None
+        count *= extent
+    return count
 
 
 def shorten_views(graph: fx.Graph) -> None:

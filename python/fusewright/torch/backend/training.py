@@ -11,7 +11,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from .dropout import dropout_mask
 from .nodes import base_of, example_of, is_check, readers_of
+from .one_hot import compare_in_place_of_scatters
 from .operations import Operations
+from .pooling import max_pool_winners
 from .saving import choose_saved, must_save, overwritten_inputs
 from .simplify import shorten_views
 from .statistics import expose_statistics, restore_norms
@@ -27,12 +29,15 @@ def split_joint_graph(
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     shorten_views(joint.graph)  # Autograd detaches the results that it keeps, which would pin them.
     share_seeds(joint.graph)
+    compare_in_place_of_scatters(joint.graph)
     for node in joint.graph.nodes:
         # The gradient finds the extreme by equality, which a recomputed value could miss by a bit.
         # One that is only a part of a softmax has no gradient.
         if node.target in _EXTREMES and node.meta.get("original_aten", node.target) in _EXTREMES:
             source = base_of(node.all_input_nodes[0])
             node.meta["recompute"] = source.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        elif node.target is max_pool_winners:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     joint.graph.eliminate_dead_code()
     expose_statistics(joint.graph, Operations(joint.graph))
     # The partitioner takes no other chooser, and all the rest of its work is needed as it is.

@@ -13,7 +13,7 @@ from torch import fx
 
 from .nodes import base_of, example_of, is_barrier, is_view, readers_of, returned_nodes
 from .operations import Operations
-from .regions import Region
+from .regions import Region, times_of
 from .sizes import expression_of
 
 aten = torch.ops.aten
@@ -31,10 +31,7 @@ class Update(NamedTuple):
 def find_updates(
     graph: fx.Graph, steps: Sequence[Region | fx.Node], operations: Operations
 ) -> dict[Region, list[Update]]:
-    times: dict[fx.Node, int] = {}
-    for time, step in enumerate(steps):
-        times |= dict.fromkeys(step.nodes if isinstance(step, Region) else [step], time)
-    returned = returned_nodes(graph)
+    times, returned = times_of(steps), returned_nodes(graph)
     found: defaultdict[Region, list[Update]] = defaultdict(list)
     last_barrier = -1
     for time, copy in enumerate(steps):
@@ -54,7 +51,7 @@ def find_updates(
             is_last_read
             and _is_traced(value, operations)
             and _kind(example_of(target)) == _kind(example_of(value))
-            and not _has_views_in_pytorch(target, operations)
+            and not has_views_in_pytorch(target, operations)
         ):
             stands_in = _holds_its_base(value, target) and base_of(value) not in returned
             found[region].append(Update(copy, target, value, stands_in))
@@ -67,10 +64,10 @@ def _is_traced(node: fx.Node, operations: Operations) -> bool:
     return node in operations.supported and torch.is_tensor(example_of(node))
 
 
-def _has_views_in_pytorch(node: fx.Node, operations: Operations) -> bool:
+def has_views_in_pytorch(node: fx.Node, operations: Operations) -> bool:
     """The region might be given one, which would overlap what it writes."""
     views = filter(is_view, node.users)
-    return any(x not in operations.supported or _has_views_in_pytorch(x, operations) for x in views)
+    return any(x not in operations.supported or has_views_in_pytorch(x, operations) for x in views)
 
 
 def _holds_its_base(value: fx.Node, target: fx.Node) -> bool:

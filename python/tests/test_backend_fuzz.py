@@ -1,0 +1,120 @@
+"""Random programs that write to their inputs and to views, under the back end and under eager.
+
+By default a seeded few run. `FUSEWRIGHT_TEST_PROGRAMS=FIRST:END` runs those seeds.
+"""
+
+import os
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiled import compiled
+
+from fusewright.torch.backend import reuse
+
+SEEDS = range(*map(int, os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "0:6").split(":")))
+LENGTHS = 6, 9
+VALUES = """
+    {a} + {b} | {a} * {b}.sin() | {a}.tanh() | {a} * 1 | {a}.clone() | {a}.contiguous() | {a} / {a}.size(0)
+    torch.where({a} > 0.123, {a}, {b}) | torch.zeros_like({a}) | {a}.sum({d}) | {a}.mean({d}, True)
+    {a}.softmax({d}) | {a}.cumsum({d}) | F.layer_norm({a}, {a}.shape[-1:]) | {a}.flip({d})
+    {a} @ {b}.t() | {a}.t() @ {b} | {a}.erfc().lgamma() | torch.cat([{a}, {b}], {d}) | {a}.roll(1, {d})
+    F.pad({a}, (1, -1)) | {a}[i] | {a}.index_select({d}, i) | {a}.gather(0, i[:, None])
+    {a}.t() | {a}[1:] | {a}[..., ::2] | {a}[1] | {a}[:, 2] | {a}.view(-1) | {a}.reshape(-1, 2) | {a}[None]
+    {a}.detach() | {a}.diagonal() | {a}.chunk(2, {d})[1] | {a}[:1].expand_as({b})
+"""
+WRITES = """
+    {a}.add_({b}) | {a}.mul_(0.5) | {a}.copy_({b}) | {a}.zero_() | {a}.sin_() | {a}[1].add_(1)
+    {a}[1:3] = {b}[:2] | {a}[:, 0] = {b}[:, 1] | {a}[i] = {b}[:3] | {a}.index_copy_(0, i, {b}[:3])
+    {a}.index_add_(0, i // 2, {b}[:3]) | {a}[{a} > 0.123] = 2 | torch._foreach_mul_([{a}, {b}], 1.5)
+"""
+
+
+def forms(text):
+    return [form.strip() for line in text.strip().splitlines() for form in line.split("|")]
+
+
+def inputs_for(length, trains, device):
+    """Two that may want gradients, three to write to, and indices."""
+    generator = torch.Generator().manual_seed(length)
+
+    def drawn(*shape):
+        return torch.randn(shape, generator=generator, dtype=torch.float64).to(device)
+
+    trained = drawn(length, 4).requires_grad_(trains), drawn(4).requires_grad_(trains)
+    buffers = drawn(length, 4), drawn(4, length).t(), drawn(length + 1, 6)[1:, 1:5]
+    return [*trained, *buffers, torch.tensor([3, 0, 2], device=device)]
+
+
+def defined(lines, results):
+    source = "\n    ".join(["def program(v0, v1, v2, v3, v4, i):", *lines, f"return {results},"])
+    exec(source, scope := {"torch": torch, "F": F})  # noqa: S102
+    return scope["program"], source
+
+
+def memory(x):
+    return x.untyped_storage().data_ptr()
+
+
+def outcome(program, *arguments):
+    inputs = inputs_for(*arguments)
+    results = program(*inputs)
+    if trained := [y.sin().sum() for y in results if y.requires_grad]:
+        sum(trained).backward()
+    gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in inputs[:2]]
+    storages = list(map(memory, [*inputs, *results]))
+    shared = torch.tensor(list(map(storages.index, storages)))
+    return results, [x._base if x._is_view() else x for x in inputs], gradients, shared
+
+
+def is_defined(lines, names, a, b, trains):
+    """Whether eager runs it. A write from or to memory that overlaps has no defined result."""
+    try:
+        for length in LENGTHS:
+            values, *_ = outcome(defined(lines, ", ".join(names))[0], length, trains, "cpu")
+            if not all(0 < x.numel() < 1000 and x.isfinite().all() for x in values):
+                return False
+    except (RuntimeError, IndexError, ValueError):
+        return False
+    a, b = values[a], values[b]
+    is_write = not lines[-1].startswith(f"{names[-1]} = ")
+    return not is_write or (memory(a) != memory(b) and 0 not in a.stride())
+
+
+def generate(seed, trains):
+    draw = random.Random(seed)
+    lines, names, count = [], [f"v{at}" for at in range(5)], draw.randint(5, 14)
+    while len(lines) < count:
+        a, b = (draw.choice([*range(len(names)), -1, -1, -2]) % len(names) for _ in range(2))
+        is_write = draw.random() < 0.4
+        form = draw.choice(forms(WRITES if is_write else VALUES))
+        line = form.format(a=names[a], b=names[b], d=draw.choice([0, -1]))
+        more = [] if is_write else [f"v{len(names)}"]
+        line = " = ".join([*more, line])
+        if is_defined([*lines, line], names + more, a, b, trains):
+            lines, names = [*lines, line], names + more
+    return defined(lines, ", ".join([names[-1], *draw.sample(names, 3)]))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_has_eagers_effects(seed, device, monkeypatch):
+    monkeypatch.setattr(reuse, "MIN_BYTES", 1)
+    trains, dynamic = seed % 2 == 1, seed % 3 == 2
+    program, source = generate(seed, trains)
+    print(source)
+
+    def assert_as_eager(function):
+        for length in LENGTHS[: 1 + dynamic]:
+            got, wanted = (outcome(own, length, trains, device) for own in (function, program))
+            torch.testing.assert_close(got, wanted)
+
+    try:
+        assert_as_eager(compiled(program, dynamic=dynamic)[0])
+    except Exception:
+        torch._dynamo.reset()
+        try:
+            assert_as_eager(torch.compile(program, backend="aot_eager", dynamic=dynamic))
+        except Exception:  # noqa: BLE001
+            pytest.skip("PyTorch's own tracing gets it wrong")
+        raise
