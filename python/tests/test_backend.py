@@ -221,6 +221,19 @@ def test_an_input_that_is_read_later_is_not_overwritten_early(device):
     check(function, *(randn(4, 4, device=device, grad=False) for _ in range(2)))
 
 
+def test_a_later_region_writes_what_an_earlier_one_or_pytorch_made(device):
+    def function(x, y, z):
+        product = (x + 1) @ y
+        result = product * x + z
+        x += 1
+        y.copy_(product)
+        z.zero_()
+        return result
+
+    report = check(function, *(randn(4, 4, device=device, grad=False) for _ in range(3)))
+    assert set(left(report)) == {"mm"}
+
+
 def test_an_optimisers_step_is_one_region_and_copies_nothing(device):
     def stepped(wrap):
         torch.manual_seed(0)

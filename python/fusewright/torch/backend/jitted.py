@@ -49,8 +49,10 @@ class JittedRegion:
         self._traced: dict[fx.Node, int] = {}
         """For each node, the elements of the largest input that it depends on."""
         self._inputs: dict[fx.Node, None] = {}
-        for node in dict.fromkeys([*region.nodes, *(update.value for update in updates)]):
+        for node in region.nodes:
             self._gather(node)
+        for update in updates:
+            self._need(update.value)
         self._inputs |= dict.fromkeys(update.target for update in updates)
         self.names = tuple(name_of(node) for node in region.nodes if node.target is not getitem)
         # Regions that are alike get the same name, and so the same kernels.
@@ -65,15 +67,18 @@ class JittedRegion:
         self.for_sizes = lru_cache(MAX_SHAPES)(self._for_sizes)
         """From a value for each of `symbols`, the function of `inputs` that gives `outputs`."""
 
+    def _need(self, node: fx.Node) -> None:
+        if node in self._traced:
+            return
+        if self._operations.is_traced_on(node, self._device):
+            self._gather(node)
+        else:
+            self._inputs[node] = None
+
     def _gather(self, node: fx.Node) -> None:
         operands = self._operations.supported[node].operands
         for operand in operands:
-            if operand in self._traced:
-                continue
-            if self._operations.is_traced_on(operand, self._device):
-                self._gather(operand)
-            else:
-                self._inputs[operand] = None
+            self._need(operand)
         sizes = [
             self._traced[x] if x in self._traced else self._operations.elements(x) for x in operands
         ]

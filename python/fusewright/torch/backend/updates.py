@@ -1,7 +1,8 @@
 """Finds the updates of inputs that a region can write in place.
 
 AOTAutograd computes an input's new value apart, and copies it back at the end of the graph. If
-nothing reads the old value after the region that makes the new one, that region can do the write.
+the old value is not read after it, the region that makes the new one can do the write. Otherwise a
+later region does, which at least saves a launch.
 """
 
 from collections import defaultdict
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+
+from fusewright._aten.decompositions import can_take
 
 from .nodes import base_of, example_of, is_barrier, is_view, readers_of, returned_nodes
 from .operations import Operations
@@ -23,9 +26,8 @@ class Update(NamedTuple):
     copy: fx.Node
     target: fx.Node
     value: fx.Node
-    """A node of the region, or a view of one."""
     stands_in: bool
-    """Whether later readers of that node can read the target, so that it needs no other memory."""
+    """Whether the value's later readers can read the target, so that it needs no other memory."""
 
 
 def find_updates(
@@ -41,27 +43,38 @@ def find_updates(
             last_barrier = time
             continue
         target, value = copy.all_input_nodes
-        made = times.get(base_of(value), -1)
-        region = steps[made]
-        if made <= last_barrier or not isinstance(region, Region) or target.op != "placeholder":
+        if not _can_write(target, value, operations):
             continue
+        made = _time_of(value, times)
         readers = (x for x in readers_of(target) if x is not copy and x.op != "output")
-        is_last_read = all(times.get(reader, made) <= made for reader in readers)
-        if (
-            is_last_read
-            and _is_traced(value, operations)
-            and _kind(example_of(target)) == _kind(example_of(value))
-            and not has_views_in_pytorch(target, operations)
-        ):
-            stands_in = _holds_its_base(value, target) and base_of(value) not in returned
+        ready = max([made, last_barrier, 0, *(times.get(reader, 0) for reader in readers)])
+        regions = (step for step in steps[ready:time] if isinstance(step, Region))
+        if region := next((x for x in regions if x.device == example_of(target).device), None):
+            is_own = region is steps[made] and base_of(value) not in returned
+            stands_in = is_own and _holds_its_base(value, target)
             found[region].append(Update(copy, target, value, stands_in))
     return found
 
 
-def _is_traced(node: fx.Node, operations: Operations) -> bool:
-    while node in operations.supported and is_view(node):
-        node = node.all_input_nodes[0]
-    return node in operations.supported and torch.is_tensor(example_of(node))
+def _can_write(target: fx.Node, value: fx.Node, operations: Operations) -> bool:
+    old, new = example_of(target), example_of(value)
+    return (
+        target.op == "placeholder"
+        and base_of(value).op != "placeholder"
+        and torch.is_tensor(new)
+        and can_take(old, new)
+        and _kind(old) == _kind(new)
+        and not has_views_in_pytorch(target, operations)
+    )
+
+
+def _time_of(node: fx.Node, times: dict[fx.Node, int]) -> int:
+    """When it exists. A constant always does."""
+    return (
+        _time_of(node.all_input_nodes[0], times)
+        if node not in times and is_view(node)
+        else times.get(node, 0)
+    )
 
 
 def has_views_in_pytorch(node: fx.Node, operations: Operations) -> bool:
