@@ -11,6 +11,7 @@
 #include "compiler/passes/calls.h"
 #include "compiler/passes/local_reductions.h"
 #include "compiler/passes/numerics.h"
+#include "compiler/passes/small_scatters.h"
 #include "compiler/passes/staging.h"
 #include "compiler/passes/statistics.h"
 
@@ -213,6 +214,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
                                                      : passes::erase_calls(traced));
   program.graph = passes::mark_statistics(program.graph);
   program.graph.anchors.clear();
+  program.graph = passes::select_small_scatters(std::move(program.graph));
   program.graph = passes::unroll_local_reductions(std::move(program.graph), strides);
   // The CPU can lay a tile across two reduced axes.
   program.graph = passes::stage_reductions(std::move(program.graph), strides,

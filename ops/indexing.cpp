@@ -135,11 +135,8 @@ Value ops::scattered(Value x, Value indices, Value values, const ir::Scatter& op
 }
 
 Values ops::gather_gradients(const ir::Gather& op, Value x, Value indices, Value dy) {
-  if (indices.shape()[op.axis] > 1)
-    return {scattered(filled(0, dy.dtype(), x.shape()), indices, dy, {op.axis, op.rule, true}), 0};
-  // A single index collides with nothing, and a comparison fuses with whatever else the gradient has.
-  Value at = op.rule.wraps ? where(indices < 0, indices + size(x, op.axis), indices) : indices;
-  return {where(positions_along(x.shape(), op.axis) == at, dy, 0), 0};
+  const bool may_collide = indices.shape()[op.axis] > 1;
+  return {scattered(filled(0, dy.dtype(), x.shape()), indices, dy, {op.axis, op.rule, may_collide}), 0};
 }
 
 Values ops::scatter_gradients(const ir::Scatter& op, Value indices, Value dy) {
