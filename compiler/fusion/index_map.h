@@ -15,6 +15,8 @@ namespace fusewright::fusion {
 struct Space {
   Shape extents;
   AxisSet reduced = 0;
+  /// The reshapes at which a position that comes from data is divided, since a flat map got no further.
+  std::vector<ir::NodeId> divides_at = {};
 
   AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
   Affine constant(int64_t value) const { return {Strides(extents.size()), value}; }

@@ -43,6 +43,14 @@ std::variant<Lowered, Cut, Space> Lowering::run() {
   return std::move(result_);
 }
 
+StepId Lowering::cut_reshape(const IndexMap& map) {
+  if (!has_terms(map) || std::ranges::count(space_.divides_at, *map.flattened_by) > 0)
+    return cut(*map.flattened_by, CutReason::no_common_refinement);
+  refined_ = space_;
+  refined_->divides_at.push_back(*map.flattened_by);
+  return kNoStep;
+}
+
 std::optional<IndexMap> Lowering::accept(Mapped mapped) {
   const auto* split = std::get_if<Split>(&mapped);
   if (!split) return std::get<IndexMap>(std::move(mapped));
@@ -176,7 +184,8 @@ void Lowering::store_at(const Write& write, const IndexMap& map, StepId result, 
 
 bool Lowering::is_loaded(NodeId id) const { return is_in_memory(id, writes_, homes_); }
 
-std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes) {
+static std::variant<Lowered, Cut> lower_in_order(const ir::Graph& graph, std::span<const Write> writes,
+                                                 const Homes& homes) {
   Space space{shape_of(graph, writes[0])};
   std::erase(space.extents, 1);
   while (true) {
@@ -185,6 +194,16 @@ std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> 
     if (auto* cut = std::get_if<Cut>(&attempt)) return *cut;
     space = std::get<Space>(std::move(attempt));
   }
+}
+
+std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes) {
+  auto result = lower_in_order(graph, writes, homes);
+  const auto* cut = std::get_if<Cut>(&result);
+  if (!cut || cut->reason != CutReason::other_size) return result;
+  // A write that packs neighbours fits only a space of its own, in which the others take several at a point.
+  std::vector<Write> turned(writes.begin(), writes.end());
+  std::ranges::rotate(turned, std::ranges::find(turned, cut->node, &Write::node));
+  return lower_in_order(graph, turned, homes);
 }
 
 }  // namespace fusewright::fusion

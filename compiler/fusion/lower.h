@@ -52,7 +52,7 @@ bool is_in_memory(ir::NodeId id, std::span<const Write> writes, const Homes& hom
 const Shape& shape_of(const ir::Graph& graph, const Write& write);
 
 /// Builds the body that performs `writes`, by pushing index maps from them down to the leaves.
-/// The first write shapes the iteration space.
+/// The first write shapes the iteration space, unless another does not fit that.
 std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes);
 
 }  // namespace fusewright::fusion

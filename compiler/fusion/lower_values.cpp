@@ -24,6 +24,9 @@ StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
     std::optional<Mapped> mapped = map_through(graph_, id, map, space_.extents);
     if (!mapped) return cut_reshape(map);
     std::optional<IndexMap> next = accept(std::move(*mapped));
+    if (next && next->flattened_by && has_terms(*next) &&
+        std::ranges::count(space_.divides_at, *next->flattened_by) > 0)
+      next = divide(next->positions[0], graph_[graph_[id].operands[0]].shape, id);
     if (!next) return kNoStep;
     map = std::move(*next);
   }
@@ -157,6 +160,30 @@ Lowering::Located Lowering::locate_index(NodeId user, const ir::IndexRule& rule,
                              .guard = is_fault});
   }
   return at;
+}
+
+// The inner axes keep their affine positions where they can, so rows are still read in vectors.
+std::optional<IndexMap> Lowering::divide(Affine position, const Shape& shape, NodeId reshape) {
+  IndexMap map{std::vector(shape.size(), space_.constant(0))};
+  int64_t slower = ir::numel(shape);
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    slower /= shape[axis];
+    std::optional<IndexMap> pair =
+        accept(unflatten(position, {slower, shape[axis]}, space_.extents, reshape));
+    if (!pair) return std::nullopt;
+    if (pair->flattened_by) {
+      const StepId whole = this->position(position), extent = add({Extent{shape[axis]}, i64});
+      const StepId quotient = apply(Fn::floor_divide, {whole, extent});
+      const StepId remainder = apply(Fn::sub, {whole, apply(Fn::mul, {quotient, extent})});
+      if (stopped()) return std::nullopt;
+      pair->positions.assign(2, space_.constant(0));
+      pair->positions[0].terms = {{quotient, 1, slower, step(whole).varies}};
+      pair->positions[1].terms = {{remainder, 1, shape[axis], step(whole).varies}};
+    }
+    position = std::move(pair->positions[0]);
+    map.positions[axis] = std::move(pair->positions[1]);
+  }
+  return map;
 }
 
 StepId Lowering::gather(NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard) {

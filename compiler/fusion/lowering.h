@@ -62,7 +62,7 @@ class Lowering {
     return kNoStep;
   }
 
-  StepId cut_reshape(const IndexMap& map) { return cut(*map.flattened_by, CutReason::no_common_refinement); }
+  StepId cut_reshape(const IndexMap& map);
 
   StepId add(Step step) {
     if (stopped()) return kNoStep;
@@ -107,6 +107,7 @@ class Lowering {
   };
   Located locate_index(ir::NodeId user, const ir::IndexRule& rule, int64_t extent, const IndexMap& map,
                        const Guard& guard);
+  std::optional<IndexMap> divide(Affine position, const Shape& shape, ir::NodeId reshape);
   StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard);
   StepId scatter_sum(ir::NodeId id, const ir::Scatter& op, IndexMap map, const Guard& guard);
   void check_scatter_sum();

@@ -75,7 +75,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
 
 bool is_exact_in_memory(const Graph& graph, NodeId id) {
   if (!is_narrow(graph[id].dtype)) return true;
-  while (graph[id].is_view() || graph[id].is<Stored>()) id = graph[id].operands[0];
+  while (graph[id].is_view() || graph[id].is<Stored, Gather>()) id = graph[id].operands[0];
   return graph[id].is<Input>() || graph[id].rounds();
 }
 

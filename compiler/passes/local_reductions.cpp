@@ -66,6 +66,16 @@ class Chooser {
     bool has_longer_rows = false;
   };
 
+  // Whether it strings together single elements of each row, as topk does. No copy computes another's.
+  bool is_made_of_elements(NodeId id, const Rows& rows) const {
+    const auto* concat = graph_[id].as<Concat>();
+    return concat && rows.axes == std::vector{concat->axis} &&
+           std::ranges::all_of(graph_[id].operands, [&](NodeId piece) {
+             return graph_[piece].shape == with_extent(rows.shape, concat->axis, 1) ||
+                    is_made_of_elements(piece, rows);
+           });
+  }
+
   Operands survey(const Rows& rows) const {
     Operands found;
     std::vector<NodeId> pending = families_.at(rows).operands;
@@ -97,6 +107,7 @@ class Chooser {
         }
         continue;
       }
+      if (is_made_of_elements(id, rows)) continue;
       bool is_free = node.is_view() || node.shape.empty() || (node.is<Cast>() && !node.rounds());
       found.operations += node.is<Random>() ? kOperationsOfADraw : !is_free;
       if (!node.is<Stored>()) pending.insert(pending.end(), node.operands.begin(), node.operands.end());

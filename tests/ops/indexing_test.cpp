@@ -55,6 +55,30 @@ TEST_P(Indexing, PaddingSlotsAreSkippedInPlace) {
   EXPECT_TRUE(Exactly(cache, {1, 2, 70, 4}));
 }
 
+TEST_P(Indexing, AFewIndicesIntoAComputedBaseAreSelectsThatStillReport) {
+  Lambda marked = [](Value x, Value i, Value v) {
+    return Values{softmax(scatter_add(scatter(x * 2, 1, i, -1, {.wrap = true}), 1, i, v, {.wrap = true}), 1)};
+  };
+  const std::vector<Argument> arguments = {sample({2, 5}), tensor({4, -1, 0, 2}, {2, 2}, i64, device()),
+                                           sample({2, 2})};
+  run(arguments, marked);
+  if (!is_eager()) {
+    EXPECT_EQ(define(marked).plan(arguments).kernels().size(), 1);
+  }
+  expect_error({arguments[0], tensor({0, 0, 5, 0}, {2, 2}, i64, device()), arguments[2]}, marked, "index 5");
+}
+
+TEST_P(Indexing, ALookupThroughAReshapeOfStridedPagesCopiesNothing) {
+  Lambda keys = [](Value pages, Value slots) {
+    return Values{index_select(reshape(select(pages, 1, 0), {-1, 8}), 0, slots)};
+  };
+  const std::vector<Argument> arguments = {sample({5, 2, 3, 8}), list({14, 0, 7}, i32)};
+  run(arguments, keys);
+  if (!is_eager()) {
+    EXPECT_EQ(define(keys).plan(arguments).scratch_bytes(), 0);
+  }
+}
+
 TEST_P(Indexing, HalvesAreAddedUpInF32) {
   Tensors y = run({list({0, 0}, bf16), zeros({1000}, i32, device())},
                   [](Value x, Value i) { return Values{index_add(x, 0, i, full({1000}, 1, bf16))}; });
