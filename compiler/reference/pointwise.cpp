@@ -55,7 +55,8 @@ Run bitcast(const Run& operand, DType from, DType to) {
     return generate(operand.size(), [&](size_t i) {
       const Real& x = operand[i].real;
       auto bits = [&](double real) { return reread(real).as<int64_t>(); };
-      if (x.is_nan() || std::signbit(x.low) != std::signbit(x.high))
+      const bool sign = std::signbit(x.value);  // A zero's bounds need not have its own.
+      if (x.is_nan() || std::signbit(x.low) != sign || std::signbit(x.high) != sign)
         return Integer::unknown(bits(x.value), to);
       return Integer{bits(x.value), std::min(bits(x.low), bits(x.high)), std::max(bits(x.low), bits(x.high))};
     });
