@@ -22,12 +22,17 @@ constexpr int64_t kMinLinkedRow = 16;
 // Every block of a line reads all of the line's indices.
 constexpr int64_t kMaxScatterBlocks = 64, kElementsPerScatterBlock = 1 << 16;
 
+bool links_entries(const ScatterSumPlan& plan) {
+  return plan.is_sparse || plan.cols >= kMinLinkedRow || plan.body.rank() > plan.row_axes + 1;
+}
+
+// Lanes lie along the columns. Without any, running totals still give their results in vectors.
 Schedule scatter_schedule(const ScatterSumPlan& plan, const Target& target) {
   const fusion::Body& body = plan.body;
   Schedule schedule;
   schedule.vector_bytes = target.vector_bytes;
   schedule.lanes = 1;
-  if (plan.cols > 1) {
+  if (body.rank() > (links_entries(plan) ? plan.row_axes : plan.line_axes)) {
     schedule.lane_axis = body.rank() - 1;
     schedule.lanes =
         ir::ceil_pow2(std::max<int64_t>(body.extents.back(), 4), target.vector_bytes / size_of(f32));
@@ -51,7 +56,7 @@ class ScatterWriter {
         total_dtype_(is_floating(dtype_) ? f64 : dtype_),
         total_element_(register_element(total_dtype_)),
         run_(plan.cols > 1 ? ir::round_up(plan.body.extents.back(), schedule.lanes) : 1),
-        links_(plan.is_sparse || plan.cols >= kMinLinkedRow || plan.body.rank() > plan.row_axes + 1) {}
+        links_(links_entries(plan)) {}
 
   Launch write(const std::string& name) {
     const int64_t line_rows = plan_.extent * plan_.inner;
@@ -68,7 +73,8 @@ class ScatterWriter {
           context_.parameters.scratch(stem, ir::round_up(blocks * count * bits_of(element) / 8, kLineBytes));
       return advance(all, element, first * fixed("each", count));
     };
-    totals_ = own_scratch("totals", total_element_, links_ ? run_ : run_ * table_rows);
+    totals_ =
+        own_scratch("totals", total_element_, links_ ? run_ : run_ * table_rows + context_.schedule.lanes);
     if (links_) {
       heads_ = own_scratch("heads", Element::i64, table_rows);
       next_ = context_.parameters.scratch("next", plan_.entries() * size_of(i64));
@@ -121,21 +127,23 @@ class ScatterWriter {
 
   /// Visits the row of each entry that names one of those.
   void for_each_entry(bool backwards, bool checks, const std::function<void(const Value&)>& visit) {
-    code_.loop("entry", 0, count_, 1, [&](const Value& step) {
-      const Value position = backwards ? count_ - 1 - step : step;
-      code_.loop("within", 0, inner_, 1, [&](const Value& within) {
-        entry_ = position;
-        within_ = within;
-        locate(within, plan_.first_inner_axis, plan_.row_axes);
-        Value row;
-        printer_.in_scope([&] {
-          row = printer_.value(plan_.index) * inner_ + within - low_;
-          if (checks) printer_.write({.stores = plan_.index_checks});
-        });
-        code_.branch("own", compare("icmp ult", row, own_rows_), [&] { visit(row); });
+    auto at_entry = [&](const Value& within) {
+      within_ = within;
+      locate(within, plan_.first_inner_axis, plan_.row_axes);
+      Value row;
+      printer_.in_scope([&] {
+        row = printer_.value(plan_.index) * inner_ + within - low_;
+        if (checks) printer_.write({.stores = plan_.index_checks});
       });
+      code_.branch("own", compare("icmp ult", row, own_rows_), [&] { visit(row); });
+    };
+    code_.loop("entry", 0, count_, 1, [&](const Value& step) {
+      entry_ = backwards ? count_ - 1 - step : step;
+      plan_.inner > 1 ? void(code_.loop("within", 0, inner_, 1, at_entry)) : at_entry(code_.constant({}, 0));
     });
   }
+
+  fusion::AxisSet axes_from(int first) const { return plan_.body.all_axes() >> first << first; }
 
   void along_run(const Pass& work, const Action& body) {
     plan_.cols > 1 ? loops_.along_run(work, body) : printer_.in_scope(body);
@@ -161,17 +169,28 @@ class ScatterWriter {
 
   void write_results() {
     const Pass work{.stores = plan_.results};
-    along_run(work, [&] { printer_.write(work); });
+    const Action write = [&] { printer_.write(work); };
+    context_.schedule.lane_axis < 0 ? printer_.in_scope(write) : loops_.along_run(work, write);
   }
 
   void write_running_totals() {
-    const Value pitch = fixed("totals_pitch", run_);
-    auto at_row = [&](const Value& row) { row_totals_ = advance(totals_, total_element_, row * pitch); };
-    for_each_row([&](const Value& row) { at_row(row), clear_totals(); });
-    for_each_entry(/*backwards=*/false, /*checks=*/true, [&](const Value& row) { at_row(row), add_entry(); });
-    for_each_row([&](const Value& row) {
-      at_row(row);
-      locate(low_ + row, plan_.line_axes, plan_.row_axes);
+    const int lanes = context_.schedule.lanes, rank = plan_.body.rank();
+    const Value pitch = plan_.cols > 1 ? fixed("totals_pitch", run_) : code_.constant({}, 1);
+    code_.loop("clear", 0, own_rows_ * pitch, lanes, [&](const Value& first) {
+      store(code_.constant({total_element_, lanes}, ir::convert(-0.0, total_dtype_)),
+            advance(totals_, total_element_, first));
+    });
+    for_each_entry(/*backwards=*/false, /*checks=*/true, [&](const Value& row) {
+      row_totals_ = advance(totals_, total_element_, row * pitch);
+      add_entry();
+    });
+    loops_.for_each(axes_from(plan_.line_axes), {}, [&] {
+      Value row = code_.constant({}, 0);
+      for (int axis = plan_.line_axes; axis < plan_.row_axes; ++axis) {
+        row = row * fixed("extent", plan_.body.extents[axis]);
+        if (axis + 1 < rank) row = row + printer_.position[axis];
+      }
+      row_totals_ = advance(totals_, total_element_, row * pitch);
       write_results();
     });
   }
@@ -193,7 +212,7 @@ class ScatterWriter {
     auto write_row = [&](const Value& row) {
       within_ = binary("urem", low_ + row, inner_);
       locate(low_ + row, plan_.line_axes, plan_.row_axes);
-      loops_.for_each(plan_.body.all_axes() >> plan_.row_axes << plan_.row_axes, {}, [&] {
+      loops_.for_each(axes_from(plan_.row_axes), {}, [&] {
         clear_totals();
         store(load({}, head(row)), cursor);
         code_.loop_while(
@@ -228,7 +247,7 @@ class ScatterWriter {
 }  // namespace
 
 Launches write_scatter_sum(const fusion::Body& body, const Target& target, const std::string& name) {
-  const ScatterSumPlan plan(body, /*outer_axes_are_columns=*/false);
+  const ScatterSumPlan plan(body, target);
   const Schedule schedule = scatter_schedule(plan, target);
   Launches launches = plan.fill ? emit(*plan.fill, target, name + "_fill") : Launches();
   ScatterWriter writer(plan, schedule);

@@ -118,7 +118,7 @@ class ScatterKernel {
 class ScatterSkeleton {
  public:
   ScatterSkeleton(const Body& body, const Target& target, std::string name)
-      : plan_(body, /*outer_axes_are_columns=*/true), target_(target), name_(std::move(name)) {
+      : plan_(body, target), target_(target), name_(std::move(name)) {
     const Body& arranged = plan_.body;
     const Access& result = arranged.access_of(arranged.stores.back());
     const DType dtype = arranged.steps[plan_.sum].dtype;

@@ -12,7 +12,8 @@ using ir::Fn;
 namespace {
 
 // With this many rows for each entry, writing the named ones twice costs less than looking every row up.
-constexpr int64_t kSparseRowsPerEntry = 8;
+// The CPU passes over rows of one element in vectors.
+constexpr int64_t kSparseRowsPerEntry = 8, kSparseElementsPerEntry = 128;
 
 StepId find_scatter_sum(const Body& body) {
   return static_cast<StepId>(std::ranges::find_if(body.steps, &Step::as<ScatterSum>) - body.steps.begin());
@@ -86,7 +87,7 @@ void Lowering::check_scatter_sum() {
       std::ranges::count(writes_[0].to.same_as, from.buffer) > 0 && from.index == to.index;
 }
 
-ScatterSumPlan::ScatterSumPlan(const Body& lowered, bool outer_axes_are_columns)
+ScatterSumPlan::ScatterSumPlan(const Body& lowered, const Target& target)
     : body(lowered), sum(find_scatter_sum(lowered)) {
   value = body.steps[sum].operands[0];
   index = body.steps[sum].operands[1];
@@ -99,7 +100,9 @@ ScatterSumPlan::ScatterSumPlan(const Body& lowered, bool outer_axes_are_columns)
   std::vector<Role> roles;
   for (int axis = 0; axis < body.rank(); ++axis) {
     const bool is_outer = body.steps[place].varies >> axis != 0;
-    const bool is_column = !(body.steps[index].varies >> axis & 1) && (outer_axes_are_columns || !is_outer);
+    // Where the indices are the same along an outer axis, a GPU sorts them once, and the CPU keeps to
+    // memory's order.
+    const bool is_column = !(body.steps[index].varies >> axis & 1) && (target.is_cuda() || !is_outer);
     roles.push_back(own[axis] != 0 ? kOwn : is_column ? kColumn : is_outer ? kLine : kInner);
     *std::array{&lines, &extent, &inner, &cols}[roles.back()] *= body.extents[axis];
     line_axes += roles.back() < kOwn;
@@ -121,9 +124,10 @@ ScatterSumPlan::ScatterSumPlan(const Body& lowered, bool outer_axes_are_columns)
     (is_of_index ? index_checks : is_of_entry ? value_checks : results).push_back(store);
   }
 
+  const int64_t sparse_ratio = cols == 1 && !target.is_cuda() ? kSparseElementsPerEntry : kSparseRowsPerEntry;
   if (body.steps[sum].as<ScatterSum>()->is_in_place) {
     is_sparse = entries() < rows();
-  } else if (!body.access_of(body.stores.back()).aliased && entries() * kSparseRowsPerEntry <= rows()) {
+  } else if (!body.access_of(body.stores.back()).aliased && entries() * sparse_ratio <= rows()) {
     is_sparse = true;
     fill = without_entries(body, results);
   }

@@ -8,15 +8,14 @@
 // index with its row of values, and names the row of the result that they are added to.
 
 #include "compiler/fusion/body.h"
+#include "compiler/target.h"
 
 namespace fusewright::fusion {
 
 bool has_scatter_sum(const Body& body);
 
 struct ScatterSumPlan {
-  /// `outer_axes_are_columns` says what to make of the axes that are slower in memory than the scatter's own,
-  /// where the indices are the same along them. Otherwise their entries are found again for each line.
-  ScatterSumPlan(const Body& lowered, bool outer_axes_are_columns);
+  ScatterSumPlan(const Body& lowered, const Target& target);
 
   /// Its axes are those of the lines, the scatter's own, the inner ones, and then the columns.
   Body body;

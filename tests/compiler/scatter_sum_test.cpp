@@ -34,7 +34,7 @@ TEST_P(ScatterSums, AgreeWithTheReferenceInEverySchedule) {
            Case{7, 20, 3, f32, "running totals", "searches the indices"},
            Case{600, 2500, 1, i64, "running totals", "sums every row"},
            Case{9, 150, 512, bf16, "linked lists", "sums every row; a thread takes 2 of 1x8"},
-           Case{1500, 130, 1, i64, "only the rows that are named", "the rows that are named"},
+           Case{1500, 130, 2, i64, "only the rows that are named", "the rows that are named"},
        }) {
     const std::vector<Argument> arguments = {
         sample({extent, cols}, dtype), crowded({count}, extent, extent - 1), sample({count, cols}, dtype)};
