@@ -31,6 +31,7 @@ endforeach()
 # An operation is a function that makes a `Value` or takes one first.
 file(READ ${ROOT}/docs/operations.md reference)
 file(GLOB headers ${ROOT}/include/fusewright/*.h)
+list(FILTER headers EXCLUDE REGEX "/prepared.h$") # It serves bindings.
 foreach(header IN LISTS headers)
   file(READ ${header} text)
   string(REGEX MATCHALL "\n(Value [a-z0-9_]+\\(|[A-Za-z][^\n(]* [a-z0-9_]+\\(Value )" declarations "${text}")

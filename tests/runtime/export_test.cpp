@@ -17,6 +17,7 @@ constexpr char kExportUser[] = R"(#include <stdio.h>
 #include <string.h>
 #include "norm.h"
 #include "norm_backward.h"
+#include "runtime/targets.h"
 #if {on_gpu}
 #include <cuda_runtime_api.h>
 static void* allocate(size_t bytes) {{ void* memory = 0; cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal); return memory; }}
@@ -47,6 +48,13 @@ int main(void) {{
 
 class Export : public OpsTest {
  protected:
+  void SetUp() override {
+    OpsTest::SetUp();
+    if (IsSkipped() || device().is_cuda()) return;
+    if (runtime::target_of(cpu).vector_bytes == 64 && !__builtin_cpu_supports("avx512bw"))
+      GTEST_SKIP() << "the export would need AVX-512";
+  }
+
   static std::string bytes_of(const Tensor& tensor) {
     const Tensor host = tensor.to(cpu);
     return {static_cast<const char*>(host.data()), static_cast<size_t>(host.numel() * size_of(host.dtype()))};
