@@ -65,13 +65,16 @@ DEVICE void sort_by_digit(SortedEntry* to, const SortedEntry* from, int entries,
 })cuda"},
 
     {"mark_span", R"cuda(
-// A row's span is where its entries begin and end among the sorted ones.
-DEVICE void mark_span(int2* spans, i64 rows, const SortedEntry* sorted, int entries) {
+// A row's span is where its entries begin and end among the sorted ones. It also has the first two positions,
+// which spares most rows a trip to memory.
+DEVICE void mark_span(int4* spans, i64 rows, const SortedEntry* sorted, int entries) {
   const int at = blockIdx.x * blockDim.x + threadIdx.x;
   if (at >= entries) return;
-  const i64 before = sorted[max(at - 1, 0)].row(), row = sorted[at].row(), after = sorted[min(at + 1, entries - 1)].row();
-  if (row < rows && before != row) spans[row].x = at;
-  if (row < rows && (after != row || at == entries - 1)) spans[row].y = at + 1;
+  const SortedEntry before = sorted[max(at - 1, 0)], own = sorted[at], after = sorted[min(at + 1, entries - 1)];
+  if (own.row() == rows) return;
+  int4& span = spans[own.row()];
+  if (at == 0 || before.row() != own.row()) span.x = at, span.z = own.position(), span.w = after.position();
+  if (at == entries - 1 || after.row() != own.row()) span.y = at + 1;
 })cuda"},
 
     {"Share", R"cuda(
@@ -79,35 +82,48 @@ DEVICE void mark_span(int2* spans, i64 rows, const SortedEntry* sorted, int entr
 // The pieces that lie wholly within a row's span share that row, and the first and last take its loose ends.
 // Any other row goes to one of the remaining workers, which stand for the rows or, without spans, the entries.
 struct Share {
-  i64 row;
-  int begin, end;
-  int first_piece = 0, piece = 0, pieces = 1;
+  const SortedEntry* sorted;
+  const int4* spans;
+  i64 rows;
+  int entries, piece_bits;
 
-  // The last entry of this row in that direction.
-  DEVICE int farthest(const SortedEntry* sorted, int entries, int at, int direction) const {
-    auto is_alike = [&](int step) { return u32(at + step) < u32(entries) && sorted[at + step].row() == row; };
-    int step = direction;
-    for (; is_alike(step); step *= 2) at += step;
-    while (step /= 2) at += is_alike(step) ? step : 0;
+  i64 row;
+  int4 span;
+  int begin, end, first_piece, pieces, piece;
+
+  DEVICE bool is_in_row(int at) const { return u32(at) < u32(entries) && sorted[at].row() == row; }
+  DEVICE int farthest_in_row(int at, int step) const {
+    for (; is_in_row(at + step); step *= 2) at += step;
+    while (step /= 2) at += is_in_row(at + step) ? step : 0;
     return at;
   }
+  DEVICE void find_span(int at) {
+    span = spans ? spans[row] : make_int4(farthest_in_row(at, -1), farthest_in_row(at, 1) + 1, 0, 0);
+    begin = span.x, end = span.y;
+    first_piece = (begin + (1 << piece_bits) - 1) >> piece_bits;
+    pieces = (end >> piece_bits) - first_piece;
+  }
 
-  // Returns false if the worker has nothing to do.
-  DEVICE bool find(i64 worker, i64 rows, const SortedEntry* sorted, int entries, int piece_bits, const int2* spans) {
-    const int size = 1 << piece_bits, all_pieces = entries >> piece_bits;
-    const bool is_piece = worker < all_pieces;
-    const int at = is_piece ? worker << piece_bits : worker - all_pieces;
-    row = worker - all_pieces;
-    if (is_piece || !spans) {
-      row = sorted[at].row();
-      if (row == rows || (is_piece ? sorted[at + size - 1].row() != row : at > 0 && sorted[at - 1].row() == row)) return false;
-    }
-    const int2 span = spans ? spans[row] : make_int2(farthest(sorted, entries, at, -1), farthest(sorted, entries, at, 1) + 1);
-    const int first = (span.x + size - 1) >> piece_bits, whole = (span.y >> piece_bits) - first;
-    if (is_piece) first_piece = first, piece = worker - first, pieces = whole;
-    begin = piece == 0 ? span.x : at;
-    end = piece == pieces - 1 ? span.y : at + size;
-    return is_piece || whole <= 0;
+  // These two return false if the worker has nothing to do.
+  DEVICE bool take_piece(int worker) {
+    const int first = worker << piece_bits, next = first + (1 << piece_bits);
+    const i64 last_row = sorted[min(next, entries) - 1].row();
+    row = sorted[first].row();
+    if (row == rows || row != last_row || next > entries) return false;
+    find_span(first);
+    piece = worker - first_piece;
+    if (piece > 0) begin = first;
+    if (piece < pieces - 1) end = next;
+    return true;
+  }
+  DEVICE bool take_row(i64 worker) {
+    row = spans ? worker : sorted[worker].row();
+    if (!spans && (row == rows || is_in_row(worker - 1))) return false;
+    find_span(worker);
+    return pieces <= 0;
+  }
+  DEVICE int position(int at) const {
+    return !spans || at > begin + 1 ? sorted[at].position() : at == begin ? span.z : span.w;
   }
 
   // The pieces of a row meet in a tree, 16 at a time. Whichever thread arrives last adds them in their order, and
@@ -122,9 +138,10 @@ struct Share {
       __threadfence();
       if (atomicAdd(&arrivals[slot(first + gap)], 1) != count - 1) return false;
       __threadfence();
-      ROLLED for (int i = 0; i < count; ++i) {
+      UNROLL for (T& start : sum) start = T(-0.0f);
+      _Pragma("unroll 4") for (int i = 0; i < count; ++i) {
         const P part = partials[slot(first + i * gap)];
-        UNROLL for (int j = 0; j < N; ++j) sum[j] = i == 0 ? part[j] : sum[j] + part[j];
+        UNROLL for (int j = 0; j < N; ++j) sum[j] += part[j];
       }
     }
     return true;

@@ -30,7 +30,7 @@ constexpr int64_t kMaxPartialSums = 32 << 20;
 // Looking through this many indices in each row, or making this many comparisons in all, beats a sort's
 // launches.
 constexpr int64_t kMaxIndicesSearched = 64, kCheapComparisons = 32 << 20;
-constexpr int kSummingWarps = 4, kMaxSumsPerThread = 32;
+constexpr int kSummingWarps = 2, kMaxSumsPerThread = 32;
 
 int bits_below(int64_t end) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(end - 1))); }
 
@@ -131,14 +131,13 @@ class ScatterSkeleton {
           std::gcd(arranged.extents.back(), kVectorBytes / std::max(size_of(result.dtype), 2));
     // A thread finds its entries through two dependent loads, so it should then have several vectors to
     // fetch.
-    const int64_t vectors = plan_.cols / summing_.col_width;
+    vectors_ = plan_.cols / summing_.col_width;
     for (int chunks = 2; chunks <= 4 && chunks * summing_.col_width <= kMaxSumsPerThread; ++chunks) {
-      if (vectors % chunks == 0 && vectors / chunks >= kWarpSize) chunks_ = chunks;
+      if (vectors_ % chunks == 0 && vectors_ / chunks >= kWarpSize) chunks_ = chunks;
     }
-    lanes_ = vectors / chunks_;
     summing_.max_threads = summing_.threads();
-    summing_.wide =
-        needs_wide_indices(arranged, summing_) || (plan_.rows() + 2 * plan_.entries()) * lanes_ > kMaxEntries;
+    summing_.wide = needs_wide_indices(arranged, summing_) ||
+                    (plan_.rows() + 2 * plan_.entries()) * vectors_ > kMaxEntries;
     sorting_ = {.row_axes = plan_.row_axes,
                 .warps = kDigits / kWarpSize,
                 .max_threads = kDigits,
@@ -146,7 +145,7 @@ class ScatterSkeleton {
   }
 
   Launches write() && {
-    const bool is_small = plan_.rows() * lanes_ * plan_.count <= kCheapComparisons;
+    const bool is_small = plan_.rows() * (vectors_ / chunks_) * plan_.count <= kCheapComparisons;
     if (plan_.count <= kMaxIndicesSearched && (is_small || plan_.extent <= kMaxIndicesSearched / 2)) {
       write_search();
     } else {
@@ -161,7 +160,7 @@ class ScatterSkeleton {
   }
 
  private:
-  int64_t pieces() const { return plan_.entries() >> piece_bits_; }
+  int64_t pieces() const { return ceil_div(plan_.entries(), int64_t{1} << piece_bits_); }
   int64_t tiles() const { return ceil_div(plan_.entries(), int64_t{1} << tile_bits_); }
   int64_t entry_bytes() const { return plan_.entries() * size_of(i64); }
 
@@ -174,15 +173,15 @@ class ScatterSkeleton {
     passes_ = static_cast<int>(ceil_div(row_bits, kMaxDigitBits));
     digit_bits_ = static_cast<int>(ceil_div(row_bits, passes_));
     tile_bits_ = std::max(kMinTileBits, bits_below(ceil_div(plan_.entries(), kMaxTiles)));
-    while (pieces() * plan_.cols > kMaxPartialSums) ++piece_bits_;
+    while (pieces() > 1 && pieces() * plan_.cols > kMaxPartialSums) ++piece_bits_;
 
     for (int64_t& offset : entries_) offset = launches_.reserve(entry_bytes());
     partials_ = launches_.reserve(pieces() * plan_.cols * sum_bytes_);
     // All that follows the first counts must start as zeros.
     for (int pass = 0; pass < passes_; ++pass)
       counts_.push_back(launches_.reserve(tiles() * kDigits * size_of(i32)));
-    arrivals_ = launches_.reserve(pieces() * lanes_ * size_of(i32));
-    if (!plan_.is_sparse) spans_ = launches_.reserve(plan_.rows() * 2 * size_of(i32));
+    arrivals_ = launches_.reserve(pieces() * vectors_ * size_of(i32));
+    if (!plan_.is_sparse) spans_ = launches_.reserve(plan_.rows() * kVectorBytes);
   }
 
   // Lists the entries, and counts their first digits. Blocks past the last tile only help to clear memory.
@@ -240,7 +239,7 @@ class ScatterSkeleton {
   void write_spans() {
     ScatterKernel kernel(plan_, sorting_);
     const std::string arguments[] = {
-        kernel.scratch("int2*", "spans", spans_),
+        kernel.scratch("int4*", "spans", spans_),
         kernel.source.parameter("i64", "rows", {Parameter::Kind::fixed, 0, plan_.rows()}),
         kernel.scratch("const SortedEntry*", "sorted", entries_[passes_ % 2]),
         kernel.number("entries", plan_.entries())};
@@ -249,40 +248,57 @@ class ScatterSkeleton {
                                                       ceil_div(plan_.entries(), kDigits), entry_bytes()));
   }
 
-  // A worker is `lanes` threads that share the columns. `add_up` fills their sums, and defines `row`.
-  void write_workers(int64_t workers, std::string_view how,
-                     const std::function<void(ScatterKernel&)>& add_up) {
-    ScatterKernel kernel(plan_, summing_);
+  // A worker is the threads that share a row's columns, each taking `chunks` vectors.
+  struct Workers {
+    std::string name;
+    int64_t count;
+    int chunks;
+  };
+  int64_t lanes_of(const Workers& workers) const { return vectors_ / workers.chunks; }
+
+  // They take the next threads of the grid. `add_up` defines their `row`, and fills their sums.
+  void write_workers(ScatterKernel& kernel, const Workers& workers, const std::function<void()>& add_up) {
     Source& source = kernel.source;
-    source.line("const {0} thread = {0}(blockIdx.x) * blockDim.x + threadIdx.x;", source.index_type());
-    source.line("if (thread >= {}) return;", source.index_parameter("threads", workers * lanes_));
-    source.index_parameter("lanes", lanes_);
-    if (rows_are_fastest_) {
-      kernel.split("thread", "workers", workers, "lane", "worker");
-    } else {
-      kernel.split("thread", "lanes", lanes_, "worker", "lane");
-    }
-    source.line("{} sum[{}];", sum_type_, chunks_ * summing_.col_width);
-    source.line("UNROLL for (auto& start : sum) start = {}(-0.0f);", sum_type_);
-    add_up(kernel);
-    for_chunks(kernel, [&] { kernel.write_vector({}, plan_.results, {}); });
+    if (threads_ == 0)
+      source.line("{0} thread = {0}(blockIdx.x) * blockDim.x + threadIdx.x;", source.index_type());
+    threads_ += workers.count * lanes_of(workers);
+    const std::string own =
+        source.index_parameter(workers.name + "_threads", workers.count * lanes_of(workers));
+    source.block(fmt::format("if (thread < {})", own), [&] {
+      const std::string lanes = source.index_parameter(workers.name + "_lanes", lanes_of(workers));
+      source.line("const {} lanes = {};", source.index_type(), lanes);
+      if (rows_are_fastest_) {
+        kernel.split("thread", workers.name + "_workers", workers.count, "lane", "worker");
+      } else {
+        kernel.split("thread", lanes, lanes_of(workers), "worker", "lane");
+      }
+      source.line("{} sum[{}];", sum_type_, workers.chunks * summing_.col_width);
+      source.line("UNROLL for (auto& start : sum) start = {}(-0.0f);", sum_type_);
+      add_up();
+      for_chunks(kernel, workers, [&] { kernel.write_vector({}, plan_.results, {}); });
+      source.line("return;");
+    });
+    source.line("thread -= {};", own);
+  }
+
+  void finish_sums(ScatterKernel& kernel, std::string_view how) {
     launches_.list.push_back(std::move(kernel).finish(
         name_,
         fmt::format("scatter sum; {}; a thread takes {} of 1x{} elements{}", how, chunks_, summing_.col_width,
                     summing_.wide ? "; 64-bit indices" : ""),
-        ceil_div(workers * lanes_, summing_.threads()), bytes_moved(plan_.body)));
+        ceil_div(threads_, summing_.threads()), bytes_moved(plan_.body)));
   }
 
-  void for_chunks(ScatterKernel& kernel, const std::function<void()>& write) const {
-    kernel.source.block(fmt::format("UNROLL for (int k = 0; k < {}; ++k)", chunks_), [&] {
+  void for_chunks(ScatterKernel& kernel, const Workers& workers, const std::function<void()>& write) const {
+    kernel.source.block(fmt::format("UNROLL for (int k = 0; k < {}; ++k)", workers.chunks), [&] {
       kernel.source.line("const {} col = {};", kernel.source.index_type(),
                          times("k * lanes + lane", summing_.col_width));
       write();
     });
   }
 
-  void add_entry(ScatterKernel& kernel) const {
-    for_chunks(kernel, [&] {
+  void add_entry(ScatterKernel& kernel, const Workers& workers) const {
+    for_chunks(kernel, workers, [&] {
       kernel.write_vector(plan_.value, plan_.value_checks, [&](const std::string& value) {
         kernel.source.line("{} += {};", kernel.own_sum(), value);
       });
@@ -290,41 +306,51 @@ class ScatterSkeleton {
   }
 
   void write_search() {
-    write_workers(plan_.rows(), "each row searches the indices", [&](ScatterKernel& kernel) {
-      Source& source = kernel.source;
+    ScatterKernel kernel(plan_, summing_);
+    Source& source = kernel.source;
+    const Workers rows{"row", plan_.rows(), chunks_};
+    write_workers(kernel, rows, [&] {
       source.line("const {} row = worker;", source.index_type());
       source.block(fmt::format("for (int at = 0; at < {}; ++at)", kernel.number("count", plan_.count)), [&] {
         kernel.write_index("at");
-        source.block(fmt::format("if (index == {})", kernel.place()), [&] { add_entry(kernel); });
+        source.block(fmt::format("if (index == {})", kernel.place()), [&] { add_entry(kernel, rows); });
       });
     });
+    finish_sums(kernel, "each row searches the indices");
   }
 
+  // The pieces of crowded rows come first, since they take longest. Their threads have one vector each, which
+  // leaves registers for many entries in flight.
   void write_sums() {
-    const int64_t workers = pieces() + (spans_ ? plan_.rows() : plan_.entries());
-    write_workers(
-        workers, spans_ ? "sums every row" : "sums the rows that are named", [&](ScatterKernel& kernel) {
-          Source& source = kernel.source;
-          const std::string arguments[] = {
-              source.index_parameter("rows", plan_.rows()),
-              kernel.scratch("const SortedEntry*", "sorted", entries_[passes_ % 2]),
-              kernel.number("entries", plan_.entries()), kernel.number("piece_bits", piece_bits_),
-              spans_ ? kernel.scratch("const int2*", "spans", spans_) : "nullptr"};
-          source.line("Share share;");
-          source.line("if (!share.find(worker, {})) return;", fmt::join(arguments, ", "));
-          source.line("const {} row = share.row;", source.index_type());
-          source.block(fmt::format("_Pragma(\"unroll {}\") for (int at = share.begin; at < share.end; ++at)",
-                                   chunks_ > 1 ? 2 : 4),
-                       [&] {
-                         source.line("const i64 t{} = sorted[at].position();", plan_.entry);
-                         add_entry(kernel);
-                       });
-          const int sums = chunks_ * summing_.col_width;
-          const std::string partials = kernel.scratch("void*", "partials", partials_);
-          source.line("if (!share.merge<Pack<{}, {}, {}>>(sum, lane, lanes, {}, {})) return;", sum_type_,
-                      sums, std::gcd(sums * sum_bytes_, kVectorBytes), partials,
-                      kernel.scratch("u32*", "arrivals", arrivals_));
-        });
+    ScatterKernel kernel(plan_, summing_);
+    Source& source = kernel.source;
+    const std::string fields[] = {kernel.scratch("const SortedEntry*", "sorted", entries_[passes_ % 2]),
+                                  spans_ ? kernel.scratch("const int4*", "spans", spans_) : "nullptr",
+                                  source.index_parameter("rows", plan_.rows()),
+                                  kernel.number("entries", plan_.entries()),
+                                  kernel.number("piece_bits", piece_bits_)};
+    source.line("Share share = {{{}}};", fmt::join(fields, ", "));
+    auto add_share = [&](const Workers& workers, int unrolling, std::string_view position) {
+      source.line("if (!share.take_{}(worker)) return;", workers.name);
+      source.line("const {} row = share.row;", source.index_type());
+      source.block(
+          fmt::format("_Pragma(\"unroll {}\") for (int at = share.begin; at < share.end; ++at)", unrolling),
+          [&] {
+            source.line("const i64 t{} = {};", plan_.entry, position);
+            add_entry(kernel, workers);
+          });
+    };
+    const Workers crowded{"piece", pieces(), 1},
+        others{"row", spans_ ? plan_.rows() : plan_.entries(), chunks_};
+    write_workers(kernel, crowded, [&] {
+      add_share(crowded, 8, "sorted[at].position()");
+      const std::string partials = kernel.scratch("void*", "partials", partials_);
+      source.line("if (!share.merge<Pack<{}, {}, {}>>(sum, lane, lanes, {}, {})) return;", sum_type_,
+                  summing_.col_width, std::min(summing_.col_width * sum_bytes_, kVectorBytes), partials,
+                  kernel.scratch("u32*", "arrivals", arrivals_));
+    });
+    write_workers(kernel, others, [&] { add_share(others, 2, "share.position(at)"); });
+    finish_sums(kernel, spans_ ? "sums every row" : "sums the rows that are named");
   }
 
   const ScatterSumPlan plan_;
@@ -335,7 +361,7 @@ class ScatterSkeleton {
   Schedule summing_, sorting_;
   std::string_view sum_type_;  // Integers are unsigned, so that they wrap.
   int sum_bytes_ = 0, chunks_ = 1;
-  int64_t lanes_ = 1;
+  int64_t vectors_ = 1, threads_ = 0;  // Of a row, and of the summing kernel so far.
   bool rows_are_fastest_ = false;
 
   int passes_ = 0, digit_bits_ = 0, tile_bits_ = 0, piece_bits_ = kMinPieceBits;

@@ -12,8 +12,9 @@ using ir::Fn;
 namespace {
 
 // With this many rows for each entry, writing the named ones twice costs less than looking every row up.
-// The CPU passes over rows of one element in vectors.
-constexpr int64_t kSparseRowsPerEntry = 8, kSparseElementsPerEntry = 128;
+constexpr int64_t kSparseRowsPerEntry = 8;
+// For rows of one element, a GPU's lookup is larger than the row, and the CPU passes over them in vectors.
+constexpr int64_t kSparseElementsOnGpu = 2, kSparseElementsOnCpu = 128;
 
 StepId find_scatter_sum(const Body& body) {
   return static_cast<StepId>(std::ranges::find_if(body.steps, &Step::as<ScatterSum>) - body.steps.begin());
@@ -124,7 +125,9 @@ ScatterSumPlan::ScatterSumPlan(const Body& lowered, const Target& target)
     (is_of_index ? index_checks : is_of_entry ? value_checks : results).push_back(store);
   }
 
-  const int64_t sparse_ratio = cols == 1 && !target.is_cuda() ? kSparseElementsPerEntry : kSparseRowsPerEntry;
+  const int64_t sparse_ratio = cols > 1           ? kSparseRowsPerEntry
+                               : target.is_cuda() ? kSparseElementsOnGpu
+                                                  : kSparseElementsOnCpu;
   if (body.steps[sum].as<ScatterSum>()->is_in_place) {
     is_sparse = entries() < rows();
   } else if (!body.access_of(body.stores.back()).aliased && entries() * sparse_ratio <= rows()) {
