@@ -41,6 +41,19 @@ bool addresses_nothing(Value x, int axis, const Shape& shape, const ir::IndexRul
   return x.shape()[axis] == 0 || ir::numel(shape) == 0;
 }
 
+// A read of none of x, and a write of none of the values. Both keep their inputs, so that an empty batch
+// still has gradients.
+Value unread(Value x, const Shape& shape) {
+  return ruled("unread", filled(0, x.dtype(), shape), {x},
+               [=](Value, Value) { return Values{filled(0, x.dtype(), x.shape())}; });
+}
+
+Value unwritten(Value x, Value values) {
+  if (is_number(values)) return x;
+  return ruled("unwritten", x, {x, values},
+               [=](Value dy, Value) { return Values{dy, filled(0, values.dtype(), values.shape())}; });
+}
+
 // As in PyTorch, a 0-d tensor is indexed as one of a single element.
 Value with_an_axis(Value x) { return x.shape().empty() ? reshape(x, {1}) : x; }
 
@@ -111,7 +124,7 @@ Value write_elements(std::string_view name, Value x, int axis, Value indices, Va
     Value base = with_an_axis(x), at = with_an_axis(checked_indices(indices)),
           values = written_values(source, x, adds);
     int along = axis_of(base, axis);
-    if (ir::numel(at.shape()) == 0) return as_tensor(x);
+    if (ir::numel(at.shape()) == 0) return unwritten(as_tensor(x), values);
     if (!values.shape().empty()) values = corner_of(values, at);
     Value corner = scattered(corner_of(base, at, along), at, values, {along, index_rule(options), adds});
     return reshape(with_corner(base, corner), x.shape());
@@ -122,14 +135,14 @@ Value write_elements(std::string_view name, Value x, int axis, Value indices, Va
 
 Value ops::gathered(Value x, int axis, Value indices, const ir::IndexRule& rule) {
   Shape shape = indexed_shape(x, axis, indices);
-  if (addresses_nothing(x, axis, shape, rule)) return filled(0, x.dtype(), shape);
+  if (addresses_nothing(x, axis, shape, rule)) return unread(x, shape);
   return value_of(
       graph().add({{id_of(x), id_of(broadcast(indices, shape))}, ir::Gather{axis, rule}, x.dtype(), shape}));
 }
 
 Value ops::scattered(Value x, Value indices, Value values, const ir::Scatter& op) {
   Shape shape = indexed_shape(x, op.axis, indices);
-  if (addresses_nothing(x, op.axis, shape, op.rule)) return x;
+  if (addresses_nothing(x, op.axis, shape, op.rule)) return unwritten(x, values);
   return value_of(graph().add(
       {ids_of({x, broadcast(indices, shape), broadcast(values, shape)}), op, x.dtype(), x.shape()}));
 }
@@ -158,7 +171,7 @@ Value gather(Value x, int axis, Value indices, const IndexOptions& options) {
   return movement("gather", {x, indices}, [&] {
     Value source = with_an_axis(x), at = with_an_axis(checked_indices(indices));
     int along = axis_of(source, axis);
-    if (ir::numel(at.shape()) == 0) return filled(0, source.dtype(), at.shape());
+    if (ir::numel(at.shape()) == 0) return unread(source, at.shape());
     return reshape(gathered(corner_of(source, at, along), along, at, index_rule(options)), indices.shape());
   });
 }

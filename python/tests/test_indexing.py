@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -28,6 +30,7 @@ READS = {
     "embedding": lambda m, x: (fw if m is fw else F).embedding(
         positions(m, x, 2, 4, below=5), x[0], -3
     ),
+    "no indices": lambda m, x: m.index_select(x, 1, positions(m, x, 0, below=5)),
     "x[i]": lambda m, x: x[:, positions(m, x, 2, 3, below=9) - 4],
     "x[i, j]": lambda m, x: x[1:, positions(m, x, 4, 1, below=5), positions(m, x, 3, below=6) - 6],
     "x[i, :, j]": lambda m, x: x[positions(m, x, 4, below=3), :, [5, 0, -1, 2]],
@@ -35,6 +38,7 @@ READS = {
 WRITES = {
     "index_copy": lambda m, x: m.index_copy(x, 1, positions(m, x, 3, below=5), x[:, :3].sin()),
     "index_add": lambda m, x: m.index_add(x, 2, positions(m, x, 6, below=4), x * x, alpha=2),
+    "no indices": lambda m, x: m.index_add(x, 0, positions(m, x, 0, below=3), x[:0]),
     "scatter": lambda m, x: m.scatter(x, 1, positions(m, x, 2, 2, 4, below=5), x[:2, :2, :4].cos()),
     "scatter a number": lambda m, x: m.scatter(x, 0, positions(m, x, 1, 5, 6, below=3), 7.0),
     "scatter_add": lambda m, x: m.scatter_add(x, 2, positions(m, x, 3, 5, 6, below=4), x * x),
@@ -49,6 +53,29 @@ def test_indexing_and_its_gradients_match_pytorch(table, device):
     x = sample((3, 5, 6), device=device)
     check_values(for_both(table), x, strides=False)
     check_gradients(for_both(table), x)
+
+
+def test_each_index_of_a_write_is_checked_against_its_own_extent():
+    put = fw.jit(lambda x, i, j: fw.index_put(x, (i, j), 7.0))
+    x = torch.zeros(3, 2)
+    with pytest.raises(fw.Error, match="index 2 is out of range for an extent of 2"):
+        put.into(x, x, torch.tensor([0, -1]), torch.tensor([2, 1]))
+    assert x.tolist() == [[0, 0], [0, 0], [0, 7]]
+
+
+def test_a_bad_index_on_the_gpu_is_a_device_side_assert(device):
+    if device == "cpu":
+        pytest.skip("the CPU raises at the call")
+    program = """
+import torch, fusewright as fw
+fw.jit(fw.embedding)(torch.tensor([-1]).cuda(), torch.ones(3, 2).cuda())
+torch.cuda.synchronize()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert "device-side assert" in done.stderr
+    assert "embedding: index -1 is out of range for an extent of 3" in done.stdout
 
 
 RESAMPLINGS = {

@@ -79,6 +79,21 @@ TEST_P(Indexing, ALookupThroughAReshapeOfStridedPagesCopiesNothing) {
   }
 }
 
+class LargeTables : public OpsTest {};
+ON_EVERY_DEVICE(LargeTables);
+
+TEST_P(LargeTables, AnI32IndexReachesARowPastFourGibibytes) {
+  // The rows lie far apart, and nothing touches the memory between them.
+  constexpr int64_t kPitch = (int64_t{1} << 31) + 16;
+  Tensor table = empty({2 * kPitch + 4}, u8, device());
+  Tensor rows = view(table.data(), {3, 4}, {kPitch, 1}, u8, device()), last = list({2}, i32);
+  define([](Value x, Value i) { return Values{index_copy(x, 0, i, 7)}; }).into(rows, rows, last);
+  define([](Value x, Value i) { return Values{index_add(x, 0, i, 2)}; }).into(rows, rows, last);
+  EXPECT_TRUE(Exactly(table.slice(0, 2 * kPitch, 2 * kPitch + 4), {9, 9, 9, 9}));
+  EXPECT_TRUE(
+      Exactly(define([](Value x, Value i) { return Values{embedding(i, x)}; })(rows, last)[0], {9, 9, 9, 9}));
+}
+
 TEST_P(Indexing, HalvesAreAddedUpInF32) {
   Tensors y = run({list({0, 0}, bf16), zeros({1000}, i32, device())},
                   [](Value x, Value i) { return Values{index_add(x, 0, i, full({1000}, 1, bf16))}; });

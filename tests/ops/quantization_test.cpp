@@ -222,6 +222,18 @@ TEST_P(Quantization, ABlockOfZerosGivesZeros) {
   EXPECT_TRUE(Exactly(y[1], {0x1p-126}));
 }
 
+TEST_P(Quantization, ANanOrAnInfinitySpoilsOnlyItsOwnBlock) {
+  Tensors y = run({tensor({kNan, 1, kInf, 1, 0, -889}, {3, 2}, f32, device())}, [](Value x) {
+    Values results;
+    for (Format format : {Format::int8, Format::int4, Format::fp8_e4m3}) {
+      auto [q, scale] = quantize(x, format, {.block = {-1}});
+      results.push_back(dequantize(q, scale, format));
+    }
+    return results;
+  });
+  for (const Tensor& back : y) EXPECT_TRUE(Near(back, {kNan, kNan, kNan, kNan, 0, -889}));
+}
+
 TEST_P(Quantization, WhatDoesNotFitAFormatIsRefused) {
   expect_refusal(
       {2, 40}, [](Value x) { return Values{quantize(x, Format::mxfp8).q}; },

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright._dtypes import DType
-from fusewright._ops.math import cast, full, where, zeros_like
+from fusewright._ops.math import arange, full, where, zeros_like
 from fusewright._ops.views import (
     expand,
     flip,
@@ -25,7 +25,7 @@ from fusewright._ops.views import (
 )
 from fusewright._trace import Operand, Value, apply
 
-_WRAP = 2  # The option's bit, beside that of `skip_invalid`.
+_SKIP, _WRAP = 1, 2  # The bits of an indexed operation's option.
 
 
 def index_select(input: Value, dim: int, index: Value, *, skip_invalid: bool = False) -> Value:
@@ -122,11 +122,12 @@ def index_put(
     shape, end = base.shape, first + len(given)
     if len(given) > 1:
         # The indexed dimensions are merged, and one bad index must not land in another's range.
-        at, option = zeros_like(at, dtype=DType.int64), 0
+        # So each is first looked up in 1, 2, 3, ..., which wraps it, or reports it and gives 0.
+        at, option = zeros_like(at, dtype=DType.int64), _SKIP
         for dim, own in enumerate(given, first):
-            extent, wide = size(base, dim), cast(own, DType.int64)
-            wrapped = where(wide < 0, wide + extent, wide)
-            at = where((at >= 0) & (wrapped >= 0) & (wrapped < extent), at * extent + wrapped, -1)
+            extent = size(base, dim)
+            checked = index(arange(extent) + 1, [own]) - 1
+            at = where((at >= 0) & (checked >= 0), at * extent + checked, -1)
         base = reshape(base, shape[:first], math.prod(shape[first:end]), shape[end:])
     if isinstance(values, Value) and values.shape:
         wanted = (*shape[:first], *at.shape, *shape[end:])
