@@ -162,7 +162,23 @@ std::vector<Launch> with_shared_launches(Program& program, const Request& reques
       task.writes.insert(scratch);
     }
   }
-  return cudagen::share_launches(std::move(tasks));
+  return cudagen::share_launches(std::move(tasks), request.target);
+}
+
+// Two such passes in a row would each start at the wrong end, so a third goes forwards again.
+void mark_following_passes(std::vector<Group>& groups) {
+  constexpr int64_t kLargeBytes = 16 << 20;
+  std::set<int> just_passed;
+  for (Group& group : groups) {
+    Body& body = group.body;
+    std::set<int> large;
+    for (const Access& access : body.accesses)
+      if (bytes_moved(body, access) >= kLargeBytes) large.insert(access.buffer);
+    if (large.empty()) continue;
+    body.follows_a_pass =
+        std::ranges::any_of(large, [&](int buffer) { return just_passed.contains(buffer); });
+    just_passed = body.follows_a_pass ? std::set<int>() : std::move(large);
+  }
 }
 
 void add_launches(Program& program, int group, const Request& request) {
@@ -215,7 +231,8 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.graph = passes::mark_statistics(program.graph);
   program.graph.anchors.clear();
   program.graph = passes::select_small_scatters(std::move(program.graph));
-  program.graph = passes::unroll_local_reductions(std::move(program.graph), strides);
+  program.graph =
+      passes::unroll_local_reductions(std::move(program.graph), strides, request.target.batch_invariant);
   // The CPU can lay a tile across two reduced axes.
   program.graph = passes::stage_reductions(std::move(program.graph), strides,
                                            /*stages_transposes=*/request.target.is_cuda());
@@ -225,6 +242,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.groups = std::move(parts.groups);
   program.floor_bytes = floor_bytes(program);
   number_index_checks(program);
+  mark_following_passes(program.groups);
   for (int group = 0; group < std::ssize(program.groups); ++group) add_launches(program, group, request);
   if (request.target.is_cuda()) program.launches = with_shared_launches(program, request);
   assign_lifetimes(program);

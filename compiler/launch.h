@@ -37,13 +37,16 @@ struct Parameter {
   int64_t value;
 };
 
-/// The pieces of a CUDA kernel that could become a task of a shared launch.
+/// The pieces of a CUDA kernel, which becomes a source of its own or a task of a shared launch.
 struct KernelText {
   std::string comment;
   std::vector<std::string> names, declarations;  ///< Of its parameters.
   std::string statements;
   int max_threads, min_blocks;  ///< Its launch bounds. The second is 0 if it has none.
   int shared_bytes;             ///< Static.
+  int cluster_blocks = 0;
+  bool may_share_a_launch = false;
+  std::string preamble = {};  ///< Definitions that it needs, beyond the helpers.
   bool operator==(const KernelText&) const = default;
 };
 
@@ -63,10 +66,12 @@ struct Launch {
   std::vector<int> release = {};   ///< Those that no later launch uses.
   int shared_bytes = 0;            ///< CUDA: dynamic shared memory for each block.
   bool cooperative = false;        ///< CUDA: all blocks run at once, so they may wait for each other.
+  bool starts_early =
+      false;  ///< CUDA: it may start before the kernel ahead of it ends, and then waits itself.
   /// CPU: a run of blocks costs less when it is done in one piece, so each thread should take only one.
   bool prefers_long_runs = false;
   double busy_lanes = 1;  ///< The share of its vectors' lanes that have an element to work on.
-  std::shared_ptr<const KernelText> text = {};  ///< Only until launches are shared.
+  std::shared_ptr<const KernelText> text = {};  ///< CUDA: only until `source` is made of it.
 };
 
 /// Where partial results begin in scratch memory: a split reduction's by step, a side reduction's by store.

@@ -8,19 +8,23 @@ inline constexpr int kOldestSm = 75;
 /// The one generation whose clusters have been measured.
 inline constexpr int kClusterSm = 90;
 
-/// All that the compiler knows of a device.
+/// All that the compiler knows of a device, and of how it may be used.
 struct Target {
   enum class Kind { cpu, cuda };
 
   Kind kind = Kind::cpu;
-  int vector_bytes = 32;      ///< CPU: 16, 32 (AVX2) or 64 (AVX-512).
-  int sm = 90;                ///< CUDA: the compute capability, times ten.
-  int multiprocessors = 132;  ///< CUDA.
-  bool has_clusters = false;  ///< CUDA: blocks can share a row, as on sm_90.
+  int vector_bytes = 32;           ///< CPU: 16, 32 (AVX2) or 64 (AVX-512).
+  int sm = 90;                     ///< CUDA: the compute capability, times ten.
+  int multiprocessors = 132;       ///< CUDA.
+  bool has_clusters = false;       ///< CUDA: blocks can share a row, as on sm_90.
+  bool overlaps_launches = false;  ///< CUDA: a kernel can start while the one before it ends.
   /// CUDA: the shared memory that a block of a cooperative launch may have, or 0 if there can be none.
   int grid_shared_bytes = 0;
   /// CPU: an output this large is unlikely to be in cache when it is next read.
   int64_t uncached_bytes = 16 << 20;
+
+  /// Asked for by the function: the order in which a row is merged must follow from its length alone.
+  bool batch_invariant = false;
 
   bool is_cuda() const { return kind == Kind::cuda; }
 };

@@ -155,6 +155,7 @@ ir::Graph trace(const Call& call) {
 Program compile(const Call& call, const Target& target) {
   ir::Graph graph = trace(call);
   Request request{std::string(call.name()), call.definition.eager, target, {}, {}};
+  request.target.batch_invariant = call.definition.batch_invariant;
   for (const ArgumentRef& argument : call.arguments) {
     request.arguments.push_back({spec_of(call, argument).value_or(Spec{}).strides,
                                  argument.tensor ? misalignment_of(argument.tensor->data()) : 0});

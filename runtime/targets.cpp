@@ -23,6 +23,7 @@ Target gpu_target(int sm) {
   return {.kind = Target::Kind::cuda,
           .sm = sm,
           .has_clusters = sm == kClusterSm,
+          .overlaps_launches = sm == kClusterSm,
           .grid_shared_bytes = shared_kib << 10};
 }
 

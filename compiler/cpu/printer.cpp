@@ -131,6 +131,7 @@ Value Printer::evaluate(StepId id) {
           [&](const ScatterSum&) -> Value { throw Error("internal: a scatter's sum is used too early"); },
           [&](const Pick&) -> Value { throw Error("internal: only the CUDA target picks"); },
           [&](const fusion::Scan&) -> Value { throw Error("internal: a scan is used before its step"); },
+          [&](const GroupReduce&) -> Value { throw Error("internal: a group is used outside its row"); },
           [&](const Reduce&) -> Value { throw Error("internal: a reduction is used before it has ended"); },
       },
       step.op);
@@ -150,7 +151,9 @@ void Printer::write(const Pass& pass) {
     if (bundle_of(store.access)) {
       bundled.emplace(store.access, splat(stored, vector.lanes));
     } else {
-      index.store(stored, start, vector, computed_for(store.access));
+      const bool is_one_element =
+          stored.type.lanes == 1 && !(body.varies(store) & context_.schedule.lane_axes());
+      index.store(stored, start, is_one_element ? Vector{} : vector, computed_for(store.access));
     }
   }
   for (const std::vector<int>& bundle : context_.schedule.bundles) {

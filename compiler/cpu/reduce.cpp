@@ -27,6 +27,9 @@ class Reducer : public RowWriter {
       (body_.is_across(store) ? all.across : all.stores).push_back(store);
     for (const Pass& work : passes_)
       all.values.insert(all.values.end(), work.values.begin(), work.values.end());
+    for (StepId id = 0; id < std::ssize(body_.steps); ++id)
+      if (body_.steps[id].as<fusion::GroupReduce>())
+        printer_.supply(id, [this, id] { return reduce_group(id); });
     loops_.for_each(body_.kept_axes(), all, [&] {
       for (int pass = 0; pass < body_.phases(); ++pass) write_pass(pass);
       write_stores();
@@ -139,6 +142,21 @@ class Reducer : public RowWriter {
       code_.named(r.name);
       set(r.totals, r.combiner.fold(in_lanes[r.id].get(0, lanes), 1));
     }
+  }
+
+  /// A group is a run, and gets a loop of its own just before the loop that uses its result.
+  Value reduce_group(StepId id) {
+    const fusion::Step& step = body_.steps[id];
+    const Reduction group{id, "group", {step.as<fusion::GroupReduce>()->combiner, step.dtype, false}};
+    const int lanes = schedule_.lanes;
+    const State identity = group.combiner.identity(code_, lanes);
+    const States in_lanes{identity,
+                          [&](Element element) { return code_.variable(group.name, {element, lanes}); }};
+    in_lanes.set(0, identity);
+    loops_.along_run({.values = step.operands},
+                     [&] { in_lanes.set(0, merged(group, in_lanes.get(0, lanes))); });
+    code_.named(group.name);
+    return group.combiner.result(group.combiner.fold(in_lanes.get(0, lanes), 1));
   }
 
   /// In later passes, every block merges its row's parts, in their order.

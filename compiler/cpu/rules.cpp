@@ -78,8 +78,9 @@ int64_t contiguous_bytes(const Body& body, int axis) {
   return bytes;
 }
 
-bool prefers_columns(const Body& body) {
-  if (body.kept == 0 || has_side_reductions(body)) return false;
+bool prefers_columns(const Body& body, const Schedule& schedule) {
+  if (body.kept == 0 || has_side_reductions(body) || body.has_groups()) return false;
+  if (schedule.is_invariant) return contiguous_bytes(body, body.rank() - 1) == 0;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
   if (along < kTransposeSide || across < kFewestLanes) return across > along;
   return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
@@ -117,7 +118,7 @@ void fit_lanes_to_strip(const Body& body, Schedule& schedule) {
 void choose_lanes(const Body& body, Schedule& schedule) {
   schedule.lane_axis = body.rank() - 1;
   if (!body.is_map()) {
-    schedule.skeleton = prefers_columns(body) ? Skeleton::columns : Skeleton::rows;
+    schedule.skeleton = prefers_columns(body, schedule) ? Skeleton::columns : Skeleton::rows;
     if (schedule.skeleton == Skeleton::rows) return;
     schedule.lane_axis = body.kept - 1;
     fit_lanes_to_strip(body, schedule);
@@ -154,6 +155,8 @@ int64_t strip_width(const Body& body) {
 /// The points of a row that one block should take, to keep the threads busy.
 int64_t paying_part_length(const Body& body, const Schedule& schedule) {
   bool columns = schedule.skeleton == Skeleton::columns;
+  if (schedule.is_invariant && !has_side_reductions(body))
+    return std::max(kMinPartPoints, ceil_div(body.row_length(), kMaxParts));
   int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
   int64_t few = columns && !body.scan ? kFewStrips : kFewOutputs;
   if (body.rows() / across * ceil_div(across, width) >= few || has_side_reductions(body))
@@ -182,7 +185,9 @@ bool should_split(const Body& body, const Schedule& schedule) {
 
 /// Tiles the axis along which most of the strided operands are contiguous.
 void choose_tiles(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
-  if (body.rank() < 2 || schedule.folded || body.extents[schedule.lane_axis] < kTransposeSide) return;
+  if (body.rank() < 2 || schedule.folded || schedule.is_invariant || body.has_groups() ||
+      body.extents[schedule.lane_axis] < kTransposeSide)
+    return;
   auto is_transposed = [&](size_t access, int axis) {
     return plain[access] && schedule.patterns[access] == Pattern::strided &&
            body.accesses[access].index.strides[axis] == 1;
@@ -235,7 +240,8 @@ void choose_block(const Body& body, Schedule& schedule) {
     rows = ceil_div(rows, schedule.block[kept]);
   }
   if (has_side_reductions(body))
-    rows = std::clamp(std::max(rows, body.rows() / kMaxParts), kMinSummedRows, kMaxSummedRows);
+    rows = std::clamp(std::max(rows, schedule.is_invariant ? kMaxSummedRows : body.rows() / kMaxParts),
+                      kMinSummedRows, kMaxSummedRows);
   // A block stays within one set of rows.
   std::fill_n(schedule.block.begin(), set_axes(body), 1);
   grow_block(body, set_axes(body), kept, rows, schedule);
@@ -243,6 +249,8 @@ void choose_block(const Body& body, Schedule& schedule) {
 }
 
 int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
+  if (schedule.is_invariant && schedule.skeleton == Skeleton::rows)
+    return body.extents.back() < kMinUnrolledRun ? 1 : 4;
   if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
       std::ranges::any_of(schedule.patterns, is_gathered) || !schedule.bundles.empty())
     return 1;
@@ -317,6 +325,7 @@ void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedul
 Schedule choose_schedule(const Body& body, const Target& target) {
   Schedule schedule;
   schedule.vector_bytes = target.vector_bytes;
+  schedule.is_invariant = target.batch_invariant && !body.is_map();
   schedule.lanes = target.vector_bytes / size_of(f32);
   std::vector<bool> plain = plain_loads(body);
   choose_lanes(body, schedule);

@@ -84,6 +84,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
   if (schedule.split) text += ", split into parts";
   if (has_side_reductions(body))
     text += set_axes(body) > 0 ? ", side reductions for each set" : ", side reductions";
+  if (body.has_groups()) text += ", groups";
   if (schedule.long_sums) text += ", long";
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
     if (Pattern pattern = schedule.patterns[access]; pattern > Pattern::contiguous)

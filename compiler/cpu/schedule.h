@@ -60,7 +60,8 @@ struct Schedule {
   std::vector<bool> uncached;    ///< Of each access: whether it is stored straight to memory.
   bool long_sums = false;        ///< Too many terms meet in one lane for their own precision.
   bool holds_values = false;     ///< Rows stay in cache between passes, and so can costly values.
-  bool split = false;            ///< Blocks share a row, and pass partial results through scratch memory.
+  bool is_invariant = false;  ///< The order in which a row is merged follows from its length and its stride.
+  bool split = false;         ///< Blocks share a row, and pass partial results through scratch memory.
 
   // The source does not depend on the rest.
   Shape block;  ///< The extents of a block of work.

@@ -1,5 +1,6 @@
 // The launches that a body takes: one, one for each pass of a split, one and a finish for its side
-// reductions, or a split scan after the clearing of its board.
+// reductions, or one whose blocks talk to each other, after the clearing of the memory that they talk
+// through.
 
 #include "compiler/cuda/emit.h"
 
@@ -29,7 +30,7 @@ Body with_online_statistics(Body body) {
     if (!term.as<Apply>() || !body.steps[term.operands[0]].is(ir::Fn::sub)) continue;
     const std::vector<StepId>& gap = body.steps[term.operands[0]].operands;
     if (body.steps[gap[1]].phase == 0) continue;
-    reduce->form = term.as<Apply>()->approximate ? Reduce::Form::rough_online : Reduce::Form::online;
+    reduce->form = Reduce::Form::online;
     step.operands = {gap[0]};
     if (reduce->statistic == ir::Statistic::squared_deviation) variance_of.emplace(gap[0], step);
   }
@@ -47,6 +48,22 @@ Body with_online_statistics(Body body) {
       taken[variance->first] = add({variance->second.op, step.dtype, step.operands});
     return is_level ? add({Pick{0}, step.dtype, {taken[variance->first]}}) : taken[variance->first];
   });
+  return body;
+}
+
+// The fast `exp` loses digits only far below zero, and such terms add little to a softmax's sum.
+Body with_fast_exponentials(Body body) {
+  std::vector<bool> needs_digits(body.steps.size());
+  for (const Store& store : body.stores) needs_digits[store.value] = true;
+  for (const Step& step : body.steps) {
+    if (step.as<Reduce>() && step.as<Reduce>()->statistic == ir::Statistic::exp_below_max) continue;
+    for (StepId input : body.inputs_of(step)) needs_digits[input] = true;
+  }
+  for (size_t id = 0; id < body.steps.size(); ++id) {
+    Step& step = body.steps[id];
+    if (step.is(ir::Fn::exp) && step.dtype == f32 && !needs_digits[id])
+      std::get<Apply>(step.op).approximate = true;
+  }
   return body;
 }
 
@@ -85,16 +102,22 @@ int64_t bytes_of(const Body& body, const PassPlan& pass) {
   return bytes;
 }
 
-void add_split(Launches& launches, const Body& body, const Schedule& schedule, const std::string& name) {
-  RegisterPlan passes = plan_registers(body, schedule);
+// Makes room for the state of each reduction, row and part.
+PartialOffsets reserve_states(Launches& launches, const Body& body, const Schedule& schedule) {
   PartialOffsets partials;
-  int64_t before = launches.scratch_bytes;
-  for (const PassPlan& pass : passes.list) {
+  for (const Pass& pass : plan_passes(body)) {
     for (StepId id : pass.reductions) {
       partials[id] = launches.reserve(schedule.rows * schedule.parts *
                                       state_of(body, body.steps[id], schedule.wide).bytes);
     }
   }
+  return partials;
+}
+
+void add_split(Launches& launches, const Body& body, const Schedule& schedule, const std::string& name) {
+  const RegisterPlan passes = plan_registers(body, schedule);
+  const int64_t before = launches.scratch_bytes;
+  const PartialOffsets partials = reserve_states(launches, body, schedule);
   for (int phase = 0; phase <= body.phases(); ++phase) {
     launches.list.push_back(
         write_kernel(body, passes.list[phase].has_work() ? schedule : finishing_schedule(schedule), passes,
@@ -103,37 +126,56 @@ void add_split(Launches& launches, const Body& body, const Schedule& schedule, c
   }
 }
 
+void add(Launches& launches, const Body& given, const Target& target, const std::string& name);
+
+// Takes the first bytes of scratch memory, and launches a kernel that makes them zero.
+void reserve_zeros(Launches& launches, int64_t bytes, const Target& target, const std::string& name) {
+  if (bytes == 0) return;
+  launches.reserve(bytes);
+  const Body clearing{.extents = {launches.scratch_bytes / size_of(i32)},
+                      .kept = 1,
+                      .accesses = {{.buffer = kScratchBuffer,
+                                    .dtype = i32,
+                                    .index = {{1}},
+                                    .capacity = launches.scratch_bytes}},
+                      .steps = {{Literal{0}, i32}},
+                      .stores = {{0, 0}}};
+  add(launches, clearing, target, name + "_clear");
+}
+
+void add_grid(Launches& launches, const Body& body, const Schedule& schedule, const Target& target,
+              const std::string& name) {
+  reserve_zeros(launches, schedule.row_blocks() * body.phases() * kMeetingWords * size_of(i32), target, name);
+  launches.list.push_back(write_kernel(body, schedule, plan_registers(body, schedule),
+                                       reserve_states(launches, body, schedule), name, 0, body.phases()));
+}
+
 void add(Launches& launches, const Body& given, const Target& target, const std::string& name) {
   Schedule schedule = choose_schedule(given, target);
   std::optional<Body> shortened;
-  if (schedule.loops()) shortened = with_online_statistics(given);
+  if (schedule.loops()) {
+    shortened = with_online_statistics(given);
+    // It may now take a single pass.
+    if (Schedule again = choose_schedule(*shortened, target); again.loops()) schedule = again;
+  }
   const Body& body = shortened ? *shortened : given;
+  if (std::optional<Schedule> grid = grid_schedule(body, schedule, target))
+    return add_grid(launches, body, *grid, target, name);
   if (schedule.mode == Mode::split) return add_split(launches, body, schedule, name);
 
   int64_t partial_rows = schedule.sets * schedule.looping_blocks;
   PartialOffsets partials = reserve_side_reductions(launches, body, partial_rows);
   launches.list.push_back(
       write_kernel(body, schedule, plan_registers(body, schedule), partials, name, 0, body.phases()));
-  launches.list.back().bytes = bytes_moved(body);
   if (partials.empty()) return;
   for (const Body& finish : finish_side_reductions(body, partial_rows, partials))
     add(launches, finish, target, name + "_finish");
 }
 
-Body clearing_of_scratch(int64_t bytes) {
-  return {.extents = {bytes / size_of(i32)},
-          .kept = 1,
-          .accesses = {{.buffer = kScratchBuffer, .dtype = i32, .index = {{1}}, .capacity = bytes}},
-          .steps = {{Literal{0}, i32}},
-          .stores = {{0, 0}}};
-}
-
 void add_scan(Launches& launches, const Body& body, const Recurrence& scan, const Target& target,
               const std::string& name) {
   ScanSchedule schedule = choose_scan_schedule(body, scan, target);
-  launches.reserve(board_bytes(body, scan, schedule));
-  if (launches.scratch_bytes > 0)
-    add(launches, clearing_of_scratch(launches.scratch_bytes), target, name + "_clear");
+  reserve_zeros(launches, board_bytes(body, scan, schedule), target, name);
   launches.list.push_back(write_scan_kernel(body, scan, schedule, name));
   launches.list.back().bytes = bytes_moved(body);
 }
@@ -147,7 +189,7 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   } else if (has_scatter_sum(body)) {
     launches = write_scatter_sum(body, target, name);
   } else {
-    add(launches, with_runs(body), target, name);
+    add(launches, with_runs(with_fast_exponentials(body)), target, name);
   }
   for (const Launch& launch : launches.list) {
     if (launch.blocks > kMaxBlocks)

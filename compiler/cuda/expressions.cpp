@@ -147,7 +147,7 @@ std::string c_expression(const Body& body, const Step& step, std::span<const std
 }
 
 State state_of(const Body& body, const Step& step, bool wide_indices) {
-  const Reduce& reduce = *step.as<Reduce>();
+  const Reduce reduce = step.as<Reduce>() ? *step.as<Reduce>() : Reduce{step.as<GroupReduce>()->combiner};
   DType element = body.steps[step.operands[0]].dtype;
   // States are shuffled in 32-bit words.
   DType held = size_of(element) < 4 ? i32 : element;
@@ -157,8 +157,7 @@ State state_of(const Body& body, const Step& step, bool wide_indices) {
   if (reduce.form != Reduce::Form::written) {
     if (reduce.statistic == ir::Statistic::squared_deviation)
       return {fmt::format("Spread<{}>", type), identity, 3 * size};
-    return {fmt::format("SumExp<{}, {}>", type, reduce.form == Reduce::Form::rough_online), identity,
-            2 * size};
+    return {fmt::format("SumExp<{}>", type), identity, 2 * size};
   }
   std::string_view wrapping = is_floating(held) ? type : "u64";
   switch (reduce.combiner) {

@@ -24,7 +24,7 @@ std::string c_literal(Number value, DType dtype);
 std::string c_expression(const fusion::Body& body, const fusion::Step& step,
                          std::span<const std::string> operands);
 
-/// The helper type that accumulates a `Reduce`.
+/// The helper type that accumulates a `Reduce` or a `GroupReduce`.
 struct State {
   std::string type;
   std::string identity;

@@ -225,12 +225,39 @@ template <class P, class T> DEVICE void store_last(T* to, const P& pack) {
 template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
 #if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
   u32 x, y, z, w;
-  asm("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+  asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
   pack = bit_cast<P>(uint4{x, y, z, w});
 #else
   load(pack, from);
 #endif
 })cuda"},
+
+    {"prefetch",
+     R"cuda(DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); })cuda"},
+
+    {"Stash", R"cuda(
+// A thread's loads of one step, kept in shared memory in 16-byte units that lie side by side with its neighbours'.
+template <int Threads> struct Stash {
+  uint4* own;
+  template <int First, int Units, class T> DEVICE void put(const T& loaded) const {
+    static_assert(sizeof(T) <= 16 * Units);
+    uint4 units[Units] = {};
+    memcpy(units, &loaded, sizeof loaded);
+    UNROLL for (int i = 0; i < Units; ++i) own[(First + i) * Threads] = units[i];
+  }
+  template <int First, int Units, class T> DEVICE void take(T& loaded) const {
+    uint4 units[Units];
+    UNROLL for (int i = 0; i < Units; ++i) units[i] = own[(First + i) * Threads];
+    memcpy(&loaded, units, sizeof loaded);
+  }
+};)cuda"},
+
+    {"let_next_kernel_start", R"cuda(
+// If it was launched to start early, it then waits until this one has ended.
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); })cuda"},
+
+    {"await_previous_kernel",
+     R"cuda(DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); })cuda"},
 
     {"report_index", R"cuda(
 // The host finds the index there when it next waits for the device. If its waits are another library's, it asks

@@ -16,10 +16,12 @@ using namespace fusion;
 // Wider tiles of rows only add registers.
 constexpr int kMaxRowWidth = 8;
 constexpr int kTileRows = 4;
+// A block that loops over longer columns has no registers for the widest tiles.
+constexpr int kMaxWideSideColumn = 128;
 // In a shorter row, the vectors at its ends would be mostly waste.
 constexpr int kMinShiftedVectors = 4;
-// A thread moves about this much of a run at once, and more only to keep its vectors whole.
-constexpr int kRunBytes = 2 * kVectorBytes, kMaxRunBytes = 8 * kVectorBytes;
+// A thread moves one vector of a run at once, and more only to keep its vectors whole.
+constexpr int kMaxRunBytes = 8 * kVectorBytes;
 
 bool has_runs(const Body& body) {
   return std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; });
@@ -54,12 +56,12 @@ bool needs_whole_counters(const Body& body) {
 int vector_width(const Body& body, const Schedule& s, Side side, const std::vector<const Access*>& accesses,
                  int most) {
   if (accesses.empty()) return 1;
-  int64_t extent = side == Side::rows ? s.rows : s.cols;
+  int64_t extent = side == Side::rows ? s.rows / s.sets : s.cols;
   int width =
       full_width(accesses, extent % kCoarseDraws == 0 && needs_whole_counters(body) ? kCoarseDraws : 1, most);
   auto is_too_long = [&](const Access* access) {
     const int bytes = width * access->run * size_of(access->dtype);
-    return bytes > (bytes % kRunBytes == 0 ? kRunBytes : kMaxRunBytes);
+    return bytes > (bytes % kVectorBytes == 0 ? kVectorBytes : kMaxRunBytes);
   };
   const int64_t innermost = body.extents[(side == Side::rows ? s.row_axes : body.rank()) - 1];
   while (has_runs(body) && width > 1 &&
@@ -93,10 +95,12 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
     if (axes & col_axes(body, s))
       (fastest_axis(*access) < s.row_axes ? along_rows : along_cols).push_back(access);
   }
-  if (has_side_reductions(body)) along_rows.clear();
+  if (has_side_reductions(body) && !along_cols.empty()) along_rows.clear();
   bool is_tiled = !along_rows.empty() && !along_cols.empty();
 
-  s.row_width = vector_width(body, s, Side::rows, along_rows, is_tiled ? kTileRows : kMaxRowWidth);
+  s.row_width = vector_width(
+      body, s, Side::rows, along_rows,
+      is_tiled || (has_side_reductions(body) && s.cols > kMaxWideSideColumn) ? kTileRows : kMaxRowWidth);
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
   if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
     shift_rows(s, body, along_cols);
@@ -111,13 +115,25 @@ bool has_regular_shifts(const Body& body, const Schedule& s) {
          terms_of(body, body.accesses[*s.aligned_to].index, s.row_axes, Side::rows).jumps.empty();
 }
 
-Schedule choose_orientation(const Body& body) {
+Schedule choose_orientation(const Body& body, const Target& target) {
   std::vector<const Access*> major = major_accesses(body);
   Schedule s;
   s.row_axes = !body.is_map() ? body.kept : map_row_axes(body, major);
   for (int axis = 0; axis < body.rank(); ++axis) (axis < s.row_axes ? s.rows : s.cols) *= body.extents[axis];
+  s.sets = ir::numel({body.extents.begin(), body.extents.begin() + set_axes(body)});
   choose_widths(s, body, major);
-  return s;
+  s.rows /= s.sets;
+  if (!body.has_groups() && (!target.batch_invariant || body.is_map() || s.rows_are_fastest())) return s;
+  // Where the alignment does not allow the vectors that these need, their elements are moved one by one.
+  Schedule fixed{
+      .kind = Schedule::Kind::rows, .row_axes = s.row_axes, .rows = s.rows, .cols = s.cols, .sets = s.sets};
+  fixed.col_width = target.batch_invariant ? static_cast<int>(std::gcd(s.cols, kMaxRowWidth)) : s.col_width;
+  if (body.has_groups()) {
+    const auto group = static_cast<int>(body.extents.back());
+    fixed.col_width = std::clamp(fixed.col_width, std::max(group / kWarpSize, 1), group);
+    fixed.group_lanes = group / fixed.col_width;
+  }
+  return fixed;
 }
 
 }  // namespace fusewright::cudagen

@@ -54,13 +54,21 @@ template <class T, class Position, bool Greatest> struct Arg {
 
     {"SumExp", R"cuda(
 // The sum of exp(x - max(x)) in one pass: the total is rescaled whenever the peak rises.
-template <class T, bool Rough> struct SumExp {
+template <class T> struct SumExp {
   T total;
   T peak = sizeof(T) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
+  // The fast instruction loses digits only on terms that are small beside the peak's.
+  static DEVICE T weight(T gap) { return sizeof(T) == 4 ? flushed_exp2(gap * 1.44269504f) : exp(gap); }
   DEVICE void add(T x) { merge({1, x}); }
+  template <int N> DEVICE void add(const T (&x)[N]) {
+    T highest = x[0], sum = 0;
+    UNROLL for (int i = 1; i < N; ++i) highest = maximum(highest, x[i]);
+    highest = maximum(peak, highest);
+    UNROLL for (T term : x) sum += weight(term - highest);
+    *this = {fma(total, weight(peak - highest), sum), highest};
+  }
   DEVICE void merge(SumExp other) {
-    T rise = other.peak - peak;
-    T scale = Rough ? flushed_exp2(fabsf(rise) * -1.44269504f) : exp(-fabs(rise));
+    T rise = other.peak - peak, scale = weight(-fabs(rise));
     total = rise > 0 ? fma(total, scale, other.total) : fma(other.total, scale, total);
     peak = maximum(peak, other.peak);
   }
@@ -93,13 +101,13 @@ template <class T> struct Spread {
 
     {"merge_lanes", R"cuda(
 // Merges the states of the lanes whose numbers differ only in the bits of `mask`. All get the same bits.
-template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], int mask) {
+template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], int mask, u32 present = ~0u) {
   struct Words { u32 at[sizeof(State) / 4]; };
   UNROLL for (int bit = 1; bit < 32; bit *= 2) {
     if (!(mask & bit)) continue;
     UNROLL for (State& mine : states) {
       Words words = bit_cast<Words>(mine);
-      UNROLL for (u32& word : words.at) word = __shfl_xor_sync(~0u, word, bit);
+      UNROLL for (u32& word : words.at) word = __shfl_xor_sync(present, word, bit);
       State other = bit_cast<State>(words);
       bool swaps = sizeof(State) > 4 && threadIdx.x & bit;
       State first = swaps ? other : mine;
@@ -153,6 +161,20 @@ struct Team {
     merge_lanes(states, mask & (reach * (mask & -mask) - 1));
   }
 };)cuda"},
+    // The blocks of a cooperative launch that share a row meet at a counter, which starts at zero.
+    {"arrive_at", R"cuda(
+DEVICE void arrive_at(u32* meeting) {
+  __syncthreads();
+  if (threadIdx.x == 0) asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(meeting) : "memory");
+})cuda"},
+
+    {"await_parts", R"cuda(
+DEVICE void await_parts(const u32* meeting, u32 parts) {
+  for (u32 arrived = 0; threadIdx.x == 0 && arrived < parts;)
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(arrived) : "l"(meeting) : "memory");
+  __syncthreads();
+})cuda"},
+
     // The blocks of a cluster, which sm_90 runs together, merge through each other's shared memory.
     {"announce_inboxes", R"cuda(
 DEVICE void announce_inboxes() {

@@ -18,7 +18,7 @@ constexpr int kRegisterBytes = 4;
 
 int own_cost(const Body& body, const Step& step) {
   if (const auto* load = step.as<Load>()) return ir::is_narrow(body.accesses[load->access].dtype);
-  if (step.as<Random>()) return kWorthHolding;
+  if (step.as<Random>() || step.as<GroupReduce>()) return kWorthHolding;
   const auto* apply = step.as<Apply>();
   if (!apply) return step.as<Round>() || step.as<Convert>() ? 1 : 0;
   ir::Cost cost = info(apply->fn).cost;
@@ -146,6 +146,16 @@ bool streams(const Body& body, const Step& load) {
   int64_t reuse = 1;
   for (int axis = 0; axis < body.rank(); ++axis) reuse *= load.varies >> axis & 1 ? 1 : body.extents[axis];
   return reuse < kMinCachedReuse;
+}
+
+std::vector<StepId> repeated_loads(const Body& body, const RegisterPlan& passes) {
+  std::vector<StepId> loads = passes.list[0].loads;
+  std::erase_if(loads, [&](StepId id) {
+    auto issues_it = [&](const PassPlan& pass) { return std::ranges::count(pass.loads, id) > 0; };
+    return !streams(body, body.steps[id]) ||
+           std::none_of(passes.list.begin() + 1, passes.list.end(), issues_it);
+  });
+  return loads;
 }
 
 bool is_shared_by_rows(const Body& body, const Step& step) {

@@ -25,6 +25,9 @@ struct RegisterPlan {
 /// values are recomputed from them, while costly ones are held themselves.
 RegisterPlan plan_registers(const fusion::Body& body, const Schedule& schedule);
 
+/// The loads from memory that the first pass issues, and a later one would issue again.
+std::vector<fusion::StepId> repeated_loads(const fusion::Body& body, const RegisterPlan& passes);
+
 /// Whether a load comes from memory. One that many points share, such as a norm's weight, is in cache.
 bool streams(const fusion::Body& body, const fusion::Step& load);
 

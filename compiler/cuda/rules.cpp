@@ -29,6 +29,8 @@ constexpr int kMaxSumsPerThread = 32;
 constexpr int kMaxSharingRegisters = 48;
 // Shorter rows lose more to the loop than they save.
 constexpr int kMinColsToShare = 1024;
+// Fewer lanes would leave each request with half-used cache lines.
+constexpr int kMinRowLanes = 4;
 constexpr int kMaxChunks = 16;
 constexpr int kMaxVectorChunks = 4;
 
@@ -56,12 +58,28 @@ constexpr double kFilledShare = 0.85;
 // Bounds the rounding error of a thread's running total.
 constexpr int kMaxStepsPerPart = 256;
 
+// Rows that are in flight together and come to less than this are found in L2 by their second pass.
+constexpr int64_t kCachedBytes = 32 << 20;
+// With fewer vectors than this for each multiprocessor, a kernel's time is its latency.
+constexpr int64_t kFewVectors = 512;
+// What a batch-invariant schedule takes the size of its operand to be, and a thread's share of a row.
+constexpr int64_t kNominalElements = 1 << 26, kNominalBlocks = 512;
+constexpr int kInvariantElements = 16, kMaxInvariantElements = 64;
+
+// More threads then end sooner than more chunks would.
+bool is_bound_by_latency(const Schedule& s, const Target& target) {
+  return s.rows * s.cols / (s.row_width * s.col_width) <= kFewVectors * target.multiprocessors;
+}
+
 // Chunks that come to about `registers`.
 int chunks_for(const Body& body, const Schedule& s, int registers) {
   RegisterPlan passes = plan_registers(body, s);
   bool is_scalar = s.row_width * s.col_width == 1;
+  const int most = is_scalar ? kMaxChunks : kMaxVectorChunks;
   return floor_pow2(std::min(registers / passes.load_registers, kMaxResidentRegisters / passes.registers),
-                    is_scalar ? kMaxChunks : kMaxVectorChunks);
+                    body.is_map() || s.rows_are_fastest()
+                        ? most
+                        : ceil_pow2(ceil_div(s.padded_cols(), s.col_width * kMinRowLanes), most));
 }
 
 bool takes_one_pass(const Body& body, const Schedule& s) {
@@ -72,11 +90,11 @@ int lanes_beside(const Schedule& s, int row_lanes) {
   return kWarpSize / ceil_pow2(ceil_div(s.rows, s.row_width), row_lanes);
 }
 
-void shape_map(Schedule& s, const Body& body) {
+void shape_map(Schedule& s, const Body& body, const Target& target) {
   // Threads with one vector each let a short kernel end sooner. Narrower elements are bound by instructions,
   // so they spread the index arithmetic over more.
   bool is_narrow = s.col_width == 1 || s.col_width > kVectorBytes / size_of(f32);
-  s.chunks = is_narrow ? chunks_for(body, s, kMapRegisters) : 1;
+  s.chunks = is_narrow && !is_bound_by_latency(s, target) ? chunks_for(body, s, kMapRegisters) : 1;
   s.warps = kSmallBlockWarps;
   if (s.row_axes > 0) {
     // A block reads both kinds of operand in runs of about 256 bytes. A warp of square tiles is twice as wide
@@ -102,8 +120,8 @@ bool spread(Schedule& s, int max_warps, int narrowing = 1) {
     s.row_warps = kSmallBlockWarps;
     s.variable = Schedule::Variable::none;
   } else if (!s.rows_are_fastest() && threads <= kWarpSize) {
-    // Fewer than four lanes would leave each request with half-used cache lines.
-    s.lanes = std::max(ceil_pow2(threads, kWarpSize), ceil_pow2(s.cols / s.col_width, 4));
+    s.lanes = std::max(
+        {ceil_pow2(threads, kWarpSize), ceil_pow2(s.cols / s.col_width, kMinRowLanes), s.group_lanes});
     s.row_warps = kSmallBlockWarps;
     s.variable = Schedule::Variable::lanes;
   } else {
@@ -118,12 +136,24 @@ bool spread(Schedule& s, int max_warps, int narrowing = 1) {
   return s.steps() == 1;
 }
 
-bool fit_resident(Schedule& s, const Body& body) {
+// Totals of whole tensors all get blocks of one size, so that those of a list can share a launch.
+void fill_block(Schedule& s) {
+  s.lanes = kWarpSize;
+  s.warps = kLoopWarps;
+  s.row_warps = 1;
+  s.variable = Schedule::Variable::warps;
+  s.max_threads = s.threads();
+}
+
+bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   RegisterPlan passes = plan_registers(body, s);
   int registers = passes.registers;
   int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
 
-  s.chunks = passes.load_registers >= kOneChunkRegisters ? 1 : chunks_for(body, s, kResidentRegisters);
+  s.chunks = 1;
+  if (is_bound_by_latency(s, target) && s.cols / s.col_width > kWarpSize / 4 && spread(s, max_warps))
+    return true;
+  if (passes.load_registers < kOneChunkRegisters) s.chunks = chunks_for(body, s, kResidentRegisters);
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
   while (!spread(s, max_warps / 2)) {
     if (2 * s.chunks * registers > kMaxResidentRegisters)
@@ -196,6 +226,7 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
         static_cast<double>(s.parts * s.row_blocks()) >= kFilledShare * static_cast<double>(wave);
     if (is_filled || !has_work_to_spare || warps == kSmallBlockWarps || !s.rows_are_fastest()) break;
   }
+  if (s.row_axes == 0) fill_block(s);
   // Tiles taken in a map's order keep both operands' reads together in memory.
   if (s.kind == Schedule::Kind::tiles && !rereads && s.steps() >= kMinStepsToSplit) s.parts = s.steps();
   s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
@@ -206,8 +237,9 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
 
 // Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
 void loop_over_rows(Schedule& s, int threads, const Target& target) {
-  int64_t blocks = std::max(int64_t{target.multiprocessors} * (threads / s.threads()) / s.sets,
-                            ceil_div(s.row_blocks(), kMaxStepsPerPart));
+  int64_t blocks = std::max(
+      int64_t{target.multiprocessors} * (threads / s.threads()) / (target.batch_invariant ? 1 : s.sets),
+      ceil_div(s.row_blocks(), kMaxStepsPerPart));
   // A thread must meet the same columns in each of its rows, so they all need the same shift.
   if (s.aligned_to) blocks = std::max<int64_t>(blocks / s.col_width, 1) * s.col_width;
   s.mode = Mode::row_loop;
@@ -216,10 +248,8 @@ void loop_over_rows(Schedule& s, int threads, const Target& target) {
 
 // The row must be resident whatever it costs.
 void shape_side_reductions(Schedule& s, const Body& body, const Target& target) {
-  s.sets = ir::numel({body.extents.begin(), body.extents.begin() + set_axes(body)});
-  s.rows /= s.sets;
   s.chunks = std::min(chunks_for(body, s, kResidentRegisters), kMaxSumsPerThread / s.col_width);
-  while (!spread(s, kMaxWarps / 2)) s.chunks *= 2;
+  while (!spread(s, s.rows_are_fastest() ? kMaxColumnWarps / 2 : kMaxWarps / 2)) s.chunks *= 2;
   // Shifted rows are bound by instructions. A single sum leaves registers for a third chunk to spread them
   // over.
   Schedule longer = s;
@@ -251,17 +281,42 @@ bool fit_shared_operands(Schedule& given, const Body& body, const Target& target
   return true;
 }
 
+// The order in which a row is merged follows from its length alone, whatever else the kernel does.
+void shape_invariant(Schedule& s, const Body& body, const Target& target) {
+  const int64_t rows = std::exchange(s.rows, ceil_div(kNominalElements, s.cols));
+  if (s.rows_are_fastest()) {
+    s.chunks = 2;
+    s.lanes = kWarpSize / kLanesPerLine;
+    s.warps = s.cols <= kMaxSerialColumn ? 1 : kLoopWarps;
+    s.variable = Schedule::Variable::warps;
+    s.max_threads = s.threads();
+  } else {
+    s.chunks = ceil_pow2(s.cols / kWarpSize / s.col_width, kInvariantElements / s.col_width);
+    while (!spread(s, kMaxWarps / 2) && s.chunks * s.col_width < kMaxInvariantElements) s.chunks *= 2;
+  }
+  if (s.steps() > 1) {
+    if (!s.rows_are_fastest()) s.chunks = 2 * kInvariantElements / s.col_width, s.warps = kLoopWarps;
+    s.parts = std::max(std::min(kNominalBlocks / s.rows, s.steps()), ceil_div(s.steps(), kMaxStepsPerPart));
+    s.mode = s.parts > 1 ? Mode::split : Mode::loop;
+  }
+  s.rows = rows;
+  if (has_side_reductions(body)) loop_over_rows(s, kResidentThreads / 2, target);
+}
+
 bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
-  return fit_shared_operands(s, body, target) || fit_resident(s, body) ||
+  return fit_shared_operands(s, body, target) || fit_resident(s, body, target) ||
          (target.has_clusters && fit_cluster(s, body));
 }
 
 }  // namespace
 
 Schedule choose_schedule(const Body& body, const Target& target) {
-  Schedule s = choose_orientation(body);
+  Schedule s = choose_orientation(body, target);
+
   if (body.is_map()) {
-    shape_map(s, body);
+    shape_map(s, body, target);
+  } else if (target.batch_invariant) {
+    shape_invariant(s, body, target);
   } else if (has_side_reductions(body)) {
     shape_side_reductions(s, body, target);
   } else if (takes_one_pass(body, s) || !fit_on_chip(s, body, target)) {
@@ -271,6 +326,38 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   if (s.chunks * plan_registers(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);
+  return s;
+}
+
+std::optional<Schedule> grid_schedule(const Body& body, const Schedule& looping, const Target& target) {
+  if (!looping.loops() || target.grid_shared_bytes == 0 || target.batch_invariant ||
+      looping.kind == Schedule::Kind::tiles || looping.cols < kLongColumn)
+    return std::nullopt;
+  int64_t repeated_bytes = 0;
+  for (StepId id : repeated_loads(body, plan_registers(body, looping)))
+    repeated_bytes += bytes_moved(body, body.access_of(body.steps[id]));
+  const int64_t running =
+      std::min<int64_t>(looping.row_blocks(), target.multiprocessors * kResidentThreads / looping.threads());
+  if (repeated_bytes / looping.row_blocks() * running <= kCachedBytes) return std::nullopt;
+
+  Schedule s = looping;
+
+  s.mode = Mode::grid;
+  s.chunks = floor_pow2(kResidentRegisters / plan_registers(body, s).load_registers, kMaxChunks);
+  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.row_width > 1 ? kLanesPerLine : kWarpSize);
+  s.warps = kMaxColumnWarps;
+  s.max_threads = s.threads();
+  s.min_blocks = 1;
+  s.shared_bytes = target.grid_shared_bytes;
+  // As many teams as can each hold their rows, with some help from L2, but no more than it takes to keep all
+  // as busy as each other.
+  const int64_t blocks = target.multiprocessors;
+  const int64_t needed =
+      ceil_div(repeated_bytes / s.row_blocks(), s.shared_bytes + kCachedBytes / 2 / blocks);
+  const int64_t rounds = ceil_div(s.row_blocks(), std::max<int64_t>(blocks / needed, 1));
+  s.looping_blocks = ceil_div(s.row_blocks(), rounds);
+  s.parts = std::min(blocks / s.looping_blocks, s.steps());
+  if (s.steps() > s.parts * kMaxStepsPerPart) return std::nullopt;
   return s;
 }
 
@@ -284,6 +371,7 @@ Schedule finishing_schedule(const Schedule& split) {
              .parts = split.parts,
              .wide = split.wide};
   spread(s, kMaxWarps);
+  if (s.row_axes == 0) fill_block(s);
   return s;
 }
 

@@ -97,12 +97,17 @@ void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
 }  // namespace
 
 ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, const Target& target) {
-  ScanSchedule s{choose_orientation(body)};
+  ScanSchedule s{choose_orientation(body, target)};
   bool has_ample_channels = s.rows / s.row_width >= target.multiprocessors * kAmpleThreads;
-  bool suits_recurrent = s.rows_are_fastest() && (s.cols <= kMaxSerialSteps || has_ample_channels);
+  bool suits_recurrent =
+      s.rows_are_fastest() && (s.cols <= kMaxSerialSteps || has_ample_channels || target.batch_invariant);
   using enum ir::Scan::Schedule;
   if (scan.schedule == recurrent || (scan.schedule == automatic && suits_recurrent)) {
     shape_recurrent(s, body, target);
+  } else if (target.batch_invariant) {
+    s.lanes = s.rows_are_fastest() ? kWarpSize / kLanesPerLine : kWarpSize;
+    s.chunks = 2;
+    s.warps = ceil_pow2(ceil_div(s.cols, s.cols_per_step()), kScanWarps);
   } else {
     shape_chunks(s, body, target);
   }

@@ -31,11 +31,16 @@ bool needs_wide_indices(const Body& body, const Schedule& s) {
          });
 }
 
+bool runs_backwards(const Body& body, const Schedule& s) {
+  return body.follows_a_pass && !body.scan && (s.mode == Mode::resident || s.mode == Mode::loop);
+}
+
 std::string describe_bucket(const Body& body, const Schedule& s) {
   constexpr const char* kKinds[] = {"flat", "rows", "columns", "tiles"};
   std::string text = kKinds[static_cast<int>(s.kind)];
-  constexpr const char* kModes[] = {", resident in registers", ", resident in registers",
-                                    ", resident across a cluster", ", in a loop", ", split between blocks"};
+  constexpr const char* kModes[] = {", resident in registers",     ", resident in registers",
+                                    ", resident across a cluster", ", in a loop",
+                                    ", split between blocks",      ", held by teams of blocks"};
   if (s.loops() || s.variable != Schedule::Variable::none) text += kModes[static_cast<int>(s.mode)];
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
@@ -44,6 +49,8 @@ std::string describe_bucket(const Body& body, const Schedule& s) {
     text += s.sets > 1 ? " with side reductions for each set" : " with side reductions";
   if (std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; }))
     text += "; runs move together";
+  if (body.has_groups()) text += "; groups merge within warps";
+  if (runs_backwards(body, s)) text += "; backwards";
   return s.wide ? text + "; 64-bit indices" : text;
 }
 

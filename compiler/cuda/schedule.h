@@ -20,6 +20,8 @@ inline constexpr int kLanesPerLine = 8;
 
 /// The 16-bit draws that one Philox counter yields, and the 32-bit ones.
 inline constexpr int kCoarseDraws = 8, kFineDraws = 4;
+/// Each counter at which a team meets has a sector of its own.
+inline constexpr int kMeetingWords = 8;
 /// The partial states that a thread loads at once.
 inline constexpr int kPartsPerThread = 4;
 
@@ -34,6 +36,7 @@ struct Schedule {
   int row_width = 1;  ///< Divides `rows`.
   int col_width = 1;
   int chunks = 1;
+  int group_lanes = 1;  ///< The neighbouring threads that hold one group of a `GroupReduce`.
   /// If rows start at any alignment: the access that each row's columns are shifted to align with.
   std::optional<int> aligned_to = {};
 
@@ -54,17 +57,22 @@ struct Schedule {
     cluster,   ///< They are resident in the blocks of a cluster.
     loop,      ///< A block walks along them in each pass.
     split,     ///< Several blocks walk along them, in a launch for each pass.
+    grid,      ///< The same in one cooperative launch, whose teams of blocks take the rows in turn. A block
+               ///< keeps its first steps in shared memory between the passes.
   } mode = Mode::resident;
   int64_t parts = 1;  ///< Blocks along the columns.
   bool wide = false;  ///< Needs 64-bit indices.
 
-  int64_t looping_blocks = 0;  ///< Of a row loop, for each set of rows.
+  int shared_bytes = 0;        ///< Of a grid: all the shared memory that a block may take.
+  int64_t looping_blocks = 0;  ///< Of a row loop, for each set of rows; or the teams of a grid.
   int64_t sets = 1;            ///< Of rows, if side reductions keep some axes. `rows` then counts one set.
 
   /// Whether neighbouring threads take neighbouring rows.
   bool rows_are_fastest() const { return kind == Kind::columns; }
   /// Whether each pass starts from memory.
-  bool loops() const { return mode == Mode::loop || mode == Mode::split; }
+  bool loops() const { return mode == Mode::loop || has_partials(); }
+  /// Whether the parts of a row merge their states through scratch memory.
+  bool has_partials() const { return mode == Mode::split || mode == Mode::grid; }
   int threads() const { return kWarpSize * warps * row_warps; }
   int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
   int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
@@ -86,17 +94,24 @@ using Mode = Schedule::Mode;
 
 /// The first half of a schedule, which follows from the operands' layouts: which axes are the rows, and along
 /// which side the vectors lie.
-Schedule choose_orientation(const fusion::Body& body);
+Schedule choose_orientation(const fusion::Body& body, const Target& target);
 
 /// Whether rows are shifted, and those that lie `col_width` apart are shifted alike.
 bool has_regular_shifts(const fusion::Body& body, const Schedule& schedule);
 
 Schedule choose_schedule(const fusion::Body& body, const Target& target);
 
+/// What takes the place of a loop or a split that would read its rows from memory twice, if anything can.
+std::optional<Schedule> grid_schedule(const fusion::Body& body, const Schedule& looping,
+                                      const Target& target);
+
 /// For a launch that only merges the parts of a split, and so wants no tiles.
 Schedule finishing_schedule(const Schedule& split);
 
 bool needs_wide_indices(const fusion::Body& body, const Schedule& schedule);
+
+/// Whether the blocks are taken from the last, to find in L2 what the kernel before has left there.
+bool runs_backwards(const fusion::Body& body, const Schedule& schedule);
 
 /// What the source depends on, and the launch's own numbers to follow that.
 std::string describe_bucket(const fusion::Body& body, const Schedule& schedule);

@@ -29,7 +29,8 @@ class SharedLaunch {
 
   bool takes(const Task& task) const {
     const Launch& launch = task.launch;
-    if (!launch.text || kinds_.empty() || task.family != family_ || launch.threads != launches_[0].threads)
+    if (!launch.text->may_share_a_launch || !kinds_[0]->may_share_a_launch || task.family != family_ ||
+        launch.threads != launches_[0].threads)
       return false;
     const size_t slots = std::max(slots_, 1 + launch.parameters.size());
     if ((launches_.size() + 2) * slots > kMaxSlots || blocks_ + launch.blocks > INT32_MAX) return false;
@@ -43,7 +44,7 @@ class SharedLaunch {
   }
 
   void add(Launch launch) {
-    if (launch.text && kind_of(launch) == kinds_.size()) kinds_.push_back(launch.text.get());
+    if (kind_of(launch) == kinds_.size()) kinds_.push_back(launch.text.get());
     slots_ = std::max(slots_, 1 + launch.parameters.size());
     blocks_ += launch.blocks;
     largest_ = std::max(largest_, launch.bytes);
@@ -51,19 +52,17 @@ class SharedLaunch {
   }
 
   Launch finish() && {
-    if (launches_.size() == 1) {
-      launches_[0].text.reset();
-      return std::move(launches_[0]);
-    }
+    if (launches_.size() == 1) return std::move(launches_[0]);
     // Lists of about the same length share their source. The entries after the last say where it ends.
     const size_t entries = std::min(std::bit_ceil(launches_.size() + 1), kMaxSlots / slots_);
     const Launch& first = launches_[0];
     Launch shared{.name = first.name + "_shared",
-                  .source = source(first.name + "_shared", entries),
+                  .source = {},
                   .schedule = {},
                   .parameters = {},
                   .blocks = 0,
-                  .threads = first.threads};
+                  .threads = first.threads,
+                  .text = std::make_shared<KernelText>(text(entries))};
     double busy_blocks = 0;
     for (size_t i = 0; i < entries; ++i) {
       const int64_t kind = i < launches_.size() ? static_cast<int64_t>(kind_of(launches_[i])) : 0;
@@ -91,7 +90,7 @@ class SharedLaunch {
   }
 
   // A kind's kernel becomes a function, whose first two parameters hide the built-in variables.
-  std::string source(const std::string& name, size_t entries) const {
+  KernelText text(size_t entries) const {
     std::string functions, members, calls;
     int max_threads = kinds_[0]->max_threads, min_blocks = kinds_[0]->min_blocks;
     for (size_t i = 0; i < kinds_.size(); ++i) {
@@ -106,7 +105,7 @@ class SharedLaunch {
                            kinds_.size() == 1 ? "true" : fmt::format("task.kind == {}", i),
                            fmt::join(kind.names, fmt::format(", task.of{}.", i)));
     }
-    std::string code = fmt::format(R"cuda(
+    std::string preamble = fmt::format(R"cuda(
 struct Place {{ u32 x; }};
 {0}
 struct Task {{
@@ -115,20 +114,24 @@ struct Task {{
 {1}  }};
 }};
 struct Table {{ Task tasks[{2}]; }};
-
-extern "C" __global__ void {3} {4}(const __grid_constant__ Table table) {{
-  int at = 0;
-  UNROLL for (int step = {5}; step > 0; step /= 2) {{
-    if (at + step < {2} && blockIdx.x >= table.tasks[at + step].first_block) at += step;
+)cuda",
+                                       functions, members, entries);
+    std::string statements = fmt::format(R"cuda(  int at = 0;
+  UNROLL for (int step = {1}; step > 0; step /= 2) {{
+    if (at + step < {0} && blockIdx.x >= table.tasks[at + step].first_block) at += step;
   }}
   const Task& task = table.tasks[at];
   const Place block = {{blockIdx.x - task.first_block}}, blocks = {{table.tasks[at + 1].first_block - task.first_block}};
-{6}}}
-)cuda",
-                                   functions, members, entries, launch_bounds(max_threads, min_blocks), name,
-                                   std::bit_floor(entries - 2), calls);
-    return "// Tasks that share a launch. Each block finds its own in a table.\n\n" + prelude_for(code) +
-           code;
+{2})cuda",
+                                         entries, std::bit_floor(entries - 2), calls);
+    return {.comment = "// Tasks that share a launch. Each block finds its own in a table.\n",
+            .names = {"table"},
+            .declarations = {"const __grid_constant__ Table table"},
+            .statements = std::move(statements),
+            .max_threads = max_threads,
+            .min_blocks = min_blocks,
+            .shared_bytes = 0,
+            .preamble = std::move(preamble)};
   }
 
   int family_;
@@ -140,7 +143,7 @@ extern "C" __global__ void {3} {4}(const __grid_constant__ Table table) {{
 
 }  // namespace
 
-std::vector<Launch> share_launches(std::vector<Task> tasks) {
+std::vector<Launch> share_launches(std::vector<Task> tasks, const Target& target) {
   std::vector<SharedLaunch> shared;
   std::map<int, int> after_reads, after_writes;  // For each buffer, the first launch that follows them all.
   for (Task& task : tasks) {
@@ -157,7 +160,7 @@ std::vector<Launch> share_launches(std::vector<Task> tasks) {
     }
   }
   std::vector<Launch> launches;
-  for (SharedLaunch& launch : shared) launches.push_back(std::move(launch).finish());
+  for (SharedLaunch& launch : shared) write_source(launches.emplace_back(std::move(launch).finish()), target);
   return launches;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/launch.h"
+#include "compiler/target.h"
 
 namespace fusewright::cudagen {
 
@@ -16,7 +17,8 @@ struct Task {
   int family = 0;               ///< Only tasks of one family may share a launch.
 };
 
-/// The launches that do the tasks, which are in an order in which they could run one by one.
-std::vector<Launch> share_launches(std::vector<Task> tasks);
+/// The launches, with their sources, that do the tasks, which are in an order in which they could run one by
+/// one.
+std::vector<Launch> share_launches(std::vector<Task> tasks, const Target& target);
 
 }  // namespace fusewright::cudagen

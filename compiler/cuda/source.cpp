@@ -21,11 +21,6 @@ std::string wrapped(const std::vector<std::string>& declarations) {
   return text;
 }
 
-std::string launch_bounds(int max_threads, int min_blocks) {
-  return fmt::format("__launch_bounds__({}{})", max_threads,
-                     min_blocks > 0 ? fmt::format(", {}", min_blocks) : "");
-}
-
 void Source::shared(std::string_view declaration, int bytes) {
   line("__shared__ {}", declaration);
   shared_bytes_ += bytes;
@@ -103,19 +98,35 @@ Launch Source::finish(const std::string& name, const std::vector<std::string>& c
                   definitions_ + statements_,
                   schedule.max_threads,
                   schedule.min_blocks,
-                  shared_bytes_};
+                  shared_bytes_,
+                  schedule.mode == Mode::cluster ? static_cast<int>(schedule.parts) : 0,
+                  may_share_a_launch};
+  return {.name = name,
+          .source = {},
+          .schedule = {},
+          .parameters = std::move(parameters_),
+          .threads = schedule.threads(),
+          .busy_lanes = schedule.busy_lanes(),
+          .text = std::make_shared<KernelText>(std::move(text))};
+}
+
+void write_source(Launch& launch, const Target& target) {
+  // A longer kernel gains nothing by starting early, and keeps its pointers' promises.
+  constexpr int64_t kMaxBytesToStartEarly = 12 << 20;
+  const KernelText text = *std::exchange(launch.text, nullptr);
+  launch.starts_early =
+      target.overlaps_launches && !launch.cooperative && launch.bytes <= kMaxBytesToStartEarly;
   std::string kernel = fmt::format(
-      "\nextern \"C\" __global__ void {}{} {}({}) {{\n{}}}\n",
-      schedule.mode == Mode::cluster ? fmt::format("__cluster_dims__({}) ", schedule.parts) : "",
-      launch_bounds(text.max_threads, text.min_blocks), name, wrapped(text.declarations), text.statements);
-  Launch launch{.name = name,
-                .source = text.comment + "\n" + prelude_for(kernel) + kernel,
-                .schedule = {},
-                .parameters = std::move(parameters_),
-                .threads = schedule.threads(),
-                .busy_lanes = schedule.busy_lanes()};
-  if (may_share_a_launch) launch.text = std::make_shared<KernelText>(std::move(text));
-  return launch;
+      "{}\nextern \"C\" __global__ void {}__launch_bounds__({}{}) {}({}) {{\n{}{}{}}}\n", text.preamble,
+      text.cluster_blocks > 0 ? fmt::format("__cluster_dims__({}) ", text.cluster_blocks) : "",
+      text.max_threads, text.min_blocks > 0 ? fmt::format(", {}", text.min_blocks) : "", launch.name,
+      wrapped(text.declarations), target.overlaps_launches ? "  let_next_kernel_start();\n" : "",
+      launch.starts_early ? "  await_previous_kernel();\n" : "", text.statements);
+  // An access through such a pointer could be moved above the wait.
+  constexpr std::string_view kPromise = " __restrict__";
+  for (size_t at = 0; launch.starts_early && (at = kernel.find(kPromise, at)) != std::string::npos;)
+    kernel.erase(at, kPromise.size());
+  launch.source = text.comment + "\n" + prelude_for(kernel) + kernel;
 }
 
 }  // namespace fusewright::cudagen

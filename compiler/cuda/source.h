@@ -36,6 +36,8 @@ class Source {
   /// Declares an array in static shared memory.
   void shared(std::string_view declaration, int bytes);
 
+  int shared_bytes() const { return shared_bytes_; }
+
   /// The C type of positions and offsets.
   std::string_view index_type() const { return wide_ ? "i64" : "int"; }
 
@@ -50,7 +52,7 @@ class Source {
   /// The value of `terms` at `first + lane`, where `first` is a multiple of `width` and `lane` is below it.
   std::string evaluate(const Terms& terms, std::string_view first, std::string_view lane, int width);
 
-  /// The whole translation unit, and the launch's own numbers.
+  /// The kernel's text, and the launch's own numbers.
   Launch finish(const std::string& name, const std::vector<std::string>& comment, const Schedule& schedule,
                 bool may_share_a_launch) &&;
 
@@ -65,10 +67,11 @@ class Source {
   std::map<Terms, std::string> functions_;
 };
 
+/// Makes the launch's text into a whole translation unit.
+void write_source(Launch& launch, const Target& target);
+
 /// A list of parameters, broken into lines.
 std::string wrapped(const std::vector<std::string>& declarations);
-
-std::string launch_bounds(int max_threads, int min_blocks);
 
 /// `term * factor`, or only the term if the factor is 1.
 std::string times(std::string_view term, int64_t factor);

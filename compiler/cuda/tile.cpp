@@ -297,8 +297,7 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
   Form form = form_of(id);
   std::string target = fmt::format("{}{}{}{}", prefix, id, chunk_subscript(id), form.pack());
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  bool is_strip =
-      form.vector == Side::rows && !body_.accesses[access].aliased && !body_.accesses[access].guard;
+  bool is_strip = form.vector == Side::rows && !body_.accesses[access].guard && schedule_.mode != Mode::grid;
   const char* helper = is_partial                     ? "load_some"
                        : !is_one_vector(access, form) ? "load"
                        : is_last                      ? "load_last"
@@ -314,6 +313,19 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
     }
     return fmt::format("{}({}, &{}[{}]{});", helper, target, pointer(access), at, lanes);
   });
+}
+
+void TilePrinter::prefetch(StepId id) {
+  const int access = body_.steps[id].as<Load>()->access;
+  for_each_move(access, form_of(id), [&](const std::string& at) {
+    return fmt::format("prefetch(&{}[{}]);", pointer(access), at);
+  });
+}
+
+int TilePrinter::bytes_of(StepId load) const {
+  const Form form = form_of(load);
+  return schedule_.chunks * form.rows * form.cols * form.run *
+         size_of(body_.access_of(body_.steps[load]).dtype);
 }
 
 void TilePrinter::take_next(StepId id) {
@@ -362,6 +374,8 @@ void TilePrinter::compute(StepId id) {
   std::string r = row_subscript(), c = subscript("c", schedule_.col_width), expression;
   if (std::optional<Side> side = draws_along(step)) {
     expression = fmt::format("draws{}{}", id, side == Side::rows ? c + r : r + c);
+  } else if (step.as<GroupReduce>()) {
+    expression = fmt::format("group{}[0].result()", id);
   } else if (const auto* random = step.as<Random>()) {
     std::string index = position(random->index, !r.empty(), !c.empty());
     expression = fmt::format("draw_one({}, {})", index, fmt::join(operands_of(step), ", "));
@@ -434,6 +448,14 @@ std::string TilePrinter::own_sum(const Store& store) const {
 void TilePrinter::add_to_sum(const Store& store) {
   const Step& across = body_.steps[store.value];
   source_.line("{} = {};", own_sum(store), c_merge(across, own_sum(store), value(across.operands[0])));
+}
+
+void TilePrinter::merge_sum_down_rows(const Store& store) {
+  source_.line("{}UNROLL for (int bit = 1; bit < 32 >> lane_bits; bit *= 2) {} = {};",
+               prefixes({unrolled("k", schedule_.chunks)}), own_sum(store),
+               c_merge(body_.steps[store.value], own_sum(store),
+                       fmt::format("{}(__shfl_xor_sync(~0u, +{}, bit))",
+                                   c_type(body_.steps[store.value].dtype), own_sum(store))));
 }
 
 void TilePrinter::write_sum(const Store& store, std::string_view matrix, std::string_view row) {

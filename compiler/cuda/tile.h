@@ -40,6 +40,10 @@ class TilePrinter {
   void declare(fusion::StepId id, bool per_chunk, std::string_view load_prefix = "x");
   /// `is_last` says that the memory will not be read again.
   void load(fusion::StepId id, bool is_last, std::string_view prefix = "x");
+  /// Asks L2 for what the load would read.
+  void prefetch(fusion::StepId id);
+  /// The size of a load's registers, for all chunks.
+  int bytes_of(fusion::StepId load) const;
   /// Declares a load's registers, and fills them from those that were loaded ahead as `next`.
   void take_next(fusion::StepId id);
   /// Draws a whole tile's random bits, if the step is `Random` and neighbouring elements share counters.
@@ -57,6 +61,8 @@ class TilePrinter {
   /// matrix.
   void declare_sum(const fusion::Store& store);
   void add_to_sum(const fusion::Store& store);
+  /// Where the lanes of a warp have the same columns of different rows.
+  void merge_sum_down_rows(const fusion::Store& store);
   void write_sum(const fusion::Store& store, std::string_view matrix, std::string_view row);
 
   /// "[r]", if tiles have several rows.

@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "compiler/fusion/body.h"
+#include "compiler/ir/rows.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::fusion {
 namespace {
 
 // Beyond this the sums leave a block no registers for its row.
-constexpr int64_t kMaxSideBytes = 96 * 1024;
+constexpr int64_t kMaxSideBytes = 96 * 1024, kMaxSideColumn = 256;
 
 int64_t row_bytes(const Body& body, const Store& sum) {
   return body.row_length() * size_of(body.steps[sum.value].dtype);
@@ -26,14 +27,18 @@ AxisSet across_axes(const Body& body) {
   return common.value_or(0);
 }
 
-bool side_reductions_fit(const Body& body) {
+bool side_reductions_fit(const Body& body, const Target& target) {
   int64_t bytes = 0;
   for (const Store& store : body.stores) bytes += body.is_across(store) ? row_bytes(body, store) : 0;
   if (bytes == 0) return true;
   if (!has_side_reductions(body) || body.is_map()) return false;
   const Access& largest =
       *std::ranges::max_element(body.accesses, {}, [&](const Access& a) { return bytes_moved(body, a); });
-  return bytes <= kMaxSideBytes && largest.index.strides.back() == 1;
+  if (largest.index.strides.back() == 1) return bytes <= kMaxSideBytes;
+  // A GPU can also lay its threads across the rows, if all operands lie so.
+  auto lies_across = [&](const Access* access) { return access->index.strides[body.kept - 1] == 1; };
+  return target.is_cuda() && !target.batch_invariant && body.row_length() > ir::kMaxShortAxis &&
+         body.row_length() <= kMaxSideColumn && std::ranges::all_of(major_accesses(body), lies_across);
 }
 
 PartialOffsets reserve_side_reductions(Launches& launches, const Body& body, int64_t blocks) {

@@ -8,6 +8,7 @@
 #include <bit>
 
 #include "compiler/fusion/body.h"
+#include "compiler/target.h"
 
 namespace fusewright::fusion {
 
@@ -21,7 +22,7 @@ inline int set_axes(const Body& body) {
 }
 
 /// Whether a block can hold the body's side reductions, if it has any, beside its row.
-bool side_reductions_fit(const Body& body);
+bool side_reductions_fit(const Body& body, const Target& target);
 
 /// Makes room for a dense row of each side reduction's type for each of the blocks.
 PartialOffsets reserve_side_reductions(Launches& launches, const Body& body, int64_t blocks);

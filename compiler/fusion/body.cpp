@@ -15,6 +15,8 @@ int64_t Body::row_length() const { return ir::numel({extents.begin() + kept, ext
 
 int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::phase)->phase; }
 
+bool Body::has_groups() const { return std::ranges::any_of(steps, &Step::as<GroupReduce>); }
+
 bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
 
 bool Body::once_per_row(const Store& store) const {

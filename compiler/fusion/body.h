@@ -101,8 +101,8 @@ struct Reduce {
     across,  ///< Over kept axes, as a norm's weight gradient is. It is only stored; see across.h.
   };
   /// How a statistic is taken: as it is written, or from x itself, in the pass of the reduction that it
-  /// would wait for. The rough form uses an approximate `exp`.
-  enum class Form : uint8_t { written, online, rough_online };
+  /// would wait for.
+  enum class Form : uint8_t { written, online };
   ir::Combiner combiner;
   Kind kind = Kind::row;
   AxisSet axes = 0;
@@ -110,6 +110,12 @@ struct Reduce {
   Form form = Form::written;
 };
 
+/// Merges its operand over a group of neighbours within the row: those along `axes`, which is the last axis.
+/// Its extent is a power of two that a warp can span, so the result is known within the same pass.
+struct GroupReduce {
+  ir::Combiner combiner;
+  AxisSet axes;
+};
 /// An element of the run that its operand loads. Of an online variance, it is the value that all the elements
 /// have, or NaN if they differ.
 struct Pick {
@@ -134,7 +140,7 @@ struct ScatterSum {
 
 struct Step {
   std::variant<Load, Literal, Scalar, Extent, Position, Negative, Random, Apply, Convert, Round, Reduce, Pick,
-               Scan, Entry, ScatterSum>
+               GroupReduce, Scan, Entry, ScatterSum>
       op;
   DType dtype;  ///< Never a 16-bit type.
   std::vector<StepId> operands = {};
@@ -193,6 +199,8 @@ struct Body {
   std::vector<Step> steps;  ///< In topological order.
   std::vector<Store> stores;
   std::optional<Recurrence> scan = {};  ///< A body that has one has no `Reduce`.
+  /// The kernel before it has just passed over one of its large operands, whose end is still in cache.
+  bool follows_a_pass = false;
 
   int rank() const { return static_cast<int>(extents.size()); }
   bool is_map() const { return kept == rank(); }
@@ -202,6 +210,8 @@ struct Body {
   /// The product of the kept extents, and of the reduced ones.
   int64_t rows() const;
   int64_t row_length() const;
+  /// Whether it has a `GroupReduce`.
+  bool has_groups() const;
   /// The highest phase: 0 for a map.
   int phases() const;
   const Access& access_of(const Step& load) const { return accesses[load.as<Load>()->access]; }

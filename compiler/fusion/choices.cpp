@@ -55,7 +55,7 @@ std::variant<Lowered, Cut> Chooser::lower_unrolled(std::span<const Write> writes
 // Divides the write along the first axis on which seams cross it. Returns nothing if none do.
 std::vector<Write> Chooser::pieces_of(const Write& write) const {
   if (write.scatters || !has_seams_[write.node]) return {};
-  const Shape& extents = shape_of(graph_, write);
+  const Shape extents = shape_of(graph_, write);
   const Shape start = write.start.empty() ? Shape(extents.size()) : write.start;
   std::map<int, std::set<int64_t>> seams;
   // Each node with the place where the write starts in it.
@@ -130,6 +130,7 @@ std::optional<Cut> Chooser::worth_storing(const Single& single) {
   const Body& body = single.lowered.body;
   double time = time_of(body, target_);
   if (time * kWorthChanging < 2 * launch_time(target_) || has_scatter_sum(body)) return std::nullopt;
+  if (target_.batch_invariant && !body.is_map()) return std::nullopt;
 
   std::map<NodeId, std::vector<StepId>> steps_of;
   for (StepId id = 0; id < std::ssize(body.steps); ++id) {

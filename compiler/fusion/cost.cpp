@@ -30,7 +30,7 @@ constexpr double kInstructionsPerRow = 200;
 
 double instructions_of(const Body& body, const Step& step) {
   if (step.as<Load>()) return body.access_of(step).guard ? 3 : 1;
-  if (step.as<Random>()) return 12;
+  if (step.as<Random>() || step.as<GroupReduce>()) return 12;
   if (step.as<Literal>() || step.as<Scalar>() || step.as<Extent>()) return 0;
   const auto* apply = step.as<Apply>();
   if (!apply) return step.as<Round>() ? 2 : 1;

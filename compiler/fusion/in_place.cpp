@@ -12,10 +12,12 @@ bool would_clobber(const std::vector<Group>& groups, int output, int input) {
     written |= std::ranges::any_of(body.stores, writes);
     for (const Access& load : body.accesses) {
       // It is safe to read what the same point then writes, if no other point does. A store made once for a
-      // row would race with the other threads that read the row's element.
+      // row would race with the other threads that read the row's element, and a scatter follows a write of
+      // its base.
       auto overwrites_it_alone = [&](const Store& store) {
         return writes(store) && body.access_of(store).index == load.index && load.index.terms.empty() &&
-               !body.once_per_row(store) && !body.is_across(store) && !repeats_of(body, store);
+               !body.access_of(store).guard && !body.once_per_row(store) && !body.is_across(store) &&
+               !repeats_of(body, store);
       };
       if (load.buffer == input && written && std::ranges::none_of(body.stores, overwrites_it_alone))
         return true;

@@ -18,6 +18,8 @@ struct Space {
   /// The reshapes at which a position that comes from data is divided, since a flat map got no further.
   std::vector<ir::NodeId> divides_at = {};
 
+  bool may_have_groups = true;  ///< Of neighbours within a row; see `GroupReduce`.
+
   AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
   Affine constant(int64_t value) const { return {Strides(extents.size()), value}; }
   int64_t count(AxisSet axes) const {

@@ -19,9 +19,16 @@ bool is_in_memory(NodeId id, std::span<const Write> writes, const Homes& homes) 
   return homes[id] && std::ranges::none_of(writes, fills);
 }
 
-const Shape& shape_of(const ir::Graph& graph, const Write& write) {
+Shape shape_of(const ir::Graph& graph, const Write& write) {
+  if (!write.order.empty()) return ir::permuted(graph[write.node].shape, write.order);
   if (!write.extents.empty()) return write.extents;
   return graph[write.scatters ? graph[write.node].operands[2] : write.node].shape;
+}
+
+static Shape first_extents(const ir::Graph& graph, const Write& write) {
+  Shape extents = shape_of(graph, write);
+  std::erase(extents, 1);
+  return extents;
 }
 
 std::variant<Lowered, Cut, Space> Lowering::run() {
@@ -37,6 +44,8 @@ std::variant<Lowered, Cut, Space> Lowering::run() {
   result_.body.extents = space_.extents;
   arrange_axes(result_.body, space_.reduced);
   tidy(result_.body);
+  if (result_.body.has_groups() && !groups_are_contiguous())
+    return Space{.extents = first_extents(graph_, writes_[0]), .may_have_groups = false};
   if (result_.body.scan) check_scan();
   if (summed_) check_scatter_sum();
   if (cut_) return *cut_;
@@ -135,13 +144,30 @@ std::optional<AxisSet> Lowering::axes_for(const Shape& shape) const {
   return best;
 }
 
+// A write may also have one element for each group of neighbours in a row. Every lane of the group then makes
+// it.
+std::optional<AxisSet> Lowering::axes_for_groups(const Write& write) {
+  const int64_t count = ir::numel(shape_of(graph_, write)), group = space_.count(space_.all()) / count;
+  const int last = static_cast<int>(space_.extents.size()) - 1;
+  if (!space_.may_have_groups || scan_ || group < 2 || group * count != space_.count(space_.all()) ||
+      ir::kMaxGroup % group != 0 || !(space_.reduced >> last) || space_.extents[last] % group != 0)
+    return std::nullopt;
+  if (space_.extents[last] > group) accept(Split{last, group});
+  return space_.all() / 2;
+}
+
 void Lowering::store(const Write& write) {
-  const Shape& shape = shape_of(graph_, write);
+  const Shape shape = shape_of(graph_, write);
   std::optional<AxisSet> axes = axes_for(shape);
-  if (!axes) return void(cut(write.node, CutReason::other_size));
+  if (!axes) axes = axes_for_groups(write);
+  if (!axes) cut(write.node, CutReason::other_size);
+  if (stopped()) return;
   auto map = accept(unflatten(position_within(space_.extents, *axes), shape, space_.extents, write.node));
   if (!map) return;
-  if (map->flattened_by && (write.scatters || !write.start.empty())) return void(cut_reshape(*map));
+  if (map->flattened_by && (write.scatters || !write.start.empty() || !write.order.empty()))
+    return void(cut_reshape(*map));
+  const std::vector<Affine> positions = map->positions;
+  for (size_t i = 0; i < write.order.size(); ++i) map->positions[write.order[i]] = positions[i];
   for (size_t axis = 0; axis < write.start.size(); ++axis) map->positions[axis].offset += write.start[axis];
   write.scatters ? scatter(write, *map) : store_at(write, *map, value(write.node, *map, {}));
 }
@@ -186,8 +212,7 @@ bool Lowering::is_loaded(NodeId id) const { return is_in_memory(id, writes_, hom
 
 static std::variant<Lowered, Cut> lower_in_order(const ir::Graph& graph, std::span<const Write> writes,
                                                  const Homes& homes) {
-  Space space{shape_of(graph, writes[0])};
-  std::erase(space.extents, 1);
+  Space space{first_extents(graph, writes[0])};
   while (true) {
     auto attempt = Lowering(graph, writes, homes, std::move(space)).run();
     if (auto* lowered = std::get_if<Lowered>(&attempt)) return std::move(*lowered);

@@ -31,6 +31,8 @@ struct Write {
   Shape start = {}, extents = {};
   /// The node is a `Scatter`, whose base an earlier write has put in place. The box is of its values.
   bool scatters = false;
+  /// The order in which its axes meet those of the space, if not their own.
+  std::vector<int> order = {};
 };
 
 /// Why some writes cannot be one kernel until `node` is stored.
@@ -48,8 +50,8 @@ struct Lowered {
 /// Whether these writes get the node from memory. They compute one that they themselves are to put there.
 bool is_in_memory(ir::NodeId id, std::span<const Write> writes, const Homes& homes);
 
-/// Of the elements that it writes.
-const Shape& shape_of(const ir::Graph& graph, const Write& write);
+/// Of the elements that it writes, with the axes in its order.
+Shape shape_of(const ir::Graph& graph, const Write& write);
 
 /// Builds the body that performs `writes`, by pushing index maps from them down to the leaves.
 /// The first write shapes the iteration space, unless another does not fit that.

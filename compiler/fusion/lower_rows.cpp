@@ -24,8 +24,19 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
   Shape row = ir::permuted(graph_[graph_[id].operands[0]].shape, op.axes);
   AxisSet repeats = space_.all() & ~axes_of(map);
   if (space_.reduced == 0 && repeats == 0) return add_reduced_axes(op.axes, row, map);
-  // The result may also be repeated along short axes beside its row, which will be unrolled.
   const int64_t length = ir::numel(row), excess = space_.count(repeats) / length;
+  if (space_.count(repeats) == length && repeats != space_.reduced) {
+    const bool is_within_row = !(repeats & ~space_.reduced), contains_row = !(space_.reduced & ~repeats);
+    if (is_within_row && is_group(repeats) && !yields_position(op.combiner))
+      return reduce_group(id, op, std::move(map), guard);
+    if (contains_row && is_group(space_.reduced)) {
+      refined_ = space_;
+      refined_->reduced = repeats;
+      return kNoStep;
+    }
+  }
+
+  // The result may also be repeated along short axes beside its row, which will be unrolled.
   if (space_.reduced == 0 && excess > 1 && excess <= kMaxRepeatsOfARow) {
     std::vector<AxisSet> beside = space_.subsets_of(repeats, excess);
     if (!beside.empty()) repeats &= ~beside.back();
@@ -67,6 +78,40 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
   StepId result = add(reduction);
   if (!stopped()) result_.body.steps[result].varies &= ~repeats;
   return result;
+}
+
+bool Lowering::is_group(AxisSet axes) const {
+  return space_.may_have_groups && axes == (space_.all() + 1) / 2 &&
+         ir::kMaxGroup % space_.extents.back() == 0;
+}
+
+StepId Lowering::reduce_group(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
+  const NodeId operand = graph_[id].operands[0];
+  const AxisSet axis = (space_.all() + 1) / 2;
+  std::optional<IndexMap> within =
+      accept(unflatten(position_within(space_.extents, axis), ir::permuted(graph_[operand].shape, op.axes),
+                       space_.extents, id));
+  if (!within) return kNoStep;
+  if (within->flattened_by || std::ranges::any_of(guard, [&](StepId g) { return step(g).varies & axis; }))
+    return cut_above_reduction(CutReason::outside_its_row);
+  for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
+  result_.reductions.push_back(id);
+  const StepId result =
+      add({GroupReduce{op.combiner, axis}, ir::compute_type(graph_[id].dtype), {value(operand, map, guard)}});
+  if (!stopped()) result_.body.steps[result].varies &= ~axis;
+  return result;
+}
+
+// The targets lay a group across their lanes, and work out addresses before any lanes have met.
+bool Lowering::groups_are_contiguous() const {
+  const Body& body = result_.body;
+  for (const Access& access : body.accesses) {
+    auto beneath = steps_beneath(body, access.inputs(), [](StepId) { return true; });
+    if (std::ranges::any_of(beneath, [&](StepId id) { return step(id).as<GroupReduce>(); })) return false;
+  }
+  return std::ranges::all_of(major_accesses(body), [&](const Access* access) {
+    return !(axes_of(access->index) >> (body.rank() - 1)) || access->index.strides.back() == 1;
+  });
 }
 
 // The result is wanted once for each row, so the space lacks the reduced axes. They go where the operand

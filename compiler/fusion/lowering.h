@@ -79,6 +79,7 @@ class Lowering {
   std::optional<ir::NodeId> reduction_stored_by(const Write& write) const;
   bool store_across(const Write& write);
   std::optional<AxisSet> axes_for(const Shape& shape) const;
+  std::optional<AxisSet> axes_for_groups(const Write& write);
   void store(const Write& write);
   void scatter(const Write& write, IndexMap map);
   void store_at(const Write& write, const IndexMap& map, StepId result, std::optional<StepId> guard = {});
@@ -114,6 +115,9 @@ class Lowering {
 
   // Values that take a whole row.
   StepId reduce(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
+  bool is_group(AxisSet axes) const;
+  StepId reduce_group(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
+  bool groups_are_contiguous() const;
   StepId add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map);
   StepId cut_above_reduction(CutReason reason);
   StepId scan(ir::NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard);

@@ -64,6 +64,22 @@ Write beneath_views(const ir::Graph& graph, Write write) {
   }
 }
 
+// Gives a write of a transposed value the order of what was transposed. Returns whether it is such a write.
+bool take_order_of_source(const ir::Graph& graph, Write& write) {
+  NodeId id = write.node;
+  while (graph[id].is<ir::Pointwise, ir::Cast, ir::Contiguous>()) {
+    auto is_full = [&](NodeId operand) { return !graph[operand].is<ir::Broadcast>(); };
+    auto operand = std::ranges::find_if(graph[id].operands, is_full);
+    if (operand == graph[id].operands.end()) return false;
+    id = *operand;
+  }
+  const auto* permute = graph[id].as<ir::Permute>();
+  if (!permute || write.scatters || !write.extents.empty() || !write.order.empty()) return false;
+  write.order = permute->order;
+  for (int axis = 0; axis < std::ssize(write.order); ++axis) write.order[permute->order[axis]] = axis;
+  return true;
+}
+
 // Counts every access, since a second one to the same tensor in another order is a second trip to memory.
 int64_t traffic(const Body& body) {
   int64_t bytes = 0;
@@ -80,8 +96,10 @@ bool touches_nothing_new(const Body& joined, const Body& first, const Body& seco
 }
 
 bool is_worth_joining(const Body& joined, const Body& first, const Body& second, const Target& target) {
-  if (!side_reductions_fit(joined) || !touches_nothing_new(joined, first, second)) return false;
-  if (time_of(joined, target) > time_of(first, target) + time_of(second, target)) return false;
+  if (!side_reductions_fit(joined, target) || !touches_nothing_new(joined, first, second)) return false;
+  // Any estimate of time depends on the batch.
+  if (!target.batch_invariant && time_of(joined, target) > time_of(first, target) + time_of(second, target))
+    return false;
   int64_t saving = traffic(first) + traffic(second) - traffic(joined);
   if (saving != 0) return saving > 0;
   // Only a launch is saved, which must not cost either part its schedule.
@@ -175,12 +193,18 @@ class Partitioner {
     };
     std::vector<Write> writes = group.writes;
     writes.insert(rank(single) > rank(group) ? writes.begin() : writes.end(), single.writes[0]);
+    if (try_as_one(group, single, writes)) return true;
+    auto reorders = [&](Write& write) { return take_order_of_source(graph_, write); };
+    return !group.is_full && std::ranges::count_if(writes, reorders) > 0 && try_as_one(group, single, writes);
+  }
+
+  bool try_as_one(Draft& group, const Draft& single, const std::vector<Write>& writes) const {
     auto result = chooser_.lower_unrolled(writes);
     auto* joined = std::get_if<Lowered>(&result);
     group.is_full = !joined && std::get<Cut>(result).reason == CutReason::too_large;
     if (!joined || !is_worth_joining(joined->body, group.lowered.body, single.lowered.body, target_))
       return false;
-    group.writes = std::move(writes);
+    group.writes = writes;
     group.lowered = std::move(*joined);
     return true;
   }

@@ -58,6 +58,9 @@ Expression express(const Body& body, const Step& step, const std::vector<Express
             return Expression{fmt::format("{}[{}]", known[step.operands[0]].text, pick.place)};
           },
           [](const Entry&) { return Expression{"entry"}; },
+          [&](const GroupReduce& group) {
+            return called(fmt::format("group_{}", name_of(group.combiner)), 1);
+          },
           [&](const ScatterSum&) { return called("sum_by_index", 2); },
           [&](const Scan& scan) {
             return called(fmt::format("{}{}", body.scan->reverse ? "reverse_" : "", name_of(scan.yield)), 4);

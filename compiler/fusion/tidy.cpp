@@ -14,6 +14,11 @@ Affine* index_of(Body& body, Step& step) {
   return load ? &body.accesses[load->access].index : own_index(step);
 }
 
+AxisSet group_axis(const Body& body) {
+  auto group = std::ranges::find_if(body.steps, &Step::as<GroupReduce>);
+  return group == body.steps.end() ? 0 : group->as<GroupReduce>()->axes;
+}
+
 // Stores decide, since a scattered store costs more than a scattered load; then the largest loads.
 std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
   std::vector<int> accesses = ir::sequence(0, body.accesses.size());
@@ -25,14 +30,26 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
   std::vector<const Strides*> votes(accesses.size());
   std::ranges::transform(accesses, votes.begin(), [&](int id) { return &body.accesses[id].index.strides; });
   Strides dense = ir::dense_like(body.extents, votes);
+  // An operand that is contiguous along the row cares little how the rows are ordered, and one that is
+  // contiguous across them cares a lot.
+  for (int id : accesses) {
+    const Access& access = body.accesses[id];
+    if (!(axes_of(access.index) & reduced) ||
+        2 * bytes_moved(body, access) < bytes_moved(body, body.accesses[accesses[0]]))
+      continue;
+    if (const int axis = fastest_axis(access); !(reduced >> axis & 1)) {
+      dense[axis] = 0;
+      break;
+    }
+  }
 
   std::vector<int> order = ir::sequence(0, body.rank());
-  // The axes of a scan's time cannot change places.
-  // The rows that a block merges across follow one another.
-  const AxisSet across = across_axes(body);
+  // The rows that a block merges across follow one another, and so do the elements of a group. The axes of a
+  // scan's time cannot change places.
+  const AxisSet last = across_axes(body) | group_axis(body);
   std::ranges::sort(order, {}, [&](int axis) {
     bool is_reduced = reduced >> axis & 1;
-    return std::tuple(is_reduced, across >> axis & 1, body.scan && is_reduced ? axis : -dense[axis]);
+    return std::tuple(is_reduced, last >> axis & 1, body.scan && is_reduced ? axis : -dense[axis]);
   });
   std::erase_if(order, [&](int axis) { return body.extents[axis] == 1; });
   return order;
@@ -91,6 +108,8 @@ void annotate(Body& body, Step& step) {
   if (const auto* reduce = step.as<Reduce>()) {
     step.varies &= ~reduce->axes;
     step.phase += reduce->kind == Reduce::Kind::row;
+  } else if (const auto* group = step.as<GroupReduce>()) {
+    step.varies = body.all_axes() & ~group->axes;
   } else if (const auto* scan = step.as<Scan>()) {
     bool is_last = scan->yield == ir::Scan::Yield::last;
     step.varies = is_last ? step.varies & body.kept_axes() : step.varies | body.reduced_axes();
@@ -165,7 +184,7 @@ void arrange_axes(Body& body, AxisSet reduced) {
     };
     bool is_reduced = reduced >> axis & 1;
     if (!fastest.empty() && (reduced >> fastest.back() & 1) == is_reduced &&
-        std::ranges::all_of(indices, continues)) {
+        !(group_axis(body) >> axis & 1) && std::ranges::all_of(indices, continues)) {
       fastest.back() = axis;
       extents.back() *= body.extents[axis];
     } else {
@@ -176,6 +195,7 @@ void arrange_axes(Body& body, AxisSet reduced) {
   }
   for (Affine* index : indices) index->strides = ir::permuted(index->strides, fastest);
   for (Step& step : body.steps) {
+    if (auto* group = std::get_if<GroupReduce>(&step.op)) group->axes = AxisSet{1} << (fastest.size() - 1);
     auto* reduce = std::get_if<Reduce>(&step.op);
     if (!reduce) continue;
     AxisSet given = std::exchange(reduce->axes, 0);

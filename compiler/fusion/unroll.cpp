@@ -39,8 +39,8 @@ struct Unrolling {
 // Writes each step once for every copy, and shares or folds those that turn out equal or constant.
 class Unroller {
  public:
-  Unroller(const Body& body, Unrolling how)
-      : old_(body), how_(how), rest_(body.extents[how.axis] / how.count) {
+  Unroller(const Body& body, Unrolling how, const Target& target)
+      : old_(body), target_(target), how_(how), rest_(body.extents[how.axis] / how.count) {
     new_.extents = ir::with_extent(body.extents, how.axis, rest_);
   }
 
@@ -70,7 +70,7 @@ class Unroller {
                      std::ranges::count_if(new_.steps, [](const Step& step) { return own_index(step); });
     bool fits = new_.steps.size() <= kMaxUnrolledSteps && new_.accesses.size() <= kMaxUnrolledAccesses &&
                 indices * (new_.rank() + 1) <= kMaxUnrolledIndices;
-    return fits && side_reductions_fit(new_) ? std::optional(std::move(new_)) : std::nullopt;
+    return fits && side_reductions_fit(new_, target_) ? std::optional(std::move(new_)) : std::nullopt;
   }
 
  private:
@@ -160,6 +160,7 @@ class Unroller {
   static Fields fields_of(const Pick& op) { return {op.place}; }
   static Fields fields_of(const Scan& op) { return {int(op.yield)}; }
   static Fields fields_of(const Entry& op) { return {op.count}; }
+  static Fields fields_of(const GroupReduce& op) { return {int(op.combiner)}; }
   static Fields fields_of(const ScatterSum&) { return {}; }
   static Fields fields_of(const Reduce& op) {
     return {int(op.combiner), int64_t(op.axes), int(op.statistic)};
@@ -172,6 +173,7 @@ class Unroller {
   using Key = std::tuple<size_t, DType, std::vector<StepId>, Affine, Fields>;
 
   const Body& old_;
+  const Target& target_;
   Unrolling how_;
   int64_t rest_;
   Body new_;
@@ -180,6 +182,7 @@ class Unroller {
 };
 
 bool can_unroll(const Body& body, int axis) {
+  if (axis >= body.kept && body.has_groups()) return false;
   return std::ranges::none_of(body.steps, [&](const Step& step) {
     const auto* reduce = step.as<Reduce>();
     if (!reduce || !(reduce->axes >> axis & 1)) return false;
@@ -248,13 +251,13 @@ std::vector<Unrolling> candidates(const Body& body) {
 }  // namespace
 
 Body unroll_axes(Body body, const Target& target) {
-  while (!body.scan && !body.stores.empty()) {
+  while (!body.scan && !body.stores.empty() && (body.is_map() || !target.batch_invariant)) {
     const double time = time_of(body, target);
     double to_beat = time * kClearGain;
     std::optional<Body> best;
     for (Unrolling how : candidates(body)) {
       if (!how.is_for_its_own_sake && to_beat <= launch_time(target)) continue;
-      std::optional<Body> unrolled = Unroller(body, how).run();
+      std::optional<Body> unrolled = Unroller(body, how, target).run();
       if (!unrolled) continue;
       if (how.is_for_its_own_sake) {
         best = std::move(unrolled);

@@ -12,12 +12,23 @@ inline constexpr int64_t kMaxShortAxis = 32;
 /// Below this many elements only the launch counts, and a kernel that is not unrolled serves every length.
 inline constexpr int64_t kMinUnrolledElements = 4096;
 
+/// A warp can merge this many neighbours within a longer row. A group's length divides it.
+inline constexpr int64_t kMaxGroup = 256;
+
 /// The way in which a reduction divides its operand into rows.
 struct Rows {
   Shape shape;
   std::vector<int> axes;
 
   int64_t length() const { return count_over(shape, axes); }
+  /// How many of a row's elements follow each other in row-major order.
+  int64_t last_run() const {
+    int64_t run = 1;
+    for (auto axis = static_cast<int>(shape.size()); axis-- > 0; run *= shape[axis])
+      if (shape[axis] > 1 && std::ranges::count(axes, axis) == 0) break;
+    return run;
+  }
+
   /// Whether each row is made of whole rows of `other`, if the two shapes are reshapes of each other.
   bool contains(const Rows& other) const {
     if (numel(shape) != numel(other.shape) || numel(shape) == 0) return false;

@@ -32,12 +32,12 @@ struct Family {
 
 class Chooser {
  public:
-  Chooser(const Graph& graph, std::span<const Strides> arguments)
-      : graph_(graph), layouts_(infer_layouts(graph, arguments)) {
+  Chooser(const Graph& graph, std::span<const Strides> arguments, bool at_any_size)
+      : graph_(graph), layouts_(infer_layouts(graph, arguments)), at_any_size_(at_any_size) {
     std::vector<bool> live = live_nodes(graph);
     std::vector<Rows> order;
     for (NodeId id = 0; id < graph.size(); ++id) {
-      has_scan_ |= live[id] && graph[id].is<Scan>();
+      at_any_size_ |= live[id] && graph[id].is<Scan>();
       if (!live[id] || !graph[id].is<Reduce>()) continue;
       Family& family = families_[rows_of(graph, graph[id])];
       if (family.operands.empty()) order.push_back(rows_of(graph, graph[id]));
@@ -54,7 +54,7 @@ class Chooser {
   bool choose(const Rows& rows) const {
     const int64_t count = rows.length(), elements = numel(rows.shape);
     if (count > kMaxShortAxis || elements == 0) return false;
-    if (families_.size() == 1 && !has_scan_ && elements < kMinUnrolledElements) return false;
+    if (families_.size() == 1 && !at_any_size_ && elements < kMinUnrolledElements) return false;
     Operands operands = survey(rows);
     if (operands.operations * count > kMaxUnrolledOperations) return false;
     return count % kFullRow != 0 || !operands.has_dense_rows || operands.has_longer_rows;
@@ -127,7 +127,7 @@ class Chooser {
   std::vector<Layout> layouts_;
   std::map<Rows, Family> families_;
   mutable std::map<Rows, int64_t> surveyed_;
-  bool has_scan_ = false;
+  bool at_any_size_;  // Also beside a scan, which shares its kernel with no row.
 };
 
 // In row-major order.
@@ -164,13 +164,13 @@ NodeId first_extreme(Graph& graph, const std::vector<NodeId>& slices, bool great
 
 }  // namespace
 
-Graph unroll_local_reductions(Graph graph, std::span<const Strides> arguments) {
+Graph unroll_local_reductions(Graph graph, std::span<const Strides> arguments, bool at_any_size) {
   bool has_short_rows = false;
   for (NodeId id = 0; id < graph.size(); ++id)
     has_short_rows |= graph[id].is<Reduce>() && rows_of(graph, graph[id]).length() <= kMaxShortAxis;
   if (!has_short_rows) return graph;
 
-  const Chooser chooser(graph, arguments);
+  const Chooser chooser(graph, arguments, at_any_size);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
     if (!chooser.is_local(graph[id])) return result.add(std::move(node));
     const Combiner combiner = node.as<Reduce>()->combiner;

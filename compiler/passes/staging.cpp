@@ -1,6 +1,7 @@
 #include "compiler/passes/staging.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -21,6 +22,8 @@ constexpr int64_t kMinStagedCount = 8192;
 constexpr int64_t kShortRun = 128;
 // The results of shorter rows are too many to store.
 constexpr int64_t kMinInnerRow = 16;
+// A smaller tensor is read from cache the second time.
+constexpr int64_t kMinGroupedElements = 1 << 18;
 constexpr size_t kMaxNodesSearched = 64;
 
 struct Stages {
@@ -63,9 +66,9 @@ std::set<int> fastest_axes(const Graph& graph, const std::vector<Layout>& layout
 }
 
 std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& layouts, const Node& node,
-                                bool stages_transposes) {
+                                bool stages_transposes, const std::set<int>& axes_of_copies) {
   const auto* reduce = node.as<Reduce>();
-  if (!reduce || yields_position(reduce->combiner) || numel(node.shape) == 0) return std::nullopt;
+  if (yields_position(reduce->combiner) || numel(node.shape) == 0) return std::nullopt;
   const Shape& shape = graph[node.operands[0]].shape;
   if (count_over(shape, reduce->axes) < kMinStagedCount) return std::nullopt;
   auto is_reduced = [&](int axis) { return contains(reduce->axes, axis); };
@@ -78,6 +81,7 @@ std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& l
   }
   if (!stages_transposes) return std::nullopt;
   std::set<int> fastest = fastest_axes(graph, layouts, node.operands[0]);
+  fastest.insert(axes_of_copies.begin(), axes_of_copies.end());
   if (fastest.size() < 2 || !std::ranges::all_of(fastest, is_reduced)) return std::nullopt;
   return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
 }
@@ -89,6 +93,10 @@ class Nesting {
   Nesting(const Graph& graph, const std::vector<Layout>& layouts)
       : graph_(graph), layouts_(layouts), leader_(sequence(0, graph.size())) {
     std::vector<bool> live = live_nodes(graph);
+    std::vector<NodeId> broadcasts;
+    for (NodeId id = 0; id < graph.size(); ++id)
+      if (live[id] && graph[id].is<Broadcast>()) broadcasts.push_back(id);
+    is_repeated_ = reached_from(graph, broadcasts, [](NodeId) { return true; });
     for (NodeId id = 0; id < graph.size(); ++id) {
       // Constants and small operands connect nothing.
       for (NodeId operand : graph[id].operands) {
@@ -100,8 +108,18 @@ class Nesting {
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (live[id] && graph[id].is<Reduce>())
         rows_[leader_of(graph[id].operands[0])].try_emplace(rows_of(graph, graph[id]), graph[id].operands[0]);
+      if (live[id] && graph[id].is<Reduce>() && is_repeated_[id])
+        repeated_rows_[leader_of(graph[id].operands[0])].emplace(rows_of(graph, graph[id]));
+      if (!live[id] || !graph[id].is<Contiguous>()) continue;
+      NodeId view = graph[id].operands[0];
+      while (graph[view].is<Cast>()) view = graph[view].operands[0];
+      if (const auto* permute = graph[view].as<Permute>())
+        copied_along_[{leader_of(id), graph[graph[view].operands[0]].shape}].insert(permute->order.back());
     }
   }
+
+  // The fastest axes of the transposed copies that are made of the node's elements.
+  std::set<int> axes_of_copies(NodeId id) { return copied_along_[{leader_of(id), graph_[id].shape}]; }
 
   std::optional<Rows> inner_rows(const Node& node) {
     if (!node.is<Reduce>() || yields_position(node.as<Reduce>()->combiner)) return std::nullopt;
@@ -125,6 +143,22 @@ class Nesting {
     return best;
   }
 
+  // A reduction that nothing waits for may begin in groups of neighbours within the rows of another, as a sum
+  // for each channel does within those of a group norm. Returns their length, or 0.
+  int64_t group_length(NodeId id) {
+    const Node& node = graph_[id];
+    if (!node.is<Reduce>() || yields_position(node.as<Reduce>()->combiner) || is_repeated_[id]) return 0;
+    const Rows own = rows_of(graph_, node);
+    if (numel(own.shape) < kMinGroupedElements ||
+        !is_row_major(own.shape, layouts_[node.operands[0]].strides))
+      return 0;
+    for (const Rows& other : repeated_rows_[leader_of(node.operands[0])]) {
+      const int64_t length = std::gcd(std::gcd(own.last_run(), other.last_run()), kMaxGroup);
+      if (!own.contains(other) && length > kMaxShortAxis && own.length() > length) return length;
+    }
+    return 0;
+  }
+
  private:
   NodeId leader_of(NodeId id) {
     while (leader_[id] != id) {
@@ -138,6 +172,9 @@ class Nesting {
   const std::vector<Layout>& layouts_;
   std::vector<NodeId> leader_;                     // Joins the nodes that hold the same elements.
   std::map<NodeId, std::map<Rows, NodeId>> rows_;  // By leader, each with an operand.
+  std::vector<bool> is_repeated_;                  // Whether a broadcast depends on the node.
+  std::map<NodeId, std::set<Rows>> repeated_rows_;
+  std::map<std::pair<NodeId, Shape>, std::set<int>> copied_along_;
 };
 
 NodeId stored(Graph& graph, NodeId id, CutReason reason) {
@@ -145,6 +182,22 @@ NodeId stored(Graph& graph, NodeId id, CutReason reason) {
 }
 
 NodeId broadcast(Graph& graph, NodeId id, const Shape& shape) { return graph.view(Broadcast{}, id, shape); }
+
+NodeId in_groups(Graph& graph, const Node& node, int64_t length) {
+  const Combiner combiner = node.as<Reduce>()->combiner;
+  Rows rows = rows_of(graph, node);
+  // The last run of axes becomes two: the groups, and the elements of each.
+  const int64_t run = rows.last_run();
+  for (int64_t rest = run; rest > 1; rows.shape.pop_back()) rest /= rows.shape.back();
+  const int rank = static_cast<int>(rows.shape.size());
+  std::erase_if(rows.axes, [&](int axis) { return axis >= rank; });
+  if (run > length) rows.axes.push_back(rank);
+  rows.shape.insert(rows.shape.end(), {run / length, length});
+  const NodeId groups =
+      graph.reduce(combiner, graph.view(Reshape{}, node.operands[0], rows.shape), {rank + 1});
+  const NodeId whole = graph.reduce(combiner, stored(graph, groups, CutReason::two_stages), rows.axes);
+  return graph[whole].shape == node.shape ? whole : graph.view(Reshape{}, whole, node.shape);
+}
 
 class Stager {
  public:
@@ -228,7 +281,10 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool sta
           stager.reduction(result, node, {inner->axes, without(node.as<Reduce>()->axes, inner->axes)});
       return node.shape == shape ? whole : result.view(Reshape{}, whole, shape);
     }
-    if (auto stages = stages_of(graph, layouts, graph[id], stages_transposes))
+    if (int64_t length = nesting.group_length(id)) return in_groups(result, node, length);
+    if (auto stages = !node.is<Reduce>() ? std::nullopt
+                                         : stages_of(graph, layouts, graph[id], stages_transposes,
+                                                     nesting.axes_of_copies(graph[id].operands[0])))
       return stager.reduction(result, node, *stages);
     return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
   });

@@ -26,6 +26,9 @@ struct JitOptions {
   std::string name = {};  ///< Names the kernels, the dumps and the errors.
   /// Every 16-bit operation rounds its result, as in eager mode, though it stays fused.
   bool round_like_eager = false;
+  /// A row's bits depend on that row alone: not on how many others share the call, its place or its
+  /// alignment.
+  bool batch_invariant = false;
 };
 
 namespace detail {
@@ -39,6 +42,7 @@ struct Definition {
   std::string name;
   bool eager = false;
   bool round_like_eager = false;
+  bool batch_invariant = false;
 };
 
 template <class... Args>

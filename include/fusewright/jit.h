@@ -104,8 +104,8 @@ auto define(F lambda, JitOptions options, bool eager) {
   auto body = [lambda = std::move(lambda)](const std::vector<Value>& arguments) {
     return flatten(as_tuple_if_struct(invoke_lambda(lambda, arguments)));
   };
-  return Jitted<Result>(
-      Definition{std::move(body), arity_of<F>(), std::move(options.name), eager, options.round_like_eager});
+  return Jitted<Result>(Definition{std::move(body), arity_of<F>(), std::move(options.name), eager,
+                                   options.round_like_eager, options.batch_invariant});
 }
 
 }  // namespace detail

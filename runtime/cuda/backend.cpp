@@ -91,6 +91,15 @@ class CudaKernel final : public Kernel {
     if (launch.cooperative) {
       driver().launch_cooperative(loaded->function(), launch.blocks, 1, 1, launch.threads, 1, 1,
                                   launch.shared_bytes, stream, parameters);
+    } else if (launch.starts_early) {
+      EarlyStart attribute;
+      const LaunchConfig config{{static_cast<unsigned>(launch.blocks), 1, 1},
+                                {static_cast<unsigned>(launch.threads), 1, 1},
+                                static_cast<unsigned>(launch.shared_bytes),
+                                stream,
+                                &attribute,
+                                1};
+      driver().launch_with_attributes(&config, loaded->function(), parameters, nullptr);
     } else {
       driver().launch_kernel(loaded->function(), launch.blocks, 1, 1, launch.threads, 1, 1,
                              launch.shared_bytes, stream, parameters, nullptr);
@@ -184,6 +193,8 @@ class CudaBackend final : public Backend {
       target.grid_shared_bytes = std::min(target.grid_shared_bytes, gpu_target(sm).grid_shared_bytes);
     }
     target.has_clusters = runs_our_clusters(device, target);
+    // Such launches can be captured from CUDA 12.3 on.
+    target.overlaps_launches = target.sm == kClusterSm && gpu.has_clusters && driver().version >= 12030;
     return target;
   }
 

@@ -16,7 +16,7 @@ struct CUfunc_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
 struct CUgraphNode_st;
-struct CUlaunchAttribute_st;
+
 struct CUmemPoolHandle_st;
 struct CUmod_st;
 struct CUuserObject_st;
@@ -91,12 +91,19 @@ struct PoolProperties {
   uint64_t reserved[9] = {};
 };
 
+/// The one launch attribute that is used: programmatic stream serialisation.
+struct EarlyStart {
+  int id = 6;
+  alignas(8) int is_allowed = 1;
+  int reserved[15] = {};
+};
+
 struct LaunchConfig {
   unsigned grid[3];
   unsigned block[3];
   unsigned shared_bytes = 0;
   Stream stream = nullptr;
-  CUlaunchAttribute_st* attributes = nullptr;
+  EarlyStart* attributes = nullptr;
   unsigned attribute_count = 0;
 };
 
@@ -122,6 +129,7 @@ struct LaunchConfig {
     unsigned, Stream, void**, void**)                                                                      \
   X(launch_cooperative, cuLaunchCooperativeKernel, Func, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, unsigned, Stream, void**)                                                                    \
+  X(launch_with_attributes, cuLaunchKernelEx, const LaunchConfig*, Func, void**, void**)                   \
   X(function_set_attribute, cuFuncSetAttribute, Func, FunctionAttribute, int)                              \
   X(max_cluster_size, cuOccupancyMaxPotentialClusterSize, int*, Func, const LaunchConfig*)                 \
   X(mem_get_info, cuMemGetInfo_v2, size_t*, size_t*)                                                       \

@@ -347,6 +347,11 @@ Result cuLaunchCooperativeKernel(Func, unsigned, unsigned, unsigned, unsigned, u
                     [] { throw Failure{Result::invalid_value, "cooperative launches are not emulated"}; });
 }
 
+Result cuLaunchKernelEx(const LaunchConfig*, Func, void**, void**) {
+  return in_context(__func__,
+                    [] { throw Failure{Result::invalid_value, "launch attributes are not emulated"}; });
+}
+
 Result cuLaunchKernel(Func function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
                       unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream stream,
                       void** parameters, void**) {

@@ -55,6 +55,7 @@ struct Thread {
   char* stack;
   void* resume;
   uint64_t offered;
+  unsigned mask;  ///< The lanes that it waits for.
 };
 using enum Thread::State;
 
@@ -114,14 +115,24 @@ void resume(Thread& thread, unsigned index) {
 /// Runs until each lane has ended or reached the block's barrier, and says whether any reached it.
 bool run_warp(std::span<Thread> lanes, unsigned first) {
   auto any = [&](Thread::State state) { return std::ranges::count(lanes, state, &Thread::state) > 0; };
-  while (true) {
+  for (unsigned ready = ~0U;;) {
     for (unsigned lane = 0; lane < lanes.size(); ++lane) {
-      if (lanes[lane].state != done) resume(lanes[lane], first + lane);
+      if (ready >> lane & 1 && lanes[lane].state != done) resume(lanes[lane], first + lane);
     }
     if (!any(at_warp_barrier)) return any(at_block_barrier);
-    if (any(at_block_barrier)) {
-      throw Failure{Result::launch_failed, "some lanes wait for their warp, and others for the block"};
+    ready = 0;
+    for (unsigned lane = 0; lane < lanes.size(); ++lane) {
+      if (lanes[lane].state != at_warp_barrier || ready >> lane & 1) continue;
+      unsigned arrived = 0;
+      for (unsigned other = 0; other < kWarp; ++other) {
+        const bool has_ended = other >= lanes.size() || lanes[other].state == done;
+        arrived |= unsigned{has_ended ||
+                            (lanes[other].state == at_warp_barrier && lanes[other].mask == lanes[lane].mask)}
+                   << other;
+      }
+      if (!(lanes[lane].mask & ~arrived)) ready |= lanes[lane].mask;
     }
+    if (!ready) throw Failure{Result::launch_failed, "some lanes wait for others that wait elsewhere"};
     // A lane that has ended offers nothing, which reads as NaN.
     for (unsigned lane = 0; lane < kWarp; ++lane) {
       exchanged[lane] = lane < lanes.size() && lanes[lane].state != done ? lanes[lane].offered : ~uint64_t{0};
@@ -203,7 +214,9 @@ extern "C" {
 void __syncthreads() { suspend(at_block_barrier); }
 
 const uint64_t* emulator_exchange(unsigned mask, uint64_t offered) {
-  if (mask != ~0U) fault(Result::launch_failed, "only full warp masks are emulated, got {:#x}", mask);
+  if (!(mask >> threadIdx.x % kWarp & 1))
+    fault(Result::launch_failed, "a lane is not in its own mask, {:#x}", mask);
+  run->thread->mask = mask;
   run->thread->offered = offered;
   suspend(at_warp_barrier);
   return exchanged;

@@ -77,6 +77,44 @@ TEST_P(General, TheMeanOfALossDoesNotReadTheLogitsAgain) {
   expect_lean(2, loss, Spec{{4096, 8192}}, Spec{{4096, 8192}});
 }
 
+TEST_P(General, GroupsOfNeighboursAreReducedWithinTheRowOfANorm) {
+  for (int64_t group : {64, 256}) {
+    auto scaled = [=](Value x) {
+      Value y = reshape(rms_norm(x), {x.shape()[0], -1, group}), scale = amax(abs(y), -1, {.keepdim = true});
+      return Values{y / scale, scale};
+    };
+    run({sample({5, 768}, bf16)}, scaled);
+    run({sample({3, 513}).slice(1, 1, 513)}, scaled);
+    expect_lean(1, scaled, Spec{{4096, 7168}, bf16});
+  }
+}
+
+TEST_P(General, TheWeightGradientsOfNormsOverChannelsShareTheirPass) {
+  auto grouped = [](Value x, Value dy) {
+    Value n = group_norm(x, 2);
+    return Values{dy - n, sum(dy * n, {0, 2})};
+  };
+  run({sample({2, 6, 21888}), sample({2, 6, 21888})}, grouped);
+  expect_lean(2, grouped, Spec{{512, 16, 1024}}, Spec{{512, 16, 1024}});
+  if (!device().is_cuda()) return;
+
+  auto across = [](Value x, Value dy) {
+    Value n = x - mean(x, 1, {.keepdim = true});
+    return Values{dy - n, sum(dy * n, {0, 2}), amax(dy, {0, 2})};
+  };
+  for (const Shape& shape : {Shape{3, 40, 72}, Shape{2, 150, 37}})
+    run({sample(shape, bf16), sample(shape, bf16)}, across);
+  expect_lean(2, across, Spec{{128, 96, 3136}, bf16}, Spec{{128, 96, 3136}, bf16});
+}
+
+TEST_P(General, ATransposedCopyAndAMaximumShareThePassOfACast) {
+  auto three = [](Value x) {
+    return Values{cast(x, bf16), cast(contiguous(transpose(x, 0, 1)), bf16), amax(abs(x))};
+  };
+  run({sample({132, 72})}, three);
+  if (device().is_cuda()) expect_lean(3, three, Spec{{8192, 4096}});
+}
+
 TEST_P(General, ACostlyFunctionOfASmallOperandIsComputedOnce) {
   auto gated = [](Value x, Value g) { return Values{x * sin(pow(softplus(g), g))}; };
   run({sample({5, 40}), sample({40})}, gated);
@@ -128,6 +166,23 @@ TEST_P(General, TheTensorsOfAListShareLaunches) {
   run(tensors, step);
   if (device().is_cuda()) {
     EXPECT_LE(define(step).plan(tensors).kernels().size(), 8) << define(step).plan(tensors);
+  }
+}
+
+TEST_P(General, ABatchInvariantRowHasTheSameBitsInAnyBatch) {
+  const Function function = jit(
+      [](Value x, Value weight) {
+        Value y = layer_norm(x) * weight;
+        return Values{softmax(y, -1), sum(y, -1), cumsum(x, -1)};
+      },
+      {.batch_invariant = true});
+  for (int64_t length : {7, 1001, 4096, 70002}) {
+    const int64_t rows = length > 5000 ? 3 : 700000 / length / 8;
+    const Tensor batch = sample({rows, length}), weight = sample({length});
+    const Tensors together = function(batch, weight), alone = function(batch.slice(0, 1, 2), weight);
+    for (size_t i = 0; i < alone.size(); ++i)
+      EXPECT_TRUE(Exactly(alone[i], reals(together[i].slice(0, 1, 2)))) << length << " " << i;
+    if (length == 1001) check(function, {batch.slice(0, 0, 3), weight});
   }
 }
 

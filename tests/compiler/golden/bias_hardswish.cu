@@ -21,6 +21,10 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
 
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; }
 
+// If it was launched to start early, it then waits until this one has ended.
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; }
 
@@ -41,8 +45,10 @@ DEVICE float minimum(float a, float b) {
 #endif
 
 extern "C" __global__ void __launch_bounds__(128) bias_hardswish_kernel(
-    const float* __restrict__ in0, const float* __restrict__ in1, float* __restrict__ out0, int cols,
+    const float* in0, const float* in1, float* out0, int cols,
     int run0_multiplier, int run0_shift, int offset0_jump1) {
+  let_next_kernel_start();
+  await_previous_kernel();
   auto offset0 = [=](int i) {
     return int(u32(i) +
                divide(i, run0_multiplier, run0_shift) * offset0_jump1);

@@ -31,12 +31,15 @@ template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpr
 template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
 #if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
   u32 x, y, z, w;
-  asm("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+  asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
   pack = bit_cast<P>(uint4{x, y, z, w});
 #else
   load(pack, from);
 #endif
 }
+
+// If it was launched to start early, it then waits until this one has ended.
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; }
@@ -111,6 +114,7 @@ template <class S, int Lanes, int Stride, int Warps, int Rows, int C> struct Blo
 extern "C" __global__ void __launch_bounds__(256, 1) running_sum_kernel(
     const float* __restrict__ in0, float* __restrict__ out0, int rows, int cols, int run0_multiplier,
     int run0_shift, int offset0_jump1, int stride0, int span) {
+  let_next_kernel_start();
   auto offset0 = [=](int i) {
     return int(u32(i) +
                divide(i, run0_multiplier, run0_shift) * offset0_jump1);

@@ -29,6 +29,9 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
 
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; }
 
+// If it was launched to start early, it then waits until this one has ended.
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
 template <class T> struct Sum {
   T total;
   DEVICE void add(T x) { total += x; }
@@ -37,13 +40,13 @@ template <class T> struct Sum {
 };
 
 // Merges the states of the lanes whose numbers differ only in the bits of `mask`. All get the same bits.
-template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], int mask) {
+template <class State, int Rows> DEVICE void merge_lanes(State (&states)[Rows], int mask, u32 present = ~0u) {
   struct Words { u32 at[sizeof(State) / 4]; };
   UNROLL for (int bit = 1; bit < 32; bit *= 2) {
     if (!(mask & bit)) continue;
     UNROLL for (State& mine : states) {
       Words words = bit_cast<Words>(mine);
-      UNROLL for (u32& word : words.at) word = __shfl_xor_sync(~0u, word, bit);
+      UNROLL for (u32& word : words.at) word = __shfl_xor_sync(present, word, bit);
       State other = bit_cast<State>(words);
       bool swaps = sizeof(State) > 4 && threadIdx.x & bit;
       State first = swaps ? other : mine;
@@ -76,6 +79,7 @@ struct Team {
 extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
     const float* __restrict__ in0, float* __restrict__ out0, float* __restrict__ out1, int rows, int cols,
     int stride0, int row_blocks, float* partials1) {
+  let_next_kernel_start();
   const int block = blockIdx.x;
   constexpr int lane_bits = 5;
   const int lanes = 1 << lane_bits, warps = blockDim.x / 32;

@@ -30,19 +30,25 @@ template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpr
 template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
 #if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
   u32 x, y, z, w;
-  asm("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+  asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
   pack = bit_cast<P>(uint4{x, y, z, w});
 #else
   load(pack, from);
 #endif
 }
 
+// If it was launched to start early, it then waits until this one has ended.
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; }
 
 extern "C" __global__ void __launch_bounds__(256, 1) transposed_add_kernel(
-    const float* __restrict__ in0, const float* __restrict__ in1, float* __restrict__ out0,
+    const float* in0, const float* in1, float* out0,
     int parts_multiplier, int parts_shift, int parts, int rows, int cols, int stride0, int stride1) {
+  let_next_kernel_start();
+  await_previous_kernel();
   const int block = blockIdx.x;
   const int row_block = divide(block, parts_multiplier, parts_shift), part = block - row_block * parts;
   constexpr int lane_bits = 3;

@@ -12,6 +12,7 @@
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 #include <nvrtc.h>
+#include <cstring>
 
 namespace fusewright::runtime::gpu {
 namespace {
@@ -100,6 +101,15 @@ TEST(Declarations, ConstantsMatchTheHeaders) {
   expect_same(NvrtcResult::success, NVRTC_SUCCESS);
   expect_same(NvrtcResult::invalid_option, NVRTC_ERROR_INVALID_OPTION);
   expect_same(NvrtcResult::compilation, NVRTC_ERROR_COMPILATION);
+}
+
+TEST(Declarations, AnEarlyStartHasTheHeadersLayout) {
+  const EarlyStart ours;
+  CUlaunchAttribute theirs;
+  static_assert(sizeof theirs == sizeof ours);
+  std::memcpy(&theirs, &ours, sizeof theirs);
+  EXPECT_EQ(theirs.id, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  EXPECT_EQ(theirs.value.programmaticStreamSerializationAllowed, 1);
 }
 
 TEST(Declarations, PoolPropertiesHaveTheHeadersLayout) {
