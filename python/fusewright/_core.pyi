@@ -82,9 +82,9 @@ class Function:
         self,
         body: Callable[[list[Node]], Sequence[Node]],
         name: str,
-        eager: bool,
-        round_like_eager: bool,
-        /,
+        eager: bool = False,
+        round_like_eager: bool = False,
+        batch_invariant: bool = False,
     ) -> None: ...
     def inline(self, arguments: Sequence[Node], /) -> list[Node]: ...
     def plan(self, layouts: Sequence[Layout], target: str | None, /) -> Plan: ...

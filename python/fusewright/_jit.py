@@ -242,6 +242,7 @@ class _EagerOptions(TypedDict, total=False):
 
 class _JitOptions(_EagerOptions, total=False):
     round_like_eager: bool
+    batch_invariant: bool
 
 
 @overload
@@ -256,6 +257,7 @@ def jit(
     name: str | None = None,
     static: Sequence[str] = (),
     round_like_eager: bool = False,
+    batch_invariant: bool = False,
 ) -> Any:
     """Fuses `function` into the fewest kernels. It is traced for each new shape, so it must be pure.
 
@@ -264,8 +266,9 @@ def jit(
     for use as dimensions or in `if`, and each new value is traced again.
 
     With `round_like_eager`, every operation on 16-bit floats rounds its result, as PyTorch's do.
+    With `batch_invariant`, a row's bits do not depend on the other rows of the call.
     """
-    return _define(function, name, static, False, round_like_eager)
+    return _define(function, name, static, False, round_like_eager, batch_invariant)
 
 
 @overload

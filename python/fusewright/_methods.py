@@ -15,6 +15,7 @@ from fusewright._value import Operand, Value, overwrite
 
 # Their calls of a method mean ours, whatever the arrays.
 _OUR_OPERATIONS = tuple(f"fusewright.{x}" for x in ("_ops", "_aten", "_numpy", "_value", "torch"))
+_ALL = slice(None)
 
 
 def _torch_code(name: str) -> Any:
@@ -165,50 +166,37 @@ def _assign(target: Value, key: Any, value: Operand) -> None:
         return
     shape = _getitem(target, tuple(parts)).shape  # Which also checks the index.
     new = new.reshape([n for i, n in enumerate(new.shape) if n != 1 or i >= new.ndim - len(shape)])
-    whole = [slice(None)] * (target.ndim - sum(x is not None and x is not ... for x in parts))
+    whole = [_ALL] * (target.ndim - sum(x is not None and x is not ... for x in parts))
     parts = [each for x in parts for each in (whole if x is ... else [x])]
-    overwrite("index", target, _with_part(target, parts, new.expand(shape)))
+    new = new.expand(shape)
+    overwrite("index", target, _with_part(target, parts, new) if new.numel() else target)
 
 
 def _with_part(x: Value, parts: list[Any], new: Value) -> Value:
     """x, with `new` for x[parts]. Each integer, slice and None is taken off in turn."""
+    indices: list[Value | None] = []
     for dim, part in enumerate(parts):
-        dropped, kept = (
-            [*parts[:dim], *parts[dim + 1 :]],
-            [*parts[:dim], slice(None), *parts[dim + 1 :]],
-        )
-        if part is None:
-            return _with_part(x.unsqueeze(dim), kept, new).squeeze(dim)
-        if isinstance(part, slice):
-            steps = range(*part.indices(x.shape[dim]))
-            if steps == range(x.shape[dim]):
-                parts = kept
-                continue
-            piece = _with_part(_getitem(x, (*[slice(None)] * dim, part)), kept, new)
+        before, after = parts[:dim], parts[dim + 1 :]
+        if isinstance(part, list):
+            part = _ops.stack([_ops.full((), n) for n in part])
+        if isinstance(part, Value):
+            indices.append(part)
+        elif part is None:
+            return _with_part(x.unsqueeze(dim), [*before, _ALL, *after], new).squeeze(dim)
+        elif not isinstance(part, slice):
+            at = operator.index(part) % x.shape[dim]
+            piece = _with_part(x.select(dim, at), [*before, *after], new)
+            return _ops.slice_scatter(x, piece.unsqueeze(dim), dim, at, at + 1)
+        elif (steps := range(x.shape[dim])[part]) == range(x.shape[dim]):
+            indices.append(None)
+        else:
+            piece = _with_part(x[(_ALL,) * dim + (part,)], [*before, _ALL, *after], new)
             if steps.step < 0:
                 piece, steps = piece.flip(dim), steps[::-1]
-            return (
-                _ops.slice_scatter(x, piece, dim, steps.start, steps.stop, steps.step)
-                if steps
-                else x
-            )
-        if not isinstance(part, Value | list):
-            at = operator.index(part) % x.shape[dim]
-            piece = _with_part(x.select(dim, at), dropped, new).unsqueeze(dim)
-            return _ops.slice_scatter(x, piece, dim, at, at + 1)
-    indices = [
-        None
-        if isinstance(part, slice)
-        else _ops.stack([_ops.full((), n) for n in part])
-        if isinstance(part, list)
-        else part
-        for part in parts
-    ]
-    return (
-        _ops.index_put(x, indices, new)
-        if any(own is not None for own in indices)
-        else _ops.pad(new, ())
-    )
+            return _ops.slice_scatter(x, piece, dim, steps.start, steps.stop, steps.step)
+    if all(own is None for own in indices):
+        return _ops.pad(new, ())
+    return _ops.index_put(x, indices, new)
 
 
 _size_method, _getitem = Value.size, Value.__getitem__

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fusewright import _core, _ops, _state, _tree
 from fusewright._dtypes import DType
 from fusewright._tape import Body, Dialect, Frame, Tape
-from fusewright._value import REBINDING, Memory, Value, record, to_slot
+from fusewright._value import REBINDING, Memory, Value, current_frame, record, to_slot
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Type = tuple[tuple[int, ...], DType] | type
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     name: str
     eager: bool
     round_like_eager: bool = False
+    batch_invariant: bool = False
 
     def define(self, body: Body) -> _core.Function:
         return _core.Function(body, *self)
@@ -143,7 +144,13 @@ class Source:
     def inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if watch := _state.current():
             watch.follow(self.function)
-        return self.function(*args, **kwargs)
+        tape = current_frame(self.name).tape
+        was_rounding = tape.is_rounding
+        tape.is_rounding |= self.options.round_like_eager
+        try:
+            return self.function(*args, **kwargs)
+        finally:
+            tape.is_rounding = was_rounding
 
     def record(
         self,

@@ -21,6 +21,8 @@ Slot: TypeAlias = int | Node
 """The number of a step's result or of an input, or else a constant."""
 Body: TypeAlias = Callable[[list[Node]], list[Node]]
 """A function as the library traces it."""
+Run: TypeAlias = "Callable[[Frame, list[Any]], Sequence[Node]]"
+"""What a step does with its operands' nodes."""
 
 
 class Dialect:
@@ -55,7 +57,7 @@ class Dialect:
 
 
 class Step(NamedTuple):
-    run: Callable[[Frame, list[Any]], Sequence[Node]]
+    run: Run
     operands: Sequence[Slot | None]
     results: Sequence[int]
 
@@ -71,6 +73,8 @@ class Tape:
         self.draws: list[str] = []
         """The operations that drew from it. Their positions are their salts."""
         self.is_finished = False
+        self.is_rounding = False
+        """Whether the steps now come from an inlined function with `round_like_eager`."""
         self.ruled: set[int] = set()
         """The slots whose gradient the user has changed on the way, with a rule or by detaching."""
         self.rearranged: set[int] = set()
@@ -105,9 +109,8 @@ class Frame(NamedTuple):
         self.nodes[slot] = node
         return slot
 
-    def record(
-        self, run: Callable[[Frame, list[Any]], Sequence[Node]], operands: Sequence[Slot | None]
-    ) -> list[int]:
+    def record(self, run: Run, operands: Sequence[Slot | None]) -> list[int]:
+        run = _rounding(run) if self.tape.is_rounding else run
         results = [self.bind(node) for node in run(self, self._operands(operands))]
         self.steps.append(Step(run, operands, results))
         if any(slot in self.tape.ruled for slot in operands):
@@ -130,6 +133,13 @@ class Frame(NamedTuple):
 
     def _operands(self, slots: Sequence[Slot | None]) -> list[Node | None]:
         return [None if slot is None else self.node(slot) for slot in slots]
+
+
+def _rounding(run: Run) -> Run:
+    def rounded(frame: Frame, nodes: list[Any]) -> list[Node]:
+        return _core.Function(lambda _: run(frame, nodes), "", round_like_eager=True).inline([])
+
+    return rounded
 
 
 class Rule:

@@ -317,7 +317,9 @@ def apply_many(
         memory = first._memory if is_view or (name, option) == ("cast", first.dtype.value) else None
     run = _running(name, [operator.index(n) for n in integers], option)
     results = record(name, run, operands, memory)
-    if memory and results and name not in ("cast", "contiguous"):
+    if isinstance(first, Value) and memory and name in ("cast", "contiguous"):
+        results[0]._is_frozen = first._is_frozen  # PyTorch would return the tensor itself.
+    elif memory and results:
         results[0]._tape.rearranged.update(result._slot for result in results)
     if name == "detach":
         results[0]._tape.ruled.add(results[0]._slot)

@@ -10,8 +10,8 @@ namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
 
-void define_function(Function* function, nb::object body, std::string name, bool eager,
-                     bool round_like_eager) {
+void define_function(Function* function, nb::object body, std::string name, bool eager, bool round_like_eager,
+                     bool batch_invariant) {
   auto traced = [body = share(std::move(body))](const std::vector<Value>& arguments) {
     HeldGil gil;
     return nb::cast<std::vector<Value>>(call(*body, nb::cast(arguments, nb::rv_policy::copy)));
@@ -19,7 +19,8 @@ void define_function(Function* function, nb::object body, std::string name, bool
   new (function) Function({.body = std::move(traced),
                            .name = std::move(name),
                            .eager = eager,
-                           .round_like_eager = round_like_eager});
+                           .round_like_eager = round_like_eager,
+                           .batch_invariant = batch_invariant});
 }
 
 std::vector<Tensor> to_tensors(const std::vector<Layout>& layouts) {
@@ -114,7 +115,8 @@ void bind_functions(nb::module_& module) {
   auto backward = [](const Function& function, const std::vector<int>& wrt, int inputs,
                      const std::vector<bool>& absent) { return flat_vjp(function, {wrt}, inputs, absent); };
   nb::class_<Function>(module, "Function")
-      .def("__init__", define_function)
+      .def("__init__", define_function, nb::arg("body"), nb::arg("name"), nb::arg("eager") = false,
+           nb::arg("round_like_eager") = false, nb::arg("batch_invariant") = false)
       .def("inline", inlined)
       .def("plan", plan, nb::arg(), nb::arg().none(), WithoutGil())
       .def("plan_into", plan_into, WithoutGil())

@@ -207,8 +207,8 @@ Values apply_operation(const std::string& name, std::vector<std::optional<Value>
 
 Value with_python_gradient(Value y, const Values& inputs, nb::object rule) {
   return with_gradient(y, inputs, [rule = share(std::move(rule))](Value dy, Value result) {
-    nb::gil_scoped_acquire gil;
-    return nb::cast<Values>((*rule)(dy, result));
+    HeldGil gil;
+    return nb::cast<Values>(call(*rule, nb::cast(dy), nb::cast(result)));
   });
 }
 

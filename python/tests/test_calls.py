@@ -68,6 +68,12 @@ def test_any_array_gives_the_same_warm_as_cold():
     expect_warm_like_cold(lambda: fw.jit(fw.sum), [(x,) for x in arrays])
 
 
+def test_the_strides_of_a_result_do_not_depend_on_earlier_calls():
+    double, plain = fw.jit(lambda x: x * 2), torch.ones(2, 1, 3)
+    for x in (plain, plain.view(2, 3, 1).mT, plain):
+        assert double(x).stride() == x.stride()
+
+
 def test_any_constant_gives_the_same_warm_as_cold():
     @dataclasses.dataclass(frozen=True)
     class Box:

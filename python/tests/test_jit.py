@@ -215,4 +215,18 @@ def test_named_tuples_that_compare_equal_are_traced_apart():
 
 def test_rounding_like_eager_gives_pytorchs_bits(device):
     x = torch.tensor([448.0], dtype=torch.bfloat16, device=device)
-    assert fw.jit(lambda x: (x / 3).float(), round_like_eager=True)(x).item() == 149
+    third = fw.jit(lambda x: (x / 3).float(), round_like_eager=True)
+    inlined, unrounded = fw.jit(lambda x: (third(x), (x / 3).float()))(x)
+    assert third(x).item() == inlined.item() == 149 < unrounded.item()
+    ruled = fw.jit(lambda x: fw.with_gradient(x * 1, [x], lambda dy, y: [dy * third(y)]))
+    assert torch.autograd.grad(ruled(x.requires_grad_()), x)[0].item() == 149
+
+
+def test_a_batch_invariant_row_has_the_same_bits_and_gradient_in_any_batch(device):
+    def results(x):
+        y = norm(x.requires_grad_())
+        return y[0], torch.autograd.grad(y, x, y.detach().sin())[0][0]
+
+    norm = fw.jit(lambda x: x * x.square().sum(-1, keepdim=True).rsqrt(), batch_invariant=True)
+    x = torch.randn(40, 100_003, device=device)
+    torch.testing.assert_close(results(x[1:2].clone()), results(x[1:]), rtol=0, atol=0)

@@ -312,6 +312,7 @@ GRADIENTS = {
     "no_grad": scaled_without_gradient,
     "no_grad as a decorator": lambda x: torch.no_grad()(torch.sin)(x) * x,
     "inference_mode": lambda x: torch.inference_mode()(torch.sin)(x) + x,
+    "no_grad on a cast that does nothing": lambda x: torch.no_grad()(lambda: x.float())() * x,
     "no_grad in place": rounded_in_place,
     "no_grad inside a composite": lambda x: F.cosine_similarity(x, x.exp(), dim=0),
     "data": lambda x: x.data * x,
