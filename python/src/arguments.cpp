@@ -173,10 +173,11 @@ nb::handle Arguments::role_of(nb::handle leaf) const {
   return checked(PyObject_GetItem(roles_.ptr(), leaf.type().ptr()));  // The dict now holds it.
 }
 
-bool Arguments::holds_only_numbers(nb::handle tuple) const {
-  for (nb::handle item : nb::borrow<nb::tuple>(tuple)) {
-    nb::handle role = role_of(item);
-    bool is_number = role.is(nb::handle(&PyLong_Type)) || role.is(nb::handle(&PyFloat_Type));
+bool Arguments::is_constant(nb::handle leaf, nb::handle role) const {
+  if (!role.is(nb::handle(&PyTuple_Type))) return role.is_none() || role.is(Py_True);
+  for (nb::handle item : nb::borrow<nb::tuple>(leaf)) {
+    nb::handle own = role_of(item);
+    bool is_number = own.is(nb::handle(&PyLong_Type)) || own.is(nb::handle(&PyFloat_Type));
     if (!is_number && !PyLong_Check(item.ptr()) && !PyFloat_Check(item.ptr())) return false;
   }
   return true;
@@ -201,7 +202,7 @@ void Arguments::read(nb::handle tree, int depth) {
     words_.push_back(node == Py_None ? kNone : node == Py_True ? kTrue : kFalse);
   } else if (PyLong_CheckExact(node) || PyFloat_CheckExact(node)) {
     add_number(tree, to_number(tree));
-  } else if (nb::handle role = role_of(tree); role.is_none() || role.is(Py_True)) {
+  } else if (nb::handle role = role_of(tree); is_constant(tree, role)) {
     add_constant(tree, depth);
   } else if (role.is(Py_NotImplemented)) {
     traced = true;
@@ -211,8 +212,6 @@ void Arguments::read(nb::handle tree, int depth) {
     add_array(tree, *nb::inst_ptr<Importer>(role));
   } else if (!role.is(nb::handle(&PyTuple_Type))) {
     add_number(tree, to_number(call(role, tree)));
-  } else if (holds_only_numbers(tree)) {
-    add_constant(tree, depth);
   } else {
     words_.push_back(kNamed | word_for(tree.type()) << 8);
     read_items(kTuple);

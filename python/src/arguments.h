@@ -90,7 +90,8 @@ class Arguments {
 
  private:
   nb::handle role_of(nb::handle leaf) const;
-  bool holds_only_numbers(nb::handle tuple) const;
+  /// A named tuple is one if it holds only numbers.
+  bool is_constant(nb::handle leaf, nb::handle role) const;
   void add_number(nb::handle leaf, Number number);
   void add_array(nb::handle leaf, const Importer& importer);
   void add_constant(nb::handle constant, int depth);
