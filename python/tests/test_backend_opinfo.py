@@ -28,8 +28,8 @@ TOLERANCES = {
     torch.bfloat16: (2**-5, 2**-5),
     torch.float16: (2**-8, 2**-8),
 }
-# Their results are not defined.
-UNINITIALISED = re.compile(r"(new_)?empty|resize")
+# Their results are not defined: memory that was never written, or the order of equal integers.
+UNDEFINED = re.compile(r"(new_)?empty|resize|as_strided.partial_views|topk torch.int")
 
 
 class Operators(TorchDispatchMode):
@@ -104,7 +104,7 @@ def cases():
         (info, dtype)
         for info in op_db
         for dtype in DTYPES
-        if dtype in info.supported_dtypes("cpu") and not UNINITIALISED.match(info.name)
+        if dtype in info.supported_dtypes("cpu") and not UNDEFINED.match(f"{info.full_name} {dtype}")
     ]
     if PATTERN:
         return [case for case in every if re.search(PATTERN, case[0].full_name)]

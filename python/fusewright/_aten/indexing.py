@@ -48,5 +48,6 @@ def index_put(
 
 
 @lowers("index_fill.int_Scalar index_fill.int_Tensor")
-def index_fill(_: Result, x: Value, dim: int, index: Value, value: Any) -> Value:
-    return fw.index_put(x, [*[None] * (dim % x.ndim), index], value)
+def index_fill(result: Result, x: Value, dim: int, index: Value, value: Any) -> Value:
+    x = x.reshape(x.shape or (1,))
+    return fw.index_put(x, [*[None] * (dim % x.ndim), index], value).reshape(result.shape)

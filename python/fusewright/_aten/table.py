@@ -41,7 +41,7 @@ class Result(NamedTuple):
 
     def checked(self, value: Value) -> Value:
         if value.shape != self.shape or value.dtype is not self.dtype:
-            raise Unsupported("our result would differ in shape or type")
+            raise Unsupported(f"we would give {value!r}, not {self.dtype.name}{list(self.shape)}")
         return value
 
 
