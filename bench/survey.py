@@ -40,9 +40,10 @@ TRANSFORMERS: dict[str, tuple[str, dict[str, Any]]] = {
             "phi3",
             "qwen2",
             "qwen3",
+            "stablelm",
         ]
     },
-    **{name: ("CausalLM", {}) for name in ["gpt2", "gpt_neox", "gpt_bigcode", "opt"]},
+    **{name: ("CausalLM", {}) for name in ["gpt2", "gpt_neox", "gpt_bigcode"]},
     **{name: ("MaskedLM", {}) for name in ["albert", "bert", "distilbert", "electra", "roberta"]},
     "t5": ("Seq2SeqLM", {"decoder_start_token_id": 0, "num_decoder_layers": 1}),
 }

@@ -104,7 +104,8 @@ def cases():
         (info, dtype)
         for info in op_db
         for dtype in DTYPES
-        if dtype in info.supported_dtypes("cpu") and not UNDEFINED.match(f"{info.full_name} {dtype}")
+        if dtype in info.supported_dtypes("cpu")
+        and not UNDEFINED.match(f"{info.full_name} {dtype}")
     ]
     if PATTERN:
         return [case for case in every if re.search(PATTERN, case[0].full_name)]

@@ -16,6 +16,8 @@ import pytest
 import summary
 import torch
 
+import fusewright as fw
+
 BENCH = Path(peers.__file__).parent
 
 
@@ -112,7 +114,7 @@ def test_every_real_graph_takes_its_inputs():
 
 def test_a_wrong_contestant_fails_and_the_others_go_on():
     (case,) = cases("-k", "pointwise/add/small$")
-    wrong = replace(case, body=lambda a, b: a + b if torch.is_tensor(a) else a + b * 1.001)
+    wrong = replace(case, body=lambda a, b: a + b * 1.001 if type(a) is fw.Value else a + b)
     eager, fused, pytorch = contest.hold(wrong, "cpu", ["pytorch"], repeat=1)
     assert "off the reference" in eager.error and not fused.time
     assert pytorch.time and not pytorch.error

@@ -62,20 +62,24 @@ def group_norm(_: Any, x: Value, weight: Value | None, bias: Value | None, *rest
 
 @lowers("native_group_norm_backward")
 def group_norm_backward(
-    _: Any, dy: Value, x: Value, mean: Value, rstd: Value, weight: Value | None, *sizes: Any
+    results: Any, dy: Value, x: Value, mean: Value, rstd: Value, weight: Value | None, *sizes: Any
 ) -> Values:
     batch, channels, _, groups = sizes[:4]
     shape, ones = (batch, groups, channels // groups, *x.shape[2:]), [1] * (x.ndim - 2)
     mean, rstd = (widened(value).reshape(batch, groups, 1, ones) for value in (mean, rstd))
     dy, positions = widened(dy).reshape(shape), range(3, len(shape))
     normal = (widened(x).reshape(shape) - mean) * rstd
-    # All else follows from these two sums for each channel of each sample.
-    along, level = (y.sum(positions, True) if positions else y for y in (dy * normal, dy))
+    along, level = dy * normal, dy
+    if positions and results[0] and results[0].order[-1:] == (1,):
+        # Channels-last, a group is not a row. All else follows from two sums for each channel.
+        along, level = along.sum(positions, True), level.sum(positions, True)
     scale = 1.0 if weight is None else widened(weight).reshape(shape[1:3], ones)
-    count = _count(dy, range(2, len(shape)))
-    mean_along, mean_level = ((y * scale).sum(2, True) / count for y in (along, level))
+    group = range(2, len(shape))
+    mean_along, mean_level = (
+        (y * scale).sum(group, True) / _count(dy, group) for y in (along, level)
+    )
     dx = rstd * (dy * scale - mean_level - normal * mean_along)
-    return dx.reshape(x.shape), along.sum(0).reshape(channels), level.sum(0).reshape(channels)
+    return dx.reshape(x.shape), *(y.sum([0, *positions]).reshape(channels) for y in (along, level))
 
 
 @lowers("_weight_norm_interface_backward")

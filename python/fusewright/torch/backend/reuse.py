@@ -1,6 +1,7 @@
 """Lowers a graph's peak memory, by letting a region write a result over an input that dies there.
 
-A kernel that works in place is allowed fewer tricks, so this is done only at the peak.
+A kernel that works in place is allowed fewer tricks, so this is done only at the peak, and for
+indexed writes, which then touch only what they address.
 """
 
 from collections import Counter
@@ -12,14 +13,22 @@ import torch
 from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .nodes import base_of, example_of, readers_of, returned_nodes
+from .nodes import base_of, example_of, name_of, readers_of, returned_nodes
 from .operations import Operations
 from .regions import Region, times_of
 from .sizes import expression_of
 from .updates import has_views_in_pytorch
 
 # Smaller tensors are not worth the longer call.
-MIN_BYTES = 8 << 20
+MIN_BYTES = 4 << 20
+_INDEXED_WRITES = (
+    "index_copy",
+    "index_put",
+    "index_add",
+    "index_fill",
+    "scatter",
+    "embedding_dense",
+)
 
 Pairs = list[tuple[fx.Node, fx.Node]]
 """A result of a region, and an input whose memory it might take."""
@@ -52,7 +61,15 @@ def find_reuses(
             sizes = {_memory(x): operations.bytes(x) for x in free}
             lowered[time] -= sum(map(sizes.__getitem__, shared.elements()))
     peak = max(lowered)
-    return {region: own for region, own in found.items() if live[times[region.nodes[0]]] > peak}
+    return {
+        region: pairs
+        for region, pairs in found.items()
+        if live[times[region.nodes[0]]] > peak or any(map(_is_indexed_write, region.nodes))
+    }
+
+
+def _is_indexed_write(node: fx.Node) -> bool:
+    return any(word in name_of(node) for word in _INDEXED_WRITES)
 
 
 def _donated(backward: fx.Graph) -> set[fx.Node]:

@@ -33,7 +33,7 @@ _HOLDING = _BYTE // 2
 _LAST_RESORT = 1 << 80
 
 _HIDDEN_REDUCTIONS = ("softmax", "cumsum", "cumprod")
-# These read each element several times, so what they read is stored rather than made in passing.
+# These read each element several times, so what they read and give is stored, not made in passing.
 _WINDOWS = ("pool", "unfold", "topk", "resample")
 
 
@@ -153,7 +153,7 @@ class _Costs:
             read = max(map(operations.elements, node.all_input_nodes), default=0)
             cost = read * _REDUCTION if _reduces(node) else own * _POINTWISE
             if any(word in name_of(node) for word in _WINDOWS):
-                cost += 2 * _BYTE * operations.bytes(*node.all_input_nodes)
+                cost += 2 * _BYTE * operations.bytes(node, *node.all_input_nodes)
         if self._feeds_another_region(node):  # Or residual sums would be made again from the first.
             cost += 2 * _BYTE * operations.bytes(node)
         return cost
