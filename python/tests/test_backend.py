@@ -283,6 +283,21 @@ def test_round_like_eager_rounds_each_operation(device):
     assert ours(x).item() == 149
 
 
+def test_batch_invariant_rows_do_not_depend_on_the_batch(device):
+    ours, _ = compiled(lambda x: x.sin().sum(1), options={"batch_invariant": True}, dynamic=False)
+    x = randn(48, 70001, device=device, grad=False)
+    assert torch.equal(ours(x)[5:6], ours(x[5:6]))
+
+
+def test_a_second_call_compiles_nothing(device):
+    ours, _ = compiled(lambda x, total: total.add_(x.cos().sum()) * x.flip(0))
+    inputs = torch.ones(77, device=device), torch.zeros((), device=device)
+    ours(*inputs)
+    before = fw.stats()
+    ours(*inputs)
+    assert (fw.stats().compilations, fw.stats().kernel_cache_hits) == (before[0], before[3])
+
+
 def test_autocast_gives_eagers_types_and_values(device):
     def function(x, w):
         with torch.autocast(device, torch.bfloat16):

@@ -20,7 +20,7 @@ from fusewright.torch.backend.decompositions import decompositions
 
 PATTERN = os.environ.get("FUSEWRIGHT_TEST_OPINFO")
 DTYPES = torch.float32, torch.bfloat16, torch.int32
-SEEDED_CASES = 8
+SEEDED_CASES = 24
 SAMPLES = int(os.environ.get("FUSEWRIGHT_TEST_SAMPLES", "8" if PATTERN else "3"))
 # (relative, absolute). Eager rounds each of a 16-bit composite's steps.
 TOLERANCES = {

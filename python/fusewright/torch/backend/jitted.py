@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler
 from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils._python_dispatch import _disable_current_modes
 
 import fusewright as fw
 from fusewright._aten import Result
@@ -27,6 +28,7 @@ logger = logging.getLogger(__package__)
 
 _MAX_NAMES = 8
 _BAD_INDEX = "is out of range"
+_count_modes = torch._C._len_torch_dispatch_stack
 
 
 class JittedRegion:
@@ -151,9 +153,10 @@ class JittedRegion:
         def region(*arguments: Any) -> Any:
             nonlocal function
             try:
-                if not profiler._is_profiler_enabled:
+                if not profiler._is_profiler_enabled and not _count_modes():
                     return function(*arguments)
-                with _RecordFunctionFast(label):
+                # AOTAutograd makes a first call under a mode, for which we would compile otherwise.
+                with _RecordFunctionFast(label), _disable_current_modes():
                     return function(*arguments)
             except (fw.Error, TypeError) as refusal:
                 if writes and _BAD_INDEX in str(refusal):

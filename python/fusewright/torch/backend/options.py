@@ -22,11 +22,12 @@ class Options:
     report: Report = field(default_factory=Report)
     cudagraphs: bool = False
     round_like_eager: bool = False
+    batch_invariant: bool = False
 
     @property
     def numerics(self) -> dict[str, bool]:
         """The options that are `fw.jit`'s."""
-        return {"round_like_eager": self.round_like_eager}
+        return {"round_like_eager": self.round_like_eager, "batch_invariant": self.batch_invariant}
 
     @classmethod
     def parse(cls, mode: str | None, options: Mapping[str, Any] | None) -> "Options":
