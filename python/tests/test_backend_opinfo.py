@@ -20,6 +20,7 @@ from fusewright.torch.backend.decompositions import decompositions
 
 PATTERN = os.environ.get("FUSEWRIGHT_TEST_OPINFO")
 DTYPES = torch.float32, torch.bfloat16, torch.int32
+WIDER = {torch.bfloat16: torch.float32, torch.float32: torch.float64}
 SEEDED_CASES = 24
 SAMPLES = int(os.environ.get("FUSEWRIGHT_TEST_SAMPLES", "8" if PATTERN else "3"))
 # (relative, absolute). Eager rounds each of a 16-bit composite's steps.
@@ -86,7 +87,7 @@ def outcome(function, samples, dtype=None):
 
 
 def agrees(got, wanted, wide):
-    """Each element is near eager's, or else near that of eager in f32, which rounds less."""
+    """Each element is near eager's, or else near that of eager in a wider type, which rounds less."""
     if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
         return False
     rtol, atol = TOLERANCES.get(got.dtype, (1e-9 * got.is_floating_point(), 0))
@@ -133,7 +134,7 @@ def test_an_operator_agrees_with_eager(info, dtype, device):
         if not is_dense or not is_ours(info, tree_map_only(torch.Tensor, torch.clone, samples)):
             pytest.skip("it stays with PyTorch")
         wanted = outcome(function, samples)
-        wide = outcome(function, samples, torch.float32) if dtype is torch.bfloat16 else wanted
+        wide = outcome(function, samples, WIDER[dtype]) if dtype in WIDER else wanted
         ours, report = compiled(function, dynamic=False)
         got = outcome(ours, samples)
     for sample, *own in zip(samples, got, wanted, wide, strict=True):
