@@ -173,6 +173,16 @@ def test_outputs_have_eagers_strides(device):
     assert [y.stride() for y in got] == [y.stride() for y in wanted]
 
 
+def test_a_gradient_that_only_regions_read_is_not_copied_into_another_layout(device):
+    x = randn(6, 4, device=device)
+    y = compiled(lambda x: x.view(-1).sin().view(6, 4))[0](x)
+    dy = randn(4, 6, device=device, grad=False).t()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+        y.backward(dy)
+    torch.testing.assert_close(x.grad, dy * x.cos())
+    assert "aten::contiguous" not in [event.name for event in trace.events()]
+
+
 def test_copies_are_new_memory_and_views_are_not():
     def function(x):
         y = x + 1

@@ -60,7 +60,9 @@ def memory(x):
 def outcome(program, *arguments):
     inputs = inputs_for(*arguments)
     results = program(*inputs)
-    if trained := [y.sin().sum() for y in results if y.requires_grad]:
+    if trained := [
+        y.t().sin().sum() if y.ndim == 2 else y.sum() for y in results if y.requires_grad
+    ]:
         sum(trained).backward()
     gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in inputs[:2]]
     storages = list(map(memory, [*inputs, *results]))

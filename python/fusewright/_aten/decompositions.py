@@ -40,7 +40,7 @@ _BY_PYTORCH = """
     logit_backward nansum rad2deg sinc special_entr special_xlog1py xlogy
 
     _chunk_cat _reshape_alias alias_copy channel_shuffle expand_copy eye linspace narrow_copy
-    permute_copy rot90 squeeze_copy stack t_copy transpose_copy tril
+    permute_copy rot90 squeeze_copy t_copy transpose_copy tril
     triu unsafe_split unsafe_split_with_sizes unsqueeze_copy zero
 """
 # Where a list operator does not bear the name of what it does to each tensor.

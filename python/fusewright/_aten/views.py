@@ -45,6 +45,9 @@ def cat(result: Result, pieces: list[Value], dim: int = 0) -> Value:
     return result.converted(fw.cat([x for x in pieces if x.shape != (0,)] or pieces, dim))
 
 
+lowers("stack")(lambda result, pieces, dim=0: result.converted(fw.stack(pieces, dim)))
+
+
 @lowers("select_scatter")
 def select_scatter(_: Result, x: Value, part: Value, dim: int, index: int) -> Value:
     start = index % x.shape[dim]

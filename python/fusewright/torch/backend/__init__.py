@@ -21,8 +21,8 @@ from .decompositions import decompositions
 from .options import Options
 from .report import GraphReport, Report
 from .resampling import keep_interpolations_whole
-from .rewrite import boxed, rewrite
-from .training import share_seeds, split_joint_graph
+from .rewrite import boxed, for_any_strides, rewrite
+from .training import accept_any_strides, share_seeds, split_joint_graph
 
 __all__ = ["GraphReport", "Report", "compile_graph"]
 
@@ -49,12 +49,14 @@ def compile_graph(
         try:
             if kind == "inference":
                 share_seeds(graph.graph)
+            elif kind == "forward" and not recorder:  # A CUDA graph holds one layout.
+                accept_any_strides(graph)
             run = rewrite(graph, outcome, chosen.numerics)
             if recorder:
                 run = recorder.wrap(run, graph, outcome)
         except Exception as error:  # noqa: BLE001
             outcome = _failed(kind, error)
-            run = boxed(graph, copy.deepcopy(graph.graph))
+            run = boxed(graph, for_any_strides(copy.deepcopy(graph.graph)))
         report.graphs.append(outcome)
         logger.info("%s", outcome)
         run = partial(run)

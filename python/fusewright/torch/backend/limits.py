@@ -52,7 +52,7 @@ def why_slower(node: fx.Node, result: Any, args: Any) -> str | None:
     if operator is aten.topk.default and args[0].shape and args[1] > 1:
         visits = args[1] * args[0].shape[args[2] if len(args) > 2 else -1]
         return "its rows are too long" if visits > _MAX_TOPK_VISITS else None
-    if operator is aten.cat.default and len(args[0]) > _MAX_PIECES:
+    if operator in (aten.cat.default, aten.stack.default) and len(args[0]) > _MAX_PIECES:
         is_small = torch.Size(result.shape).numel() <= _FEW_ELEMENTS
         return None if is_small else f"it joins more than {_MAX_PIECES} pieces"
     return None

@@ -1,10 +1,9 @@
 """The gradient of max pooling as a gather, from one byte for each window.
 
-PyTorch keeps eight: the winner's position in the image. Its place within the window depends on no
-gradient, so the forward can work it out, and save that.
+PyTorch keeps eight: the winner's position in the image. We save its place within the window.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
 from math import inf, prod
@@ -22,116 +21,93 @@ from .limits import overlaps_too_much
 
 aten = torch.ops.aten
 
-# A window of more elements is searched by a loop, and not by a comparison for each.
-_MAX_COMPARED_TAPS = 16
+# Each element of a window, and of a stride, is spelled out.
+_MAX_TAPS = 16
 
 
 class _Axis(NamedTuple):
-    """An axis of the image, cut into blocks of one stride. Each block meets a few windows."""
+    """An axis of the image, cut into blocks of one stride."""
 
     extent: int
     windows: int
     kernel: int
     stride: int
     padding: int
-    device: torch.device
 
-    def starts(self) -> Tensor:
-        return self._positions(self.windows) * self.stride - self.padding
+    @property
+    def span(self) -> int:
+        """From the start of the first window to just after that of the last."""
+        return (self.windows - 1) * self.stride + 1
 
-    def shifts(self) -> range:
-        """The numbers of those windows, less that of the block."""
-        first = -((self.kernel - 1 - self.padding) // self.stride)
-        return range(first, (self.stride - 1 + self.padding) // self.stride + 1)
-
-    def widths(self, shift: int) -> tuple[int, int]:
-        """The padding that lines the windows up with the blocks."""
-        return -shift, -(-self.extent // self.stride) + shift - self.windows
-
-    def taps(self, shift: int) -> Tensor:
-        """The place in the window of each element of a block; negative if it is outside."""
-        taps = self._positions(self.stride) + (self.padding - shift * self.stride)
-        return torch.where(taps < self.kernel, taps, -1)
-
-    def _positions(self, count: int) -> Tensor:
-        return torch.arange(count, device=self.device, dtype=torch.int32)
+    def covers(self, place: int) -> Iterator[tuple[int, tuple[int, int]]]:
+        """For each window that covers this place of a block: the place in the window, and the
+        padding that lines the windows up with the blocks."""
+        for tap in range((place + self.padding) % self.stride, self.kernel, self.stride):
+            shift = (place + self.padding - tap) // self.stride
+            yield tap, (-shift, -(-self.extent // self.stride) + shift - self.windows)
 
 
-def _axes(x: Any, windows: Any, geometry: Sequence[int], device: Any = None) -> list[_Axis]:
+def _axes(x: Any, windows: Any, geometry: Sequence[int]) -> list[_Axis]:
     """`geometry` holds the kernel's two sizes, the strides and the paddings."""
     sizes = zip(x.shape[-2:], windows, geometry[:2], geometry[2:4], geometry[4:], strict=True)
-    return [_Axis(*own, device) for own in sizes]
+    return list(map(_Axis._make, sizes))
 
 
-def _winners_at(indices: Tensor, down: _Axis, across: _Axis) -> Tensor:
-    row = indices.int() // across.extent
-    column = indices.int() - row * across.extent
-    winners = (row - down.starts()[:, None]) * across.kernel + column - across.starts()
-    return winners.to(torch.uint8)
-
-
-def _winners(x: Tensor, geometry: Sequence[int], ceil_mode: bool) -> Tensor:
+def _in_pytorch(x: Tensor, geometry: Sequence[int], ceil_mode: bool) -> Tensor:
     """Runs only where a region cannot."""
     sizes = geometry[:2], geometry[2:4], geometry[4:]
     _, indices = aten.max_pool2d_with_indices(x, *sizes, 1, ceil_mode)
-    winners = _winners_at(indices, *_axes(x, indices.shape[-2:], geometry, x.device))
-    return torch.empty_like(indices, dtype=torch.uint8).copy_(winners)
+    _, across = axes = _axes(x, indices.shape[-2:], geometry)
+    top, left = (torch.arange(a.windows, device=x.device) * a.stride - a.padding for a in axes)
+    row, column = indices // across.extent - top[:, None], indices % across.extent - left
+    return torch.empty_like(indices, dtype=torch.uint8).copy_(row * across.kernel + column)
 
 
-def _compared(result: Any, x: fw.Value, geometry: Sequence[int], _: bool) -> fw.Value:
+def _winners(result: Any, x: fw.Value, geometry: Sequence[int], _: bool) -> fw.Value:
     """As in PyTorch, the first maximum wins, or the last NaN, and never the padding."""
-    axes = _axes(x, result.shape[-2:], geometry)
-    spans = [(axis.windows - 1) * axis.stride + 1 for axis in axes]
-    widths = [
-        (axis.padding, span + axis.kernel - 1 - axis.padding - axis.extent)
-        for axis, span in zip(axes, spans, strict=True)
-    ]
+    down, across = axes = _axes(x, result.shape[-2:], geometry)
+    widths = [(a.padding, a.span + a.kernel - 1 - a.padding - a.extent) for a in axes]
     padded = fw.pad(x, (*widths[1], *widths[0]), value=-inf)
-    down, across = axes
-    row, column = (
-        fw.maximum(axis.padding - fw.arange(axis.windows) * axis.stride, 0).int() for axis in axes
-    )
+    row, column = (fw.maximum(a.padding - fw.arange(a.windows).int() * a.stride, 0) for a in axes)
     best: Any = -inf
     winners = row[:, None] * across.kernel + column
     for tap, (i, j) in enumerate(product(range(down.kernel), range(across.kernel))):
-        value = padded[..., i : i + spans[0] : down.stride, j : j + spans[1] : across.stride]
+        value = padded[..., i : i + down.span : down.stride, j : j + across.span : across.stride]
         wins = (value > best) | value.isnan()
         best, winners = fw.where(wins, value, best), fw.where(wins, tap, winners)
     return winners.to(fw.u8)
 
 
-_operator = torch.library.custom_op("fusewright::max_pool_winners", _winners, mutates_args=())
-_operator.register_fake(_winners)
+_operator = torch.library.custom_op("fusewright::max_pool_winners", _in_pytorch, mutates_args=())
+_operator.register_fake(_in_pytorch)
 max_pool_winners: Any = torch.ops.fusewright.max_pool_winners.default
-LOWERINGS[max_pool_winners] = _compared
+LOWERINGS[max_pool_winners] = _winners
 
 
 def max_pool_backward(dy: Tensor, x: Tensor, *options: Any) -> Any:
-    *sizes, ceil_mode, indices = options
+    *sizes, ceil_mode, _ = options
     kernel, stride, padding, dilation = (_pair(own or sizes[0]) for own in sizes)
-    image = x.shape[-2:]
-    is_static = all(isinstance(extent, int) for extent in image) and image.numel() < 2**31
-    if (
-        not is_static
-        or overlaps_too_much(kernel, stride)
-        or prod(kernel) > 256
-        or dilation != (1, 1)
-    ):
+    is_static = all(isinstance(extent, int) for extent in x.shape[-2:])
+    is_small = max(prod(kernel), prod(stride)) <= _MAX_TAPS and dilation == (1, 1)
+    if not is_static or not is_small or overlaps_too_much(kernel, stride):
         return NotImplemented
     geometry = *kernel, *stride, *padding
-    down, across = _axes(x, dy.shape[-2:], geometry, dy.device)
-    if prod(kernel) <= _MAX_COMPARED_TAPS:
-        winners = max_pool_winners(x, geometry, ceil_mode)
-    else:
-        winners = _winners_at(indices, down, across)
-    terms = []
-    for below, right in product(down.shifts(), across.shifts()):
-        widths = (*across.widths(right), *down.widths(below))
-        row, column = down.taps(below)[:, None, None], across.taps(right)
-        taps = torch.where((row >= 0) & (column >= 0), row * kernel[1] + column, -1)
-        winner, share = (pad(y, widths)[..., None, :, None] for y in (winners, dy))
-        terms.append(torch.where(winner == taps, share, 0))
-    dx = reduce(torch.add, terms).flatten(-4, -3).flatten(-2)[..., : image[0], : image[1]]
+    down, across = _axes(x, dy.shape[-2:], geometry)
+    winners = max_pool_winners(x, geometry, ceil_mode)
+
+    def at_place(row: int, column: int) -> Tensor:
+        terms = [
+            torch.where(pad(winners, (*b, *a)) == i * across.kernel + j, pad(dy, (*b, *a)), 0)
+            for (i, a), (j, b) in product(down.covers(row), across.covers(column))
+        ]
+        blocks = [-(-axis.extent // axis.stride) for axis in (down, across)]
+        return reduce(torch.add, terms) if terms else dy.new_zeros((*dy.shape[:-2], *blocks))
+
+    rows = [
+        torch.stack([at_place(row, column) for column in range(across.stride)], -1).flatten(-2)
+        for row in range(down.stride)
+    ]
+    dx = torch.stack(rows, -2).flatten(-3, -2)[..., : down.extent, : across.extent]
     return dx.clone(memory_format=suggest_memory_format(x))
 
 

@@ -50,7 +50,7 @@ def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, 
     run = boxed(module, graph)
     if plain is None:  # Dynamo guards the inputs.
         return run
-    return _guarded(run, inputs, cache(lambda: boxed(module, _without_shortcuts(plain))))
+    return _guarded(run, inputs, cache(lambda: boxed(module, for_any_strides(plain))))
 
 
 def boxed(module: fx.GraphModule, graph: fx.Graph) -> Boxed:
@@ -78,7 +78,8 @@ def _guarded(run: Boxed, inputs: list[fx.Node], make_plain: Callable[[], Boxed])
     return backward
 
 
-def _without_shortcuts(graph: fx.Graph) -> fx.Graph:
+def for_any_strides(graph: fx.Graph) -> fx.Graph:
+    """Takes out what relies on the strides that were traced."""
     for node in graph.find_nodes(op="call_function", target=reinterpret):
         node.replace_all_uses_with(node.args[0])
         graph.erase_node(node)

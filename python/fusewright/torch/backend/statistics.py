@@ -15,6 +15,7 @@ from fusewright._aten.table import LOWERINGS
 
 from .nodes import example_of
 from .operations import Operations
+from .simplify import RESHAPES
 
 aten = torch.ops.aten
 
@@ -115,7 +116,7 @@ def restore_norms(graph: fx.Graph) -> None:
 
 def run_in_pytorch(node: fx.Node, args: Any, kwargs: Any) -> Any:
     """Calls the node's operator. PyTorch's norms take wide statistics only with wide operands."""
-    operator: Any = node.target
+    operator: Any = torch.reshape if node.target in RESHAPES else node.target
     if operator not in NORMS and operator not in _BACKWARDS:
         return operator(*args, **kwargs)
     wide = tree_map_only(Tensor, lambda x: x.to(torch.promote_types(x.dtype, torch.float32)), args)

@@ -1,12 +1,14 @@
 """Splits the joint graph of a forward and its backward, choosing what the forward saves."""
 
+from itertools import compress
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import ANY, patch
 
 import networkx
 import torch
 from torch import fx
 from torch._functorch import config, partitioners
+from torch._functorch._aot_autograd.schemas import MemoryFormatMeta, PlainTensorMeta
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .dropout import dropout_mask
@@ -17,10 +19,12 @@ from .pooling import max_pool_winners
 from .saving import choose_saved, must_save, overwritten_inputs
 from .simplify import shorten_views
 from .statistics import expose_statistics, restore_norms
+from .updates import has_views_in_pytorch
 
 aten = torch.ops.aten
 
 _EXTREMES = (aten.amax.default, aten.amin.default, aten.max.default, aten.min.default)
+_FOR_REGIONS = "fusewright_tangents_for_regions"
 _pytorchs_choice = partitioners.choose_saved_values_set
 
 
@@ -39,7 +43,12 @@ def split_joint_graph(
         elif node.target is max_pool_winners:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     joint.graph.eliminate_dead_code()
-    expose_statistics(joint.graph, Operations(joint.graph))
+    operations = Operations(joint.graph)
+    tangents = [
+        x for x in joint.graph.find_nodes(op="placeholder") if x.name.startswith("tangents")
+    ]
+    for_regions = [_only_regions_read(tangent, operations) for tangent in tangents]
+    expose_statistics(joint.graph, operations)
     # The partitioner takes no other chooser, and all the rest of its work is needed as it is.
     with patch.object(partitioners, "choose_saved_values_set", _choose):
         forward, backward = partitioners.min_cut_rematerialization_partition(
@@ -50,7 +59,27 @@ def split_joint_graph(
     for module in (forward, backward):
         restore_norms(module.graph)
         module.recompile()
+    forward.meta[_FOR_REGIONS] = for_regions
     return forward, backward
+
+
+def accept_any_strides(forward: fx.GraphModule) -> None:
+    """AOTAutograd would copy each gradient into the layout that it traced. A region needs no copy.
+
+    What AOTAutograd expects can be reached only once it is compiling the forward.
+    """
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    expected = metadata.subclass_tangent_meta if metadata else []
+    for_regions = forward.meta.get(_FOR_REGIONS, [])
+    if len(expected) == len(for_regions):
+        for own in compress(expected, for_regions):
+            if isinstance(own, PlainTensorMeta):
+                own.memory_format = MemoryFormatMeta(size=ANY, stride=ANY)
+
+
+def _only_regions_read(node: fx.Node, operations: Operations) -> bool:
+    is_ours = all(reader in operations.supported for reader in readers_of(node))
+    return is_ours and not has_views_in_pytorch(node, operations)
 
 
 def _choose(joint: fx.Graph, parts: Any, memory_budget: float = 1) -> list[fx.Node]:
