@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "compiler/ir/rows.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
@@ -144,13 +145,35 @@ Values wanted(const Differentiated& function, const Values& inputs) {
   return wrt;
 }
 
+// A row that a block holds gives its statistics for nothing. Any other costs a pass or a wait.
+bool is_dear(const ir::Rows& rows) {
+  constexpr int64_t kMaxHeldRow = 8192;
+  return rows.length() > (rows.last_run() == rows.length() ? kMaxHeldRow : ir::kMaxShortAxis);
+}
+
+// Such reductions, and what follows from them at no greater size.
+Saved dear_statistics() {
+  Saved statistics;
+  for (NodeId id = 0; id < graph().size(); ++id) {
+    const Node& node = graph()[id];
+    auto passes_it_on = [&](NodeId source) {
+      return statistics.contains(source) && ir::numel(node.shape) <= ir::numel(graph()[source].shape);
+    };
+    if (std::ranges::any_of(node.sources(), passes_it_on) ||
+        (node.is<ir::Reduce>() && is_dear(rows_of(graph(), node))))
+      statistics[id] = id;
+  }
+  return statistics;
+}
+
 // To be called right after the forward is traced. It depends on the inputs' types alone, so the forward and
 // the backward agree on it.
-Values with_intermediates(const Values& outputs, const Values& wrt) {
-  Saved operations;
-  for (NodeId id = 0; id < graph().size(); ++id) {
+Values with_intermediates(const Values& outputs, const Values& wrt, bool is_eager) {
+  Saved operations = is_eager ? Saved() : dear_statistics();
+  for (NodeId id = 0; is_eager && id < graph().size(); ++id) {
     if (graph()[id].is_operation()) operations[id] = id;
   }
+  if (operations.empty()) return outputs;
   std::vector<Seed> seeds;
   for (Value y : outputs) {
     ir::Input no_argument{-1 - static_cast<int>(seeds.size())};
@@ -160,7 +183,9 @@ Values with_intermediates(const Values& outputs, const Values& wrt) {
   std::vector<bool> needed = needed_by(graph(), roots, operations);
   for (NodeId output : results) needed[output] = false;
   for (auto [id, same] : operations) {
-    if (needed[id]) results.push_back(id);
+    // Returned as it is, a 16-bit statistic would be rounded.
+    const bool widens = !is_eager && ir::is_narrow(graph()[id].dtype);
+    if (needed[id]) results.push_back(widens ? graph().add({{id}, ir::Cast{}, f32, graph()[id].shape}) : id);
   }
   return values_of(results);
 }
@@ -170,7 +195,7 @@ Values with_intermediates(const Values& outputs, const Values& wrt) {
 Values forward_with_intermediates(const Differentiated& function, const Values& inputs) {
   Values outputs = outputs_of(function.forward, inputs);
   Operation operation("vjp");
-  return with_intermediates(outputs, wanted(function, inputs));
+  return with_intermediates(outputs, wanted(function, inputs), function.forward.eager);
 }
 
 Values backward(const Differentiated& function, const BackwardLayout& layout, const Values& arguments) {
@@ -189,7 +214,7 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
   if (cotangents != count) fail("needs a cotangent for each of {} outputs, got {}", count, cotangents);
   const int first_result = layout.inputs + count;
   const int kept = static_cast<int>(arguments.size()) - first_result;
-  const Values results = function.forward.eager && kept > count ? with_intermediates(outputs, wrt) : outputs;
+  const Values results = kept > count ? with_intermediates(outputs, wrt, function.forward.eager) : outputs;
   if (kept != 0 && kept != std::ssize(results))
     fail("the forward returns {} outputs, got {}", results.size(), kept);
 
@@ -202,6 +227,10 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
       fail("output {} of the forward is {}, got {}", i, describe(results[i]), describe(given));
     }
     auto [result, holder] = beneath_rearrangements(id_of(results[i]), given);
+    if (const Node& node = graph()[result]; i >= count && !function.forward.eager && node.is<ir::Cast>() &&
+                                            ir::is_narrow(graph()[node.operands[0]].dtype))
+      offered[node.operands[0]] =
+          graph().add({{id_of(holder)}, ir::Cast{}, graph()[node.operands[0]].dtype, node.shape});
     offered[origin_of(result)] = id_of(holder);
     holders.push_back(result);
   }

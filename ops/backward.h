@@ -22,7 +22,8 @@ struct BackwardLayout {
   std::vector<bool> absent = {};       ///< The arguments that only hold a place. An input still has its type.
 };
 
-/// The forward's outputs, and then the results of the operations that its backward needs.
+/// The forward's outputs, and then what its backward needs of the operations' results or, if it is fused, of
+/// the statistics that are dear to work out again.
 std::vector<Value> forward_with_intermediates(const Differentiated& function,
                                               const std::vector<Value>& inputs);
 

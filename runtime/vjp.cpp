@@ -187,7 +187,7 @@ Backward::Backward(const Function& forward, VjpOptions options) : impl_(std::mak
   auto keeping = [function = impl_->differentiated](const std::vector<Value>& inputs) {
     return ops::forward_with_intermediates(*function, inputs);
   };
-  impl_->forward = of.eager ? redefined(of, keeping) : forward;
+  impl_->forward = of.eager || options.saves_statistics ? redefined(of, keeping) : forward;
 }
 
 Backward::Impl& Backward::impl() const {

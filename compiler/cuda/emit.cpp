@@ -96,10 +96,10 @@ Body with_runs(Body body) {
 }
 
 int64_t bytes_of(const Body& body, const PassPlan& pass) {
-  int64_t bytes = 0;
-  for (StepId id : pass.loads) bytes += bytes_moved(body, body.access_of(body.steps[id]));
-  for (const Store& store : pass.stores) bytes += bytes_moved(body, body.access_of(store));
-  return bytes;
+  Body part{.extents = body.extents, .kept = body.kept, .accesses = {}, .steps = {}, .stores = {}};
+  for (StepId id : pass.loads) part.accesses.push_back(body.access_of(body.steps[id]));
+  for (const Store& store : pass.stores) part.accesses.push_back(body.access_of(store));
+  return bytes_moved(part);
 }
 
 // Makes room for the state of each reduction, row and part.
@@ -123,6 +123,9 @@ void add_split(Launches& launches, const Body& body, const Schedule& schedule, c
         write_kernel(body, passes.list[phase].has_work() ? schedule : finishing_schedule(schedule), passes,
                      partials, fmt::format("{}_pass{}", name, phase + 1), phase, phase));
     launches.list.back().bytes = bytes_of(body, passes.list[phase]) + launches.scratch_bytes - before;
+    if (phase < schedule.condensed_phases)
+      launches.list.push_back(write_condensing_kernel(body, schedule, passes, partials,
+                                                      fmt::format("{}_merge{}", name, phase + 1), phase));
   }
 }
 

@@ -20,6 +20,8 @@ constexpr int kTileRows = 4;
 constexpr int kMaxWideSideColumn = 128;
 // In a shorter row, the vectors at its ends would be mostly waste.
 constexpr int kMinShiftedVectors = 4;
+// A map gives each such row whole warps.
+constexpr int64_t kMinShiftedMapRow = 512;
 // A thread moves one vector of a run at once, and more only to keep its vectors whole.
 constexpr int kMaxRunBytes = 8 * kVectorBytes;
 
@@ -115,15 +117,33 @@ bool has_regular_shifts(const Body& body, const Schedule& s) {
          terms_of(body, body.accesses[*s.aligned_to].index, s.row_axes, Side::rows).jumps.empty();
 }
 
+static Schedule with_row_axes(const Body& body, int row_axes) {
+  Schedule s{.row_axes = row_axes};
+  for (int axis = 0; axis < body.rank(); ++axis) (axis < row_axes ? s.rows : s.cols) *= body.extents[axis];
+  return s;
+}
+
+// A vector that crosses the end of an odd row would have to find each element's row by a division.
+static std::optional<Schedule> shifted_map(const Body& body, const Schedule& flat,
+                                           const std::vector<const Access*>& major) {
+  auto knows_its_row = [&](const Step& step) { return step.varies && !(step.varies >> (body.rank() - 1)); };
+  if (flat.row_axes > 0 || body.rank() < 2 || body.extents.back() < kMinShiftedMapRow ||
+      body.extents.back() % flat.col_width == 0 || std::ranges::none_of(body.steps, knows_its_row))
+    return std::nullopt;
+  Schedule s = with_row_axes(body, body.rank() - 1);
+  s.kind = Schedule::Kind::rows;
+  shift_rows(s, body, major);
+  return s.aligned_to ? std::optional(s) : std::nullopt;
+}
+
 Schedule choose_orientation(const Body& body, const Target& target) {
   std::vector<const Access*> major = major_accesses(body);
-  Schedule s;
-  s.row_axes = !body.is_map() ? body.kept : map_row_axes(body, major);
-  for (int axis = 0; axis < body.rank(); ++axis) (axis < s.row_axes ? s.rows : s.cols) *= body.extents[axis];
+  Schedule s = with_row_axes(body, !body.is_map() ? body.kept : map_row_axes(body, major));
   s.sets = ir::numel({body.extents.begin(), body.extents.begin() + set_axes(body)});
   choose_widths(s, body, major);
   s.rows /= s.sets;
-  if (!body.has_groups() && (!target.batch_invariant || body.is_map() || s.rows_are_fastest())) return s;
+  if (body.is_map()) return shifted_map(body, s, major).value_or(s);
+  if (!body.has_groups() && (!target.batch_invariant || s.rows_are_fastest())) return s;
   // Where the alignment does not allow the vectors that these need, their elements are moved one by one.
   Schedule fixed{
       .kind = Schedule::Kind::rows, .row_axes = s.row_axes, .rows = s.rows, .cols = s.cols, .sets = s.sets};

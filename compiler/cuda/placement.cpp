@@ -73,6 +73,23 @@ void Placement::place_row() {
   if (!is_flat()) place_row(!is_parted_ ? "block" : s_.row_axes > 0 ? "row_block" : "0");
 }
 
+void Placement::prefetch(std::string_view comment, std::string_view row_block,
+                         const std::vector<StepId>& loads, int rounds) {
+  source_.block(comment, [&] {
+    place_row(row_block);
+    source_.block(
+        !s_.loops()
+            ? ""
+            : fmt::format("ROLLED for ({} done = 0; done < {} * cols_per_round; done += cols_per_round)",
+                          source_.index_type(), rounds),
+        [&] {
+          for_chunks([&] {
+            for (StepId id : loads) tile_.prefetch(id);
+          });
+        });
+  });
+}
+
 std::string Placement::chunk_col() const {
   return fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops() ? " + done" : "",
                      s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : "");
@@ -88,6 +105,9 @@ RowLoop::RowLoop(Source& source, TilePrinter& tile, Placement& placement, const 
       shared_.push_back(id);
     } else if (std::ranges::count(passes.list[0].loads, id) > 0) {
       own_.push_back(id);
+    } else if (const Step& step = body.steps[id];
+               step.as<Load>() && step.phase == 0 && step.varies && !(step.varies & body.reduced_axes())) {
+      for_rows_.push_back(id);
     }
   }
   for (const Store& store : body.stores) {
@@ -96,7 +116,9 @@ RowLoop::RowLoop(Source& source, TilePrinter& tile, Placement& placement, const 
 }
 
 bool RowLoop::provides(StepId load) const {
-  return std::ranges::count(own_, load) + std::ranges::count(shared_, load) > 0;
+  return std::ranges::count(own_, load) + std::ranges::count(for_rows_, load) +
+             std::ranges::count(shared_, load) >
+         0;
 }
 
 void RowLoop::load_row(std::string_view comment, std::string_view row_block, const std::vector<StepId>& loads,
@@ -104,6 +126,8 @@ void RowLoop::load_row(std::string_view comment, std::string_view row_block, con
   if (loads.empty()) return;
   source_.block(comment, [&] {
     placement_.place_row(row_block);
+    if (&loads == &own_)
+      for (StepId id : for_rows_) tile_.load(id, false, prefix);
     placement_.for_chunks([&] {
       for (StepId id : loads) tile_.load(id, false, prefix);
     });
@@ -119,14 +143,17 @@ void RowLoop::write(const std::function<void()>& write_row, const PartialOffsets
                  source_.quotient("block", s_.looping_blocks, blocks), blocks);
   }
   for (const Store* sum : sums_) tile_.declare_sum(*sum);
+  if (own_.empty()) for_rows_.clear();
   for (StepId id : own_) tile_.declare(id, true, "next");
+  for (StepId id : for_rows_) tile_.declare(id, false, "next");
   for (StepId id : shared_) tile_.declare(id, true);
   load_row("/* the first row */", own_block(), own_, "next");
   load_row("/* what all rows share */", own_block(), shared_, "x");
   std::string loop = fmt::format("for ({} row_block = {}; row_block < {}; row_block += {})", index,
                                  own_block(), source_.index_parameter("row_blocks", s_.row_blocks()), blocks);
   source_.block(loop, [&] {
-    for (StepId id : own_) tile_.take_next(id);
+    for (StepId id : own_) tile_.take_next(id, true);
+    for (StepId id : for_rows_) tile_.take_next(id, false);
     load_row("/* the next row */", fmt::format("(row_block + {}({}))", index, blocks), own_, "next");
     placement_.place_row("row_block");
     write_row();
@@ -171,7 +198,7 @@ void RowLoop::write_sums(const PartialOffsets& partials) {
 
 TeamLoop::TeamLoop(Source& source, TilePrinter& tile, Placement& placement, const Body& body,
                    const Schedule& schedule, const RegisterPlan& passes)
-    : source_(source), tile_(tile), placement_(placement), body_(body), s_(schedule) {
+    : source_(source), placement_(placement), body_(body), s_(schedule) {
   for (StepId id : repeated_loads(body, passes)) {
     units_[id] = {units_per_step_, static_cast<int>(ir::ceil_div(tile.bytes_of(id), kVectorBytes))};
     units_per_step_ += units_[id].second;
@@ -209,26 +236,26 @@ void TeamLoop::load(const Loads& loads, int phase, const std::function<void(cons
   if (phase > 0) source_.block("else", [&] { from_memory(kept); });
 }
 
-void TeamLoop::meet(int phase) {
+void TeamLoop::meet(int phase, const std::function<void()>& condense) {
   const std::string meeting =
       fmt::format("&{}[(row_block * {} + {}) * {}]",
                   source_.parameter("u32*", "meetings", {Parameter::Kind::buffer, kScratchBuffer, 0}),
                   body_.phases(), phase, kMeetingWords);
   source_.line("arrive_at({});", meeting);
   if (phase == 0) {
-    source_.block("/* memory would be idle meanwhile, so it starts on the next rows */", [&] {
-      placement_.place_row("(row_block + teams)");
-      source_.block(
-          fmt::format("ROLLED for ({} done = 0; done < {} * cols_per_round; done += cols_per_round)",
-                      source_.index_type(), kPrefetchedSteps),
-          [&] {
-            placement_.for_chunks([&] {
-              for (const auto& [id, units] : units_) tile_.prefetch(id);
-            });
-          });
-    });
+    Loads kept;
+    for (const auto& [id, units] : units_) kept.push_back(id);
+    placement_.prefetch("/* memory would be idle meanwhile, so it starts on the next rows */",
+                        "(row_block + teams)", kept, kPrefetchedSteps);
   }
   source_.line("await_parts({}, parts);", meeting);
+  if (s_.condensed_phases == 0) return;
+  source_.block(fmt::format("for ({0} at = row_block * {1} + warp * parts + part; at < min((row_block + 1) * "
+                            "{1}, rows); at += warps * parts)",
+                            source_.index_type(), s_.rows_per_block()),
+                condense);
+  source_.line("arrive_at({});", meeting);
+  source_.line("await_parts({}, 2 * parts);", meeting);
 }
 
 void TeamLoop::describe(Launch& launch) const {

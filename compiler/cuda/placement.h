@@ -23,6 +23,10 @@ class Placement {
   void place_row(std::string_view row_block);
   void place_row();
 
+  /// Asks L2 for these loads of another block of rows: all of them, or those of its first `rounds` in a loop.
+  void prefetch(std::string_view comment, std::string_view row_block,
+                const std::vector<fusion::StepId>& loads, int rounds);
+
   template <class Write>
   void for_chunks(Write write) {
     tile_.for_chunks(chunk_col(), is_flat() ? source_.index_parameter("cols", s_.cols) : "end", "", write);
@@ -65,7 +69,8 @@ class RowLoop {
   Placement& placement_;
   const fusion::Body& body_;
   const Schedule& s_;
-  std::vector<fusion::StepId> own_, shared_;
+  std::vector<fusion::StepId> own_, for_rows_,
+      shared_;  // The loads at each point, of one value a row, and of all rows.
   std::vector<const fusion::Store*> sums_;
 };
 
@@ -82,14 +87,14 @@ class TeamLoop {
   void write(const std::function<void()>& write_row);
   /// Fills the registers of one step's loads: with `from_memory`, or from what the first pass has kept.
   void load(const Loads& loads, int phase, const std::function<void(const Loads&)>& from_memory);
-  /// Waits until every part has left its states.
-  void meet(int phase);
+  /// Waits until every part has left its states. If the schedule says so, the parts then share out the rows
+  /// to `condense`, and meet again.
+  void meet(int phase, const std::function<void()>& condense);
   /// Adds what the launch needs, and the bytes that are read twice after all.
   void describe(Launch& launch) const;
 
  private:
   Source& source_;
-  TilePrinter& tile_;
   Placement& placement_;
   const fusion::Body& body_;
   const Schedule& s_;

@@ -44,9 +44,11 @@ template <class T, class Position, bool Greatest> struct Arg {
   T best;
   Position at = Position(~0ull >> (65 - 8 * sizeof(Position)));
   DEVICE void add(T x, Position position) {
-    bool beats = (Greatest ? x > best : x < best) || (x != x && best == best);
-    bool ties = x == best || (x != x && best != best);
-    if (beats || (ties && position < at)) *this = {x, position};
+    // Without a branch, which would keep the elements of a vector from overlapping.
+    const bool beats = !(Greatest ? x <= best : x >= best) & (best == best);
+    const bool ties = (x == best) | ((x != x) & (best != best));
+    const bool wins = beats | (ties & (position < at));
+    *this = {wins ? x : best, wins ? position : at};
   }
   DEVICE void merge(Arg other) { add(other.best, other.at); }
   DEVICE i64 result() const { return at; }
@@ -129,6 +131,15 @@ DEVICE void merge_parts(State (&states)[Rows], const State* partials, i64 rows, 
   }
 })cuda"},
 
+    {"condense", R"cuda(
+// A warp merges all the parts of one row, and leaves the result in place of the first.
+template <class State> DEVICE void condense(State* partials, i64 rows, int parts, State identity) {
+  State states[] = {identity};
+  merge_parts<5>(states, partials, rows, parts, threadIdx.x % 32, 32);
+  merge_lanes(states, 31);
+  if (threadIdx.x % 32 == 0) *partials = states[0];
+})cuda"},
+
     {"merge_rows", R"cuda(
 // The block merges the rows that its threads have left in shared memory.
 template <class T, class Merge> DEVICE void merge_rows(T* totals, const T* sums, int rows, int cols, Merge merge) {
@@ -139,6 +150,17 @@ template <class T, class Merge> DEVICE void merge_rows(T* totals, const T* sums,
     totals[col] = total;
   }
   __syncthreads();
+})cuda"},
+
+    {"merge_by_rows", R"cuda(
+// A thread for each of the block's rows merges what the warps have shared of it, and writes that out.
+template <int Rows, class State> DEVICE void merge_by_rows(State* out, i64 first, i64 rows, const void* area, int across) {
+  for (int at = threadIdx.x, warps = blockDim.x / 32; at < across * Rows && first + at < rows; at += blockDim.x) {
+    const State* shared = static_cast<const State*>(area) + at % Rows * warps * across + at / Rows;
+    State state = shared[0];
+    _Pragma("unroll 4") for (int warp = 1; warp < warps; ++warp) state.merge(shared[warp * across]);
+    out[first + at] = state;
+  }
 })cuda"},
 
     {"Team", R"cuda(

@@ -1,9 +1,11 @@
 #include "compiler/cuda/registers.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/fusion/across.h"
 
+#include "compiler/cuda/expressions.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::cudagen {
@@ -124,6 +126,17 @@ class Planner {
       if (streams(body_.steps[id]) && !(is_tiled() && !body_.is_map() && !schedule_.loops()))
         loaded += registers_of(body_.steps[id]);
     }
+    int for_row = 0;
+    for (StepId id : passes.list[phase].reductions)
+      for_row += state_of(body_, body_.steps[id], false).bytes / kRegisterBytes + 1;
+    std::set<StepId> row_values;
+    for (StepId id : passes.list[phase].steps) {
+      for (StepId operand : body_.steps[id].operands) {
+        const Step& value = body_.steps[operand];
+        if (!(value.varies & cols_) && (value.varies || value.phase > 0)) row_values.insert(operand);
+      }
+    }
+    passes.row_registers = std::max(passes.row_registers, for_row + static_cast<int>(row_values.size()));
     passes.load_registers = std::max(passes.load_registers, loaded);
     passes.registers = std::max({passes.registers, held, loaded});
   }

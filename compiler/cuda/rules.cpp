@@ -50,6 +50,8 @@ constexpr int kResidentThreads = 1024;
 // The most that every GPU with clusters allows.
 constexpr int kMaxClusterBlocks = 8;
 constexpr int kClusterRegisters = 64;
+// What is left for loads and states beside addresses and arithmetic: of 64 registers, and of 128.
+constexpr int kTightRegisters = 56, kRoomyRegisters = 72;
 // What is left of static shared memory beside the areas in which warps merge.
 constexpr int kMaxInboxBytes = 12 * 1024;
 // A shorter loop takes less time than the launch that a split adds.
@@ -60,6 +62,10 @@ constexpr int kMaxStepsPerPart = 256;
 
 // Rows that are in flight together and come to less than this are found in L2 by their second pass.
 constexpr int64_t kCachedBytes = 32 << 20;
+// From here on, one cooperative launch also beats the several launches of a split.
+constexpr int64_t kMinGridBytes = 8 << 20;
+// Of each block's shared memory.
+constexpr int kReservedSharedBytes = 1024;
 // With fewer vectors than this for each multiprocessor, a kernel's time is its latency.
 constexpr int64_t kFewVectors = 512;
 // What a batch-invariant schedule takes the size of its operand to be, and a thread's share of a row.
@@ -86,6 +92,22 @@ bool takes_one_pass(const Body& body, const Schedule& s) {
   return body.phases() == 1 && !plan_registers(body, s).list.back().has_work();
 }
 
+int needed_registers(const Body& body, const Schedule& s) {
+  const RegisterPlan passes = plan_registers(body, s);
+  return s.chunks * passes.load_registers + s.row_width * passes.row_registers;
+}
+
+// Narrows the tiles until a thread has room for its loads and its rows' states. A vector keeps four bytes.
+void fit_registers(Schedule& s, const Body& body) {
+  int& width = s.rows_are_fastest() ? s.row_width : s.col_width;
+
+  while (width > 2 && !s.aligned_to && !body.has_groups() && s.kind != Schedule::Kind::tiles &&
+         needed_registers(body, s) > kRoomyRegisters) {
+    width /= 2;
+    if (s.rows_are_fastest()) s.line_lanes = std::min(2 * s.line_lanes, kWarpSize);
+  }
+}
+
 int lanes_beside(const Schedule& s, int row_lanes) {
   return kWarpSize / ceil_pow2(ceil_div(s.rows, s.row_width), row_lanes);
 }
@@ -96,7 +118,10 @@ void shape_map(Schedule& s, const Body& body, const Target& target) {
   bool is_narrow = s.col_width == 1 || s.col_width > kVectorBytes / size_of(f32);
   s.chunks = is_narrow && !is_bound_by_latency(s, target) ? chunks_for(body, s, kMapRegisters) : 1;
   s.warps = kSmallBlockWarps;
-  if (s.row_axes > 0) {
+  if (s.aligned_to) {
+    s.chunks = std::min(s.chunks, floor_pow2(s.cols / s.col_width / kWarpSize / 4, kMaxChunks));
+    s.row_warps = std::exchange(s.warps, 1);
+  } else if (s.row_axes > 0) {
     // A block reads both kinds of operand in runs of about 256 bytes. A warp of square tiles is twice as wide
     // as it is tall, so that it stores whole cache lines.
     int widening = s.row_width > 1 && s.row_width == s.col_width ? 2 : 1;
@@ -126,7 +151,7 @@ bool spread(Schedule& s, int max_warps, int narrowing = 1) {
     s.variable = Schedule::Variable::lanes;
   } else {
     int row_lanes = s.kind == Schedule::Kind::tiles && s.loops() ? kLanesPerLine : 1;
-    if (s.rows_are_fastest()) row_lanes = (s.row_width > 1 ? kLanesPerLine : kWarpSize) / narrowing;
+    if (s.rows_are_fastest()) row_lanes = s.line_lanes / narrowing;
     s.lanes = lanes_beside(s, row_lanes);
     s.warps = static_cast<int>(std::min<int64_t>(ceil_div(threads, s.lanes), max_warps));
     s.variable = Schedule::Variable::warps;
@@ -145,6 +170,21 @@ void fill_block(Schedule& s) {
   s.max_threads = s.threads();
 }
 
+// A row that would leave many lanes idle may fill one warp, or a part of one, with an odd number of chunks.
+bool fit_one_warp(Schedule& s, int registers) {
+  spread(s, kMaxWarps);
+  for (int chunks : {3, 5, 6}) {
+    Schedule other = s;
+    other.chunks = chunks;
+    if (chunks * registers > kMaxResidentRegisters || !spread(other, 1) ||
+        other.cols_per_step() >= s.cols_per_step())
+      continue;
+    s = other;
+    return true;
+  }
+  return false;
+}
+
 bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   RegisterPlan passes = plan_registers(body, s);
   int registers = passes.registers;
@@ -154,6 +194,7 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   if (is_bound_by_latency(s, target) && s.cols / s.col_width > kWarpSize / 4 && spread(s, max_warps))
     return true;
   if (passes.load_registers < kOneChunkRegisters) s.chunks = chunks_for(body, s, kResidentRegisters);
+  if (s.chunks > 1 && !s.rows_are_fastest() && fit_one_warp(s, registers)) return true;
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
   while (!spread(s, max_warps / 2)) {
     if (2 * s.chunks * registers > kMaxResidentRegisters)
@@ -171,9 +212,10 @@ bool fit_cluster(Schedule& given, const Body& body) {
   if (only_reduces || given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
   Schedule s = given;
   s.mode = Mode::cluster;
+
   s.chunks = floor_pow2(kClusterRegisters / plan_registers(body, s).registers, kMaxChunks);
   // Strips of half a cache line hold columns twice as long, and narrower ones are slow.
-  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : (s.row_width > 1 ? kLanesPerLine : kWarpSize) / 2);
+  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.line_lanes / 2);
   int64_t warps = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width * s.lanes);
   if (warps > int64_t{kMaxClusterBlocks} * kLoopWarps) return false;
   s.parts = std::max(2, ceil_pow2(ceil_div(warps, kLoopWarps), kMaxClusterBlocks));
@@ -206,9 +248,10 @@ int loop_chunks(const Body& body, const Schedule& s) {
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.mode = Mode::loop;
   s.chunks = loop_chunks(body, s);
+  const int resident = needed_registers(body, s) > kTightRegisters ? kResidentThreads / 2 : kResidentThreads;
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
-  int warps = rereads && s.rows >= target.multiprocessors ? kMaxWarps : kLoopWarps;
+  int warps = rereads && s.rows >= target.multiprocessors ? resident / kWarpSize : kLoopWarps;
   if (s.rows_are_fastest()) warps = kMaxColumnWarps;
 
   // A few short columns, such as side reductions to finish, end sooner in strips of one sector than in a
@@ -219,7 +262,7 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   // Where whole parts leave much of that wave empty, smaller blocks fill it better.
   for (;; warps /= 2) {
     spread(s, warps, is_small ? kSectorsPerLine : 1);
-    int64_t wave = int64_t{target.multiprocessors} * kResidentThreads / s.threads();
+    int64_t wave = int64_t{target.multiprocessors} * resident / s.threads();
     s.parts = s.steps() < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wave / s.row_blocks(), 1, s.steps());
     bool has_work_to_spare = s.steps() >= s.parts * kMinStepsToSplit;
     bool is_filled =
@@ -232,7 +275,9 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
   if (s.parts == 1) return;
   s.mode = Mode::split;
-  s.min_blocks = kResidentThreads / s.max_threads;
+  s.min_blocks = resident / s.max_threads;
+  if (s.rows_are_fastest() && !s.has_few_parts())
+    s.condensed_phases = body.phases() - !plan_registers(body, s).list.back().has_work();
 }
 
 // Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
@@ -312,6 +357,8 @@ bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
 
 Schedule choose_schedule(const Body& body, const Target& target) {
   Schedule s = choose_orientation(body, target);
+  if (s.row_width == 1) s.line_lanes = kWarpSize;
+  if (!target.batch_invariant) fit_registers(s, body);
 
   if (body.is_map()) {
     shape_map(s, body, target);
@@ -325,35 +372,43 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   // Left alone, the assembler would save registers by issuing so many loads a few at a time.
   if (s.chunks * plan_registers(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
+  // Nothing else on its multiprocessor would keep memory busy while such a block computes.
+  const bool is_large =
+      s.mode == Mode::cluster || (s.mode == Mode::resident && s.threads() > kResidentThreads / 2);
+  const int64_t wave = std::max<int64_t>(target.multiprocessors * std::max(s.min_blocks, 1) / s.parts, 1);
+  if (is_large && !body.is_map() && s.row_blocks() > wave) s.blocks_ahead = wave;
   s.wide = needs_wide_indices(body, s);
   return s;
 }
 
 std::optional<Schedule> grid_schedule(const Body& body, const Schedule& looping, const Target& target) {
   if (!looping.loops() || target.grid_shared_bytes == 0 || target.batch_invariant ||
-      looping.kind == Schedule::Kind::tiles || looping.cols < kLongColumn)
+      looping.kind == Schedule::Kind::tiles || looping.cols < kLongColumn ||
+      (looping.rows_are_fastest() && looping.row_width == 1))
     return std::nullopt;
   int64_t repeated_bytes = 0;
   for (StepId id : repeated_loads(body, plan_registers(body, looping)))
     repeated_bytes += bytes_moved(body, body.access_of(body.steps[id]));
   const int64_t running =
       std::min<int64_t>(looping.row_blocks(), target.multiprocessors * kResidentThreads / looping.threads());
-  if (repeated_bytes / looping.row_blocks() * running <= kCachedBytes) return std::nullopt;
+  if (repeated_bytes / looping.row_blocks() * running <=
+      (looping.mode == Mode::split ? kMinGridBytes : kCachedBytes))
+    return std::nullopt;
 
   Schedule s = looping;
 
   s.mode = Mode::grid;
   s.chunks = floor_pow2(kResidentRegisters / plan_registers(body, s).load_registers, kMaxChunks);
-  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.row_width > 1 ? kLanesPerLine : kWarpSize);
-  s.warps = kMaxColumnWarps;
+  s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.line_lanes);
+  s.min_blocks = s.rows_are_fastest() ? 1 : 2;
+  s.warps = kMaxColumnWarps / s.min_blocks;
   s.max_threads = s.threads();
-  s.min_blocks = 1;
-  s.shared_bytes = target.grid_shared_bytes;
+  s.shared_bytes = (target.grid_shared_bytes + kReservedSharedBytes) / s.min_blocks - kReservedSharedBytes;
+  if (s.rows_are_fastest()) s.condensed_phases = body.phases();
   // As many teams as can each hold their rows, with some help from L2, but no more than it takes to keep all
   // as busy as each other.
-  const int64_t blocks = target.multiprocessors;
-  const int64_t needed =
-      ceil_div(repeated_bytes / s.row_blocks(), s.shared_bytes + kCachedBytes / 2 / blocks);
+  const int64_t blocks = int64_t{target.multiprocessors} * s.min_blocks;
+  const int64_t needed = ceil_div(repeated_bytes / s.row_blocks(), s.shared_bytes + kCachedBytes / blocks);
   const int64_t rounds = ceil_div(s.row_blocks(), std::max<int64_t>(blocks / needed, 1));
   s.looping_blocks = ceil_div(s.row_blocks(), rounds);
   s.parts = std::min(blocks / s.looping_blocks, s.steps());
@@ -369,7 +424,8 @@ Schedule finishing_schedule(const Schedule& split) {
              .chunks = kPartsPerThread,
              .mode = Mode::split,
              .parts = split.parts,
-             .wide = split.wide};
+             .wide = split.wide,
+             .condensed_phases = split.condensed_phases};
   spread(s, kMaxWarps);
   if (s.row_axes == 0) fill_block(s);
   return s;

@@ -198,7 +198,7 @@ class ScanSkeleton {
     source_.block(
         fmt::format("ROLLED for ({} done = 0; done < {}; done += {})", index_, span, s_.cols_per_step()),
         [&] {
-          for (StepId id : loads_) tile_.take_next(id);
+          for (StepId id : loads_) tile_.take_next(id, true);
           load_tiles(fmt::format("done + {} + ", s_.cols_per_step()), "next");
           write_tiles("done + ");
         });

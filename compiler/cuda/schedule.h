@@ -40,9 +40,10 @@ struct Schedule {
   /// If rows start at any alignment: the access that each row's columns are shifted to align with.
   std::optional<int> aligned_to = {};
 
-  int lanes = kWarpSize;  ///< Threads of a warp along the columns; the rest of it spans rows.
-  int warps = 1;          ///< Warps of a block along the columns.
-  int row_warps = 1;      ///< Warps of a block along the rows.
+  int lanes = kWarpSize;           ///< Threads of a warp along the columns; the rest of it spans rows.
+  int line_lanes = kLanesPerLine;  ///< Down the columns: those that it takes to cover a cache line of rows.
+  int warps = 1;                   ///< Warps of a block along the columns.
+  int row_warps = 1;               ///< Warps of a block along the rows.
 
   int max_threads = 0;  ///< The launch bound, which caps the registers.
   int min_blocks = 0;   ///< For each multiprocessor, if set. The assembler then uses all the registers left.
@@ -61,8 +62,12 @@ struct Schedule {
                ///< keeps its first steps in shared memory between the passes.
   } mode = Mode::resident;
   int64_t parts = 1;  ///< Blocks along the columns.
+
   bool wide = false;  ///< Needs 64-bit indices.
 
+  /// The parts' states of this many phases are merged once, into the first part's, and not by each reader.
+  int condensed_phases = 0;
+  int64_t blocks_ahead = 0;    ///< If set, a block asks L2 for the rows of the one that is this many later.
   int shared_bytes = 0;        ///< Of a grid: all the shared memory that a block may take.
   int64_t looping_blocks = 0;  ///< Of a row loop, for each set of rows; or the teams of a grid.
   int64_t sets = 1;            ///< Of rows, if side reductions keep some axes. `rows` then counts one set.

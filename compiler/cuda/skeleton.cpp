@@ -62,7 +62,24 @@ class Skeleton {
     return launch;
   }
 
+  Launch write_condensing(const std::string& name, int phase) && {
+    const Schedule warps{.rows = s_.rows,
+                         .cols = kWarpSize,
+                         .row_warps = kCondensingWarps,
+                         .max_threads = kCondensingWarps * kWarpSize};
+    source_.line("const {0} at = {0}(blockIdx.x) * {1} + threadIdx.x / 32;", source_.index_type(),
+                 kCondensingWarps);
+    source_.block("if (at < rows)", [&] { condense(passes_.list[phase]); });
+    Launch launch = std::move(source_).finish(name, {"A warp merges the parts of a row, for the next pass."},
+                                              warps, /*may_share_a_launch=*/true);
+    launch.schedule = "rows, split between blocks; a warp merges the parts of a row";
+    launch.blocks = warps.row_blocks();
+    return launch;
+  }
+
  private:
+  static constexpr int kCondensingWarps = 4;
+
   // Memory that an earlier pass read is likeliest to be in L2 at its far end.
   bool rereads(int phase) const { return s_.loops() && phase > 0 && phase == body_.phases(); }
   // Such accesses are marked for early eviction, which leaves L2 to what is still to be read again.
@@ -76,7 +93,7 @@ class Skeleton {
     std::vector<StepId> for_each_row;
     for (StepId id : pass.row_steps) {
       const Step& step = body_.steps[id];
-      if (ready_[id] || tile_.is_written_in_place(id)) continue;
+      if (ready_[id] || tile_.is_written_in_place(id) || is_provided(id)) continue;
       ready_[id] = true;
       if (step.as<Load>()) {
         // Its address may come from a reduction.
@@ -241,13 +258,25 @@ class Skeleton {
         source_.block(body_.is_map() ? "" : fmt::format("/* pass {} */", phase + 1),
                       [&] { write_step(pass, phase); });
       }
-      states_.merge_threads(pass.reductions, s_.has_partials() || s_.mode == Mode::cluster);
+      if (phase == 0 && s_.blocks_ahead > 0 && !runs_backwards(body_, s_)) prefetch_next_wave(pass);
+      if (s_.has_partials()) return states_.write_partials(pass.reductions, partials_);
+      states_.merge_threads(pass.reductions, s_.mode == Mode::cluster);
       if (s_.mode == Mode::cluster) states_.merge_cluster(pass.reductions);
-      for (StepId id : pass.reductions) {
-        if (s_.has_partials()) states_.write_partial(id, partials_.at(id));
-      }
     });
-    if (team_loop_ && !pass.reductions.empty()) team_loop_->meet(phase);
+    if (team_loop_ && !pass.reductions.empty()) team_loop_->meet(phase, [&] { condense(pass); });
+  }
+
+  void condense(const PassPlan& pass) {
+    for (StepId id : pass.reductions) states_.condense(id, partials_.at(id), "at");
+  }
+
+  void prefetch_next_wave(const PassPlan& pass) {
+    std::vector<StepId> loads = pass.loads;
+    std::erase_if(loads, [&](StepId id) { return !streams(body_, body_.steps[id]); });
+    placement_.prefetch("/* for the block that will take this one's place */",
+                        fmt::format("({} + {})", s_.mode == Mode::cluster ? "row_block" : "block",
+                                    source_.index_parameter("blocks_ahead", s_.blocks_ahead)),
+                        loads, 1);
   }
 
   void store_rows() {
@@ -274,6 +303,11 @@ class Skeleton {
 };
 
 }  // namespace
+
+Launch write_condensing_kernel(const Body& body, const Schedule& split, const RegisterPlan& passes,
+                               const PartialOffsets& partials, const std::string& name, int phase) {
+  return Skeleton(body, split, passes, partials).write_condensing(name, phase);
+}
 
 Launch write_kernel(const Body& body, const Schedule& schedule, const RegisterPlan& passes,
                     const PartialOffsets& partials, const std::string& name, int first, int last) {

@@ -10,6 +10,10 @@ namespace fusewright::cudagen {
 Launch write_kernel(const fusion::Body& body, const Schedule& schedule, const RegisterPlan& passes,
                     const PartialOffsets& partials, const std::string& name, int first, int last);
 
+/// Merges the states that the parts of a split have left in that pass.
+Launch write_condensing_kernel(const fusion::Body& body, const Schedule& split, const RegisterPlan& passes,
+                               const PartialOffsets& partials, const std::string& name, int phase);
+
 /// The scratch memory through which the parts of a split scan talk. It must be zero when the kernel starts.
 int64_t board_bytes(const fusion::Body& body, const fusion::Recurrence& scan, const ScanSchedule& schedule);
 

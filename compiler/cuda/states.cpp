@@ -63,22 +63,28 @@ std::string StatePrinter::state(StepId id, std::string_view prefix) const {
   return fmt::format("{}{}[{}]", prefix, id, schedule_.row_width > 1 ? "r" : "0");
 }
 
-void StatePrinter::merge_threads(std::span<const StepId> ids, bool first_warp_only) {
+void StatePrinter::exchange(std::span<const StepId> ids,
+                            const std::function<std::string(StepId, const std::string&)>& gather) {
   for (StepId id : ids) source_.line("merge_lanes(state{}, mask);", id);
   while (spans_warps() && !ids.empty()) {
     std::vector<std::string> gathers;
     for (int used = 0; !ids.empty() && used + shared_words(ids[0]) <= exchange_words_; ids = ids.subspan(1)) {
       std::string area = fmt::format("&exchange[{}][{}]", barriers_ % 2, used);
       source_.line("team.share(state{}, {});", ids[0], area);
-      gathers.push_back(fmt::format("team.gather(state{}, {}, {{{}}}, warps);", ids[0], area,
-                                    state_of(body_, body_.steps[ids[0]], schedule_.wide).identity));
+      gathers.push_back(gather(ids[0], area));
       used += shared_words(ids[0]);
     }
     source_.line("__syncthreads();");
     ++barriers_;
-    for (const std::string& gather : gathers)
-      source_.line("{}{}", first_warp_only ? "if (warp == 0) " : "", gather);
+    for (const std::string& line : gathers) source_.line("{}", line);
   }
+}
+
+void StatePrinter::merge_threads(std::span<const StepId> ids, bool first_warp_only) {
+  exchange(ids, [&](StepId id, const std::string& area) {
+    return fmt::format("{}team.gather(state{}, {}, {{{}}}, warps);", first_warp_only ? "if (warp == 0) " : "",
+                       id, area, state_of(body_, body_.steps[id], schedule_.wide).identity);
+  });
 }
 
 void StatePrinter::merge_cluster(std::span<const StepId> ids) {
@@ -104,17 +110,37 @@ std::string StatePrinter::partials(StepId id, int64_t scratch_offset) {
                            {Parameter::Kind::buffer, kScratchBuffer, scratch_offset});
 }
 
-void StatePrinter::write_partial(StepId id, int64_t scratch_offset) {
-  source_.block("if (has_row && x == 0 && warp % warps == 0)", [&] {
-    source_.block(unrolled("r", schedule_.row_width), [&] {
-      source_.line("{}[i64(part) * rows + row{}] = {};", partials(id, scratch_offset),
-                   schedule_.row_width > 1 ? " + r" : "", state(id));
+void StatePrinter::write_partials(std::span<const StepId> ids, const PartialOffsets& offsets) {
+  if (spans_warps() && schedule_.row_width > 1) {
+    return exchange(ids, [&](StepId id, const std::string& area) {
+      return fmt::format(
+          "merge_by_rows<{0}>(&{1}[i64(part) * rows], own_row - y * {0}, rows, {2}, 32 / lanes);",
+          schedule_.row_width, partials(id, offsets.at(id)), area);
     });
-  });
+  }
+  merge_threads(ids, /*first_warp_only=*/true);
+  for (StepId id : ids) {
+    source_.block("if (has_row && x == 0 && warp % warps == 0)", [&] {
+      source_.block(unrolled("r", schedule_.row_width), [&] {
+        source_.line("{}[i64(part) * rows + row{}] = {};", partials(id, offsets.at(id)),
+                     schedule_.row_width > 1 ? " + r" : "", state(id));
+      });
+    });
+  }
+}
+
+void StatePrinter::condense(StepId id, int64_t scratch_offset, std::string_view row) {
+  source_.line("condense(&{}[{}], rows, {}, {{{}}});", partials(id, scratch_offset), row,
+               source_.index_parameter("parts", schedule_.parts),
+               state_of(body_, body_.steps[id], schedule_.wide).identity);
 }
 
 void StatePrinter::merge_partials(StepId id, int64_t scratch_offset) {
   begin(id);
+  if (body_.steps[id].phase <= schedule_.condensed_phases) {
+    return source_.line("UNROLL for (int r = 0; r < {}; ++r) state{}[r] = {}[row + r];", schedule_.row_width,
+                        id, partials(id, scratch_offset));
+  }
   bool by_warp = schedule_.has_few_parts();
   std::string own = by_warp ? "x, lanes" : "warp % warps * lanes + x, warps * lanes";
   source_.line("merge_parts<{}>(state{}, &{}[row], rows, {}, {});",

@@ -26,13 +26,19 @@ class StatePrinter {
   /// Ends an iteration of a loop around merges.
   void end_iteration();
 
-  void write_partial(fusion::StepId id, int64_t scratch_offset);
+  /// Merges the block's states, and leaves them in scratch memory as its part's.
+  void write_partials(std::span<const fusion::StepId> ids, const PartialOffsets& offsets);
+  /// The warp merges the parts of `row` into the first.
+  void condense(fusion::StepId id, int64_t scratch_offset, std::string_view row);
   /// Declares the states, and merges into them what every part left.
   void merge_partials(fusion::StepId id, int64_t scratch_offset);
 
  private:
   bool spans_warps() const { return schedule_.variable == Schedule::Variable::warps; }
   int shared_words(fusion::StepId id) const;
+  /// Merges within each warp, shares the results, and writes what `gather` makes of each step and its area.
+  void exchange(std::span<const fusion::StepId> ids,
+                const std::function<std::string(fusion::StepId, const std::string&)>& gather);
   std::string partials(fusion::StepId id, int64_t scratch_offset);
 
   Source& source_;

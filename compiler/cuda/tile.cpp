@@ -328,8 +328,8 @@ int TilePrinter::bytes_of(StepId load) const {
          size_of(body_.access_of(body_.steps[load]).dtype);
 }
 
-void TilePrinter::take_next(StepId id) {
-  declare(id, true);
+void TilePrinter::take_next(StepId id, bool per_chunk) {
+  declare(id, per_chunk);
   source_.line("memcpy(&x{0}, &next{0}, sizeof x{0});", id);
 }
 

@@ -45,7 +45,7 @@ class TilePrinter {
   /// The size of a load's registers, for all chunks.
   int bytes_of(fusion::StepId load) const;
   /// Declares a load's registers, and fills them from those that were loaded ahead as `next`.
-  void take_next(fusion::StepId id);
+  void take_next(fusion::StepId id, bool per_chunk);
   /// Draws a whole tile's random bits, if the step is `Random` and neighbouring elements share counters.
   void draw(fusion::StepId id);
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.

@@ -17,7 +17,7 @@ using ir::Node;
 using ir::NodeId;
 
 // The model is rough, so a change must promise this much.
-constexpr double kWorthChanging = 0.85;
+constexpr double kWorthChanging = 0.9;
 // On a GPU, pieces share a launch.
 constexpr double kShareOfALaunch = 0.02;
 // Each is lowered twice to find its price.

@@ -92,7 +92,8 @@ double time_of(const Body& body, const Target& target) {
     int64_t more = std::min(sector_bytes(body, access, rates.sector_bytes), access.capacity - counted);
     counted += more;
     memory += static_cast<double>(more) / rates.memory_bytes;
-    if (access.capacity > kNearBytes)
+    // Elements that lie apart take many trips even to the nearest cache.
+    if (access.capacity > kNearBytes || (body.rank() > 0 && std::abs(access.index.strides.back()) > 1))
       cache +=
           evaluations_along(body, axes_of(access.index), target) * size_of(access.dtype) / rates.cache_bytes;
   }

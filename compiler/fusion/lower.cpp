@@ -147,13 +147,20 @@ std::optional<AxisSet> Lowering::axes_for(const Shape& shape) const {
 // A write may also have one element for each group of neighbours in a row. Every lane of the group then makes
 // it.
 std::optional<AxisSet> Lowering::axes_for_groups(const Write& write) {
-  const int64_t count = ir::numel(shape_of(graph_, write)), group = space_.count(space_.all()) / count;
-  const int last = static_cast<int>(space_.extents.size()) - 1;
+  const int64_t count = ir::numel(shape_of(graph_, write));
+  int64_t group = space_.count(space_.all()) / count;
   if (!space_.may_have_groups || scan_ || group < 2 || group * count != space_.count(space_.all()) ||
-      ir::kMaxGroup % group != 0 || !(space_.reduced >> last) || space_.extents[last] % group != 0)
+      ir::kMaxGroup % group != 0)
     return std::nullopt;
-  if (space_.extents[last] > group) accept(Split{last, group});
-  return space_.all() / 2;
+  AxisSet axes = space_.all();
+  for (auto axis = static_cast<int>(space_.extents.size()) - 1; group > 1;
+       group /= space_.extents[axis--], axes /= 2) {
+    const int64_t extent = space_.extents[axis];
+    if (!(space_.reduced >> axis & 1) || std::max(extent, group) % std::min(extent, group) != 0)
+      return std::nullopt;
+    if (extent > group) accept(Split{axis, group});
+  }
+  return axes;
 }
 
 void Lowering::store(const Write& write) {

@@ -50,7 +50,8 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
   auto crosses_row = [&](StepId g) { return step(g).varies & repeats; };
   if (taken * space_.count(repeats) != length ||
       taken > (yields_position(op.combiner) ? 1 : ir::kMaxShortAxis) ||
-      (taken > 1 && space_.count(repeats) < kMinPointsOfARow) || std::ranges::any_of(guard, crosses_row)) {
+      (taken > 1 && (space_.count(repeats) < kMinPointsOfARow || length > ir::kMaxRowOfMergedTerms)) ||
+      std::ranges::any_of(guard, crosses_row)) {
     return cut_above_reduction(CutReason::outside_its_row);
   }
   space_.reduced = repeats;
@@ -81,30 +82,33 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
 }
 
 bool Lowering::is_group(AxisSet axes) const {
-  return space_.may_have_groups && axes == (space_.all() + 1) / 2 &&
-         ir::kMaxGroup % space_.extents.back() == 0;
+  const bool are_last = axes + (axes & -axes) == space_.all() + 1;
+  return space_.may_have_groups && are_last && ir::kMaxGroup % space_.count(axes) == 0;
 }
 
 StepId Lowering::reduce_group(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
   const NodeId operand = graph_[id].operands[0];
-  const AxisSet axis = (space_.all() + 1) / 2;
+  const AxisSet axes = space_.all() & ~axes_of(map);
   std::optional<IndexMap> within =
-      accept(unflatten(position_within(space_.extents, axis), ir::permuted(graph_[operand].shape, op.axes),
+      accept(unflatten(position_within(space_.extents, axes), ir::permuted(graph_[operand].shape, op.axes),
                        space_.extents, id));
   if (!within) return kNoStep;
-  if (within->flattened_by || std::ranges::any_of(guard, [&](StepId g) { return step(g).varies & axis; }))
+  if (within->flattened_by || std::ranges::any_of(guard, [&](StepId g) { return step(g).varies & axes; }))
     return cut_above_reduction(CutReason::outside_its_row);
   for (size_t i = 0; i < op.axes.size(); ++i) map.positions[op.axes[i]] = within->positions[i];
   result_.reductions.push_back(id);
   const StepId result =
-      add({GroupReduce{op.combiner, axis}, ir::compute_type(graph_[id].dtype), {value(operand, map, guard)}});
-  if (!stopped()) result_.body.steps[result].varies &= ~axis;
+      add({GroupReduce{op.combiner, axes}, ir::compute_type(graph_[id].dtype), {value(operand, map, guard)}});
+  if (!stopped()) result_.body.steps[result].varies &= ~axes;
   return result;
 }
 
 // The targets lay a group across their lanes, and work out addresses before any lanes have met.
 bool Lowering::groups_are_contiguous() const {
   const Body& body = result_.body;
+  for (const Step& step : body.steps)
+    if (step.as<GroupReduce>() && step.as<GroupReduce>()->axes != AxisSet{1} << (body.rank() - 1))
+      return false;
   for (const Access& access : body.accesses) {
     auto beneath = steps_beneath(body, access.inputs(), [](StepId) { return true; });
     if (std::ranges::any_of(beneath, [&](StepId id) { return step(id).as<GroupReduce>(); })) return false;

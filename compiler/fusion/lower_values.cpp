@@ -1,6 +1,7 @@
 // Lowers the nodes whose value at a point depends on their operands at one point.
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 #include "compiler/fusion/lowering.h"
@@ -173,7 +174,16 @@ std::optional<IndexMap> Lowering::divide(Affine position, const Shape& shape, No
     if (!pair) return std::nullopt;
     if (pair->flattened_by) {
       const StepId whole = this->position(position), extent = add({Extent{shape[axis]}, i64});
-      const StepId quotient = apply(Fn::floor_divide, {whole, extent});
+      StepId quotient = kNoStep;
+      if (slower * shape[axis] <= INT32_MAX) {
+        // A product with the rounded-up reciprocal is exact for such positions.
+        const int shift = 31 + static_cast<int>(std::bit_width(static_cast<uint64_t>(shape[axis] - 1)));
+        const StepId scaled =
+            apply(Fn::mul, {whole, add({Extent{ir::ceil_div(int64_t{1} << shift, shape[axis])}, i64})});
+        quotient = apply(Fn::shift_right, {scaled, add({Extent{shift}, i64})});
+      } else {
+        quotient = apply(Fn::floor_divide, {whole, extent});
+      }
       const StepId remainder = apply(Fn::sub, {whole, apply(Fn::mul, {quotient, extent})});
       if (stopped()) return std::nullopt;
       pair->positions.assign(2, space_.constant(0));
@@ -186,13 +196,18 @@ std::optional<IndexMap> Lowering::divide(Affine position, const Shape& shape, No
   return map;
 }
 
+StepId Lowering::value_by_terms(NodeId source, IndexMap map, const Guard& guard) {
+  const std::optional<NodeId> outer = std::exchange(gathered_, source);
+  const StepId element = value(source, std::move(map), guard);
+  gathered_ = outer;
+  return element;
+}
+
 StepId Lowering::gather(NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard) {
   const NodeId source = graph_[id].operands[0];
   Located at = locate_index(id, op.rule, graph_[source].shape[op.axis], map, guard);
   map.positions[op.axis] = std::move(at.position);
-  const std::optional<NodeId> outer = std::exchange(gathered_, source);
-  const StepId element = value(source, std::move(map), guard);
-  gathered_ = outer;
+  const StepId element = value_by_terms(source, std::move(map), guard);
   const DType dtype = ir::compute_type(graph_[id].dtype);
   return apply(Fn::select, {at.is_valid, element, add({Literal{ir::convert(0, dtype)}, dtype})});
 }
@@ -254,6 +269,26 @@ StepId Lowering::concat(const Node& node, int axis, const IndexMap& map, const G
   Affine before_second = space_.constant(-1);
   add_scaled(before_second, past_first, -1);
   StepId in_first = negative(past_first);
+  // Two slices of one computed value, as in a roll, differ only in their positions.
+  const Node &low = graph_[node.operands[0]], &high = graph_[node.operands[1]];
+  auto is_slice = [&](const Node& side) {
+    return side.is<ir::Slice>() && side.as<ir::Slice>()->axis == axis;
+  };
+  if (is_slice(low) && is_slice(high) && low.operands == high.operands && !is_loaded(low.operands[0]) &&
+      axes_of(past_first) < (space_.all() + 1) / 2) {
+    auto position_in = [&](const Node& side, const Affine& within) {
+      Affine index = space_.constant(side.as<ir::Slice>()->start);
+      add_scaled(index, within, side.as<ir::Slice>()->step);
+      return position(index);
+    };
+    const StepId chosen =
+        apply(Fn::select, {in_first, position_in(low, map.positions[axis]), position_in(high, past_first)});
+    if (stopped()) return kNoStep;
+    IndexMap inner = map;
+    inner.positions[axis] = space_.constant(0);
+    inner.positions[axis].terms = {{chosen, 1, graph_[low.operands[0]].shape[axis], step(chosen).varies}};
+    return value_by_terms(low.operands[0], std::move(inner), guard);
+  }
   StepId first = piece(0, in_first);
   StepId second = piece(1, negative(before_second));
   return add({Apply{Fn::select, false}, ir::compute_type(node.dtype), {in_first, first, second}});

@@ -109,6 +109,7 @@ class Lowering {
   Located locate_index(ir::NodeId user, const ir::IndexRule& rule, int64_t extent, const IndexMap& map,
                        const Guard& guard);
   std::optional<IndexMap> divide(Affine position, const Shape& shape, ir::NodeId reshape);
+  StepId value_by_terms(ir::NodeId source, IndexMap map, const Guard& guard);
   StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard);
   StepId scatter_sum(ir::NodeId id, const ir::Scatter& op, IndexMap map, const Guard& guard);
   void check_scatter_sum();

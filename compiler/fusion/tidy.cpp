@@ -14,7 +14,7 @@ Affine* index_of(Body& body, Step& step) {
   return load ? &body.accesses[load->access].index : own_index(step);
 }
 
-AxisSet group_axis(const Body& body) {
+AxisSet group_axes(const Body& body) {
   auto group = std::ranges::find_if(body.steps, &Step::as<GroupReduce>);
   return group == body.steps.end() ? 0 : group->as<GroupReduce>()->axes;
 }
@@ -46,7 +46,7 @@ std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
   std::vector<int> order = ir::sequence(0, body.rank());
   // The rows that a block merges across follow one another, and so do the elements of a group. The axes of a
   // scan's time cannot change places.
-  const AxisSet last = across_axes(body) | group_axis(body);
+  const AxisSet last = across_axes(body) | group_axes(body);
   std::ranges::sort(order, {}, [&](int axis) {
     bool is_reduced = reduced >> axis & 1;
     return std::tuple(is_reduced, last >> axis & 1, body.scan && is_reduced ? axis : -dense[axis]);
@@ -176,6 +176,7 @@ void arrange_axes(Body& body, AxisSet reduced) {
     if (Affine* index = index_of(body, step)) indices.push_back(index);
   }
 
+  const AxisSet group = group_axes(body);
   std::vector<int> fastest;  // Of each run of axes that merge.
   Shape extents;
   for (int axis : slowest_first(body, reduced)) {
@@ -184,7 +185,7 @@ void arrange_axes(Body& body, AxisSet reduced) {
     };
     bool is_reduced = reduced >> axis & 1;
     if (!fastest.empty() && (reduced >> fastest.back() & 1) == is_reduced &&
-        !(group_axis(body) >> axis & 1) && std::ranges::all_of(indices, continues)) {
+        (group >> fastest.back() & 1) == (group >> axis & 1) && std::ranges::all_of(indices, continues)) {
       fastest.back() = axis;
       extents.back() *= body.extents[axis];
     } else {
@@ -195,11 +196,13 @@ void arrange_axes(Body& body, AxisSet reduced) {
   }
   for (Affine* index : indices) index->strides = ir::permuted(index->strides, fastest);
   for (Step& step : body.steps) {
-    if (auto* group = std::get_if<GroupReduce>(&step.op)) group->axes = AxisSet{1} << (fastest.size() - 1);
-    auto* reduce = std::get_if<Reduce>(&step.op);
-    if (!reduce) continue;
-    AxisSet given = std::exchange(reduce->axes, 0);
-    for (size_t axis = 0; axis < fastest.size(); ++axis) reduce->axes |= (given >> fastest[axis] & 1) << axis;
+    auto renumber = [&](auto* op) {
+      const AxisSet given = op ? std::exchange(op->axes, 0) : 0;
+      for (size_t axis = 0; op && axis < fastest.size(); ++axis)
+        op->axes |= (given >> fastest[axis] & 1) << axis;
+    };
+    renumber(std::get_if<Reduce>(&step.op));
+    renumber(std::get_if<GroupReduce>(&step.op));
   }
   body.extents = std::move(extents);
   annotate(body);

@@ -26,8 +26,10 @@ constexpr int64_t kVectorRun = 8;
 constexpr int64_t kMaxEqualPieces = 4;
 // The steps of a stencil that a point takes, and how far apart its taps may be.
 constexpr int64_t kMaxStencilSteps = 8;
-// Beyond this a statistic may need its one-pass form, which merged terms do not have.
-constexpr int64_t kMaxRowOfMergedStatistics = 8192;
+// Each takes registers in every thread.
+constexpr int kMaxUnrolledReductions = 24;
+// The rows of an outer product that a point takes.
+constexpr int64_t kMaxSharingRows = 4;
 
 struct Unrolling {
   int axis;
@@ -69,7 +71,8 @@ class Unroller {
     size_t indices = new_.accesses.size() +
                      std::ranges::count_if(new_.steps, [](const Step& step) { return own_index(step); });
     bool fits = new_.steps.size() <= kMaxUnrolledSteps && new_.accesses.size() <= kMaxUnrolledAccesses &&
-                indices * (new_.rank() + 1) <= kMaxUnrolledIndices;
+                indices * (new_.rank() + 1) <= kMaxUnrolledIndices &&
+                std::ranges::count_if(new_.steps, &Step::as<Reduce>) <= kMaxUnrolledReductions;
     return fits && side_reductions_fit(new_, target_) ? std::optional(std::move(new_)) : std::nullopt;
   }
 
@@ -187,7 +190,7 @@ bool can_unroll(const Body& body, int axis) {
     const auto* reduce = step.as<Reduce>();
     if (!reduce || !(reduce->axes >> axis & 1)) return false;
     return yields_position(reduce->combiner) ||
-           (reduce->statistic != ir::Statistic::none && body.row_length() > kMaxRowOfMergedStatistics);
+           (reduce->statistic != ir::Statistic::none && body.row_length() > ir::kMaxRowOfMergedTerms);
   });
 }
 
@@ -228,7 +231,14 @@ bool has_stencil(const Body& body, int axis) {
   return false;
 }
 
-std::vector<Unrolling> candidates(const Body& body) {
+// Whether neighbours along the axis would read the same vector of some operand.
+bool shares_loads(const Body& body, int axis) {
+  return body.is_map() && std::ranges::any_of(body.accesses, [&](const Access& access) {
+           return !(axes_of(access.index) >> axis & 1) && axes_of(access.index) >> (body.rank() - 1);
+         });
+}
+
+std::vector<Unrolling> candidates(const Body& body, bool takes_several) {
   std::vector<Unrolling> found;
   for (int axis = body.rank() - 1; axis >= 0; --axis) {
     if (!can_unroll(body, axis)) continue;
@@ -240,8 +250,10 @@ std::vector<Unrolling> candidates(const Body& body) {
     if (ir::numel(body.extents) < ir::kMinUnrolledElements && !has_repeats) continue;
     if (extent <= ir::kMaxShortAxis) {
       found.push_back({axis, extent, true, has_repeats || spoils_vectors(body, axis)});
-    } else if (has_stencil(body, axis)) {
-      for (int64_t count = 2; count <= kMaxStencilSteps; ++count)
+    } else if (const int64_t most = has_stencil(body, axis)    ? kMaxStencilSteps
+                                    : shares_loads(body, axis) ? kMaxSharingRows
+                                                               : 0) {
+      for (int64_t count = 2; count <= most && !takes_several; ++count)
         if (extent % count == 0) found.push_back({axis, count, true});
     }
   }
@@ -251,26 +263,32 @@ std::vector<Unrolling> candidates(const Body& body) {
 }  // namespace
 
 Body unroll_axes(Body body, const Target& target) {
+  // Once a point takes several steps of a long axis, more would only cost registers.
+  bool takes_several = false;
   while (!body.scan && !body.stores.empty() && (body.is_map() || !target.batch_invariant)) {
     const double time = time_of(body, target);
     double to_beat = time * kClearGain;
     std::optional<Body> best;
-    for (Unrolling how : candidates(body)) {
+    bool leaves_steps = false;
+    for (Unrolling how : candidates(body, takes_several)) {
       if (!how.is_for_its_own_sake && to_beat <= launch_time(target)) continue;
       std::optional<Body> unrolled = Unroller(body, how, target).run();
       if (!unrolled) continue;
       if (how.is_for_its_own_sake) {
+        leaves_steps = false;
         best = std::move(unrolled);
         break;
       }
       if (double shorter = time_of(*unrolled, target); shorter < to_beat) {
         // A larger count takes more registers, so it must be clearly better again.
         to_beat = shorter * kClearGain;
+        leaves_steps = how.count < body.extents[how.axis];
         best = std::move(unrolled);
       }
     }
     if (!best) break;
     body = std::move(*best);
+    takes_several |= leaves_steps;
   }
   return body;
 }

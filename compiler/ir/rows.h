@@ -2,6 +2,7 @@
 
 // What passes and fusion need to know of reductions: which elements they merge, and how.
 
+#include <optional>
 #include "compiler/ir/graph.h"
 #include "compiler/ir/shape.h"
 
@@ -12,6 +13,8 @@ inline constexpr int64_t kMaxShortAxis = 32;
 /// Below this many elements only the launch counts, and a kernel that is not unrolled serves every length.
 inline constexpr int64_t kMinUnrolledElements = 4096;
 
+/// A longer row may need the one-pass form of a statistic, which terms that were merged beforehand lack.
+inline constexpr int64_t kMaxRowOfMergedTerms = 8192;
 /// A warp can merge this many neighbours within a longer row. A group's length divides it.
 inline constexpr int64_t kMaxGroup = 256;
 
@@ -44,6 +47,14 @@ struct Rows {
       return other.shape[inner] == 1;
     });
   }
+  /// The same rows, as axes of a reshape, if it has such axes.
+  std::optional<Rows> in_shape(const Shape& other) const {
+    Rows same{other, {}};
+    for (int axis = 0; axis < std::ssize(other); ++axis)
+      if (other[axis] > 1 && contains({other, {axis}})) same.axes.push_back(axis);
+    return same.length() == length() ? std::optional(same) : std::nullopt;
+  }
+
   auto operator<=>(const Rows&) const = default;
 };
 

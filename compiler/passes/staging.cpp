@@ -86,6 +86,19 @@ std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& l
   return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
 }
 
+// The length of the groups of neighbours that lie within the rows of both, if that pays, or else 0.
+int64_t group_within(const Rows& own, const Rows& other) {
+  int64_t length = std::gcd(std::gcd(own.last_run(), other.last_run()), kMaxGroup);
+  // A group must end where an axis does, or divide it.
+  for (int64_t inner = 1; const int64_t extent : own.shape | std::views::reverse) {
+    inner *= extent;
+    if (length % inner != 0) length = std::gcd(length, inner);
+  }
+  const bool pays =
+      length > kMaxShortAxis && own.length() > length && numel(own.shape) >= kMinGroupedElements;
+  return pays && !own.contains(other) ? length : 0;
+}
+
 // Finds reductions whose rows are made of the rows of another reduction of the same data, as those of a total
 // are beside a softmax. Their first stage can then share the other's pass.
 class Nesting {
@@ -106,8 +119,12 @@ class Nesting {
       }
     }
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (live[id] && graph[id].is<Reduce>())
-        rows_[leader_of(graph[id].operands[0])].try_emplace(rows_of(graph, graph[id]), graph[id].operands[0]);
+      if (live[id] && graph[id].is<Reduce>()) {
+        Rows rows = rows_of(graph, graph[id]);
+        if (std::optional<Stages> stages = stages_of(graph, layouts, graph[id], false, {}))
+          rows.axes = stages->first;
+        rows_[leader_of(graph[id].operands[0])].try_emplace(std::move(rows), graph[id].operands[0]);
+      }
       if (live[id] && graph[id].is<Reduce>() && is_repeated_[id])
         repeated_rows_[leader_of(graph[id].operands[0])].emplace(rows_of(graph, graph[id]));
       if (!live[id] || !graph[id].is<Contiguous>()) continue;
@@ -121,7 +138,8 @@ class Nesting {
   // The fastest axes of the transposed copies that are made of the node's elements.
   std::set<int> axes_of_copies(NodeId id) { return copied_along_[{leader_of(id), graph_[id].shape}]; }
 
-  std::optional<Rows> inner_rows(const Node& node) {
+  std::optional<Rows> inner_rows(NodeId id) {
+    const Node& node = graph_[id];
     if (!node.is<Reduce>() || yields_position(node.as<Reduce>()->combiner)) return std::nullopt;
     const Rows own = rows_of(graph_, node);
     std::optional<Rows> best;
@@ -132,12 +150,17 @@ class Nesting {
       // Across the other's rows, it can be a side reduction.
       if (is_innermost && other.shape == own.shape && without(own.axes, other.axes) == own.axes)
         return std::nullopt;
-      const bool fits = other.shape == own.shape || own.length() == numel(own.shape);
+      // If the kernel goes on to use this one, the other is better taken in groups within its rows.
+      if (is_repeated_[id] && !repeated_rows_[leader_of(operand)].contains(other) && is_innermost &&
+          group_within(other, own) > 0)
+        continue;
+      const std::optional<Rows> same = other.in_shape(own.shape);
+      const bool fits = same || own.length() == numel(own.shape);
       const std::pair rank(is_innermost, other.length());
       if (!fits || !own.contains(other) || other.length() == own.length() || other.length() < kMinInnerRow ||
           rank <= best_rank)
         continue;
-      best = other;
+      best = same.value_or(other);
       best_rank = rank;
     }
     return best;
@@ -149,12 +172,9 @@ class Nesting {
     const Node& node = graph_[id];
     if (!node.is<Reduce>() || yields_position(node.as<Reduce>()->combiner) || is_repeated_[id]) return 0;
     const Rows own = rows_of(graph_, node);
-    if (numel(own.shape) < kMinGroupedElements ||
-        !is_row_major(own.shape, layouts_[node.operands[0]].strides))
-      return 0;
+    if (!is_row_major(own.shape, layouts_[node.operands[0]].strides)) return 0;
     for (const Rows& other : repeated_rows_[leader_of(node.operands[0])]) {
-      const int64_t length = std::gcd(std::gcd(own.last_run(), other.last_run()), kMaxGroup);
-      if (!own.contains(other) && length > kMaxShortAxis && own.length() > length) return length;
+      if (const int64_t length = group_within(own, other)) return length;
     }
     return 0;
   }
@@ -268,7 +288,12 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool sta
   Stager stager;
   Nesting nesting(graph, layouts);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
-    if (std::optional<Rows> inner = nesting.inner_rows(graph[id])) {
+    const std::optional<Stages> stages = !node.is<Reduce>()
+                                             ? std::nullopt
+                                             : stages_of(graph, layouts, graph[id], stages_transposes,
+                                                         nesting.axes_of_copies(graph[id].operands[0]));
+    if (stages && stages->has_short_run) return stager.reduction(result, node, *stages);
+    if (std::optional<Rows> inner = nesting.inner_rows(id)) {
       const Shape shape = node.shape;
       if (result[node.operands[0]].shape != inner->shape) {
         const NodeId operand = result.view(Reshape{}, node.operands[0], inner->shape);
@@ -282,10 +307,7 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool sta
       return node.shape == shape ? whole : result.view(Reshape{}, whole, shape);
     }
     if (int64_t length = nesting.group_length(id)) return in_groups(result, node, length);
-    if (auto stages = !node.is<Reduce>() ? std::nullopt
-                                         : stages_of(graph, layouts, graph[id], stages_transposes,
-                                                     nesting.axes_of_copies(graph[id].operands[0])))
-      return stager.reduction(result, node, *stages);
+    if (stages) return stager.reduction(result, node, *stages);
     return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
   });
 }

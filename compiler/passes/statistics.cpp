@@ -78,8 +78,11 @@ Graph mark_statistics(const Graph& graph) {
 
 NodeId exact_if_level(Graph& graph, NodeId mean, NodeId element, const std::vector<int>& axes) {
   // An f32 has digits to spare for the sum of this many equal 16-bit values.
-  const Node& stored = beneath_promotions(graph, element);
-  const int64_t count = count_over(stored.shape, axes), spare = stored.dtype == bf16 ? 1 << 16 : 1 << 13;
+  const Node* source = &beneath_promotions(graph, element);
+  while (source->is_view()) source = &beneath_promotions(graph, source->operands[0]);
+  const Node& stored = *source;
+  const int64_t count = count_over(graph[element].shape, axes),
+                spare = stored.dtype == bf16 ? 1 << 16 : 1 << 13;
   if (count == 2 || (is_narrow(stored.dtype) && (stored.is<Input>() || stored.rounds()) && count <= spare))
     return mean;
 

@@ -39,6 +39,9 @@ Value with_gradient(Value y, const std::vector<Value>& inputs, GradientRule rule
 
 struct VjpOptions {
   std::vector<int> wrt = {};  ///< Positions among the inputs; by default, every floating tensor.
+  /// `forward()` also returns the statistics of long or strided rows, which spares the backward a pass for
+  /// each.
+  bool saves_statistics = false;
 };
 
 /// A copyable handle to a function's backward. It takes the forward's inputs, its outputs, and a cotangent

@@ -106,10 +106,11 @@ void bind_functions(nb::module_& module) {
     return planned_outputs(function, to_arguments(layouts));
   };
   auto for_training = [](const Function& function, const std::vector<int>& wrt) {
-    return Function(vjp(function, {wrt}).forward());
+    return Function(vjp(function, {.wrt = wrt, .saves_statistics = true}).forward());
   };
   auto reads = [](const Function& function, const std::vector<int>& wrt, const Layouts& layouts) {
-    auto [inputs, outputs] = vjp(function, {wrt}).reads(to_arguments(layouts));
+    auto [inputs, outputs] =
+        vjp(function, {.wrt = wrt, .saves_statistics = true}).reads(to_arguments(layouts));
     return std::pair(inputs, outputs);
   };
   auto backward = [](const Function& function, const std::vector<int>& wrt, int inputs,

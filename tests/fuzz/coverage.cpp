@@ -64,6 +64,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"flat", "64-bit"}},
       {{"flat", "runs move together"}},
       {{"", "share the launch"}},
+      {{"rows;", "shifted"}},
       {{"tiles;"}},
       {{"tiles, resident"}},
       {{"tiles, in a loop"}},

@@ -67,7 +67,7 @@ class Training:
         self.wrt = wrt
         self.draw_seed = call.draw_seed
         self.output_count = len(recording.types)
-        """In eager mode the results go on past the outputs, with the intermediates."""
+        """The results go on past the outputs, with the intermediates that the backward reads."""
         self.pack = _tree.packer(recording.results)
         function = call.function()
         prepared = function.for_training(wrt).prepare(call.layouts)
@@ -87,7 +87,9 @@ class Training:
         # A higher derivative flows through a saved result only if that is an output whose gradient
         # is the true one. Otherwise it starts again from the inputs.
         self.reads_stand_ins = any(results_read) and (
-            options.eager or any(compress(is_ruled, results_read))
+            options.eager
+            or any(compress(is_ruled, results_read))
+            or any(results_read[self.output_count :])
         )
         if self.reads_stand_ins:
             inputs_read = [True] * len(inputs_read)

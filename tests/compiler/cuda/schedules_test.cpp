@@ -60,6 +60,12 @@ TEST_P(CudaSchedules, VectorsCrossShortAndOddRuns) {
   expect("of 1x8", {sample({5, 223}, f16), sample({5, 1}, f16)}, add);
 }
 
+TEST_P(CudaSchedules, AMapWithAValueForEachLongOddRowShiftsItsRows) {
+  for (DType dtype : {bf16, f32})
+    expect("shifted", {sample({7, 2501}, dtype), sample({7, 1})},
+           [](Value x, Value y) { return Values{x * exp(y), x + arange(2501)}; });
+}
+
 TEST_P(CudaSchedules, MisalignedAndStridedOperandsAreReadInPlace) {
   for (DType dtype : {bf16, f32}) {
     Tensor whole = sample({6, 140}, dtype), dense = sample({6, 64}, dtype);
@@ -141,7 +147,7 @@ TEST_P(CudaSchedules, LongRowsTakeOnePassForTheirStatistics) {
     }
   }
   Spec many{{512, 131072}, bf16, device()};
-  EXPECT_THAT(define(row_softmax).plan_for("sm_80", many).kernels().front().source(),
+  EXPECT_THAT(define(row_softmax).plan_for("sm_80", many).kernels().back().source(),
               HasSubstr("sum_exp_below_max"));
 }
 
@@ -166,7 +172,7 @@ TEST_P(CudaSchedules, ManyLongRowsAreReadTwiceByOneBlock) {
 
 TEST_P(CudaSchedules, LongRowsAndColumnsStayResidentAcrossACluster) {
   const Spec columns{{8192, 8192}, bf16, device()};
-  auto down = [](Value x) { return Values{softmax(x, 0), layer_norm(transpose(x, 0, 1)), argmax(x, 0)}; };
+  auto down = [](Value x) { return Values{softmax(x, 0), argmax(x, 0)}; };
   EXPECT_THAT(to_string(define(down).plan_for("sm_90", columns)), HasSubstr("cluster"));
   EXPECT_THAT(to_string(define(down).plan_for("sm_80", columns)), testing::Not(HasSubstr("cluster")));
   if (!has_clusters()) GTEST_SKIP() << "this GPU has no clusters";
@@ -178,6 +184,51 @@ TEST_P(CudaSchedules, LongRowsAndColumnsStayResidentAcrossACluster) {
       expect("columns, resident across a cluster", {transposed(rows, 3001)}, lambda);
     expect("cluster", {transposed(72, 8000, f16)}, lambda);
   }
+}
+
+TEST_P(CudaSchedules, RowsTooLongForAClusterAreHeldByTeamsOfBlocks) {
+  auto down = [](Value x) { return Values{softmax(x - mean(x, 0), 0), amax(x, 0)}; };
+  const Plan plan = define(row_norm).plan_for("sm_90", Spec{{64, 1 << 20}, bf16});
+  EXPECT_THAT(plan.kernels().back().schedule(), HasSubstr("held by teams"));
+  EXPECT_LT(plan.bytes_over_floor(), 1.25);
+  if (runtime::cuda_backend().target(device()).grid_shared_bytes == 0)
+    GTEST_SKIP() << "this GPU has no cooperative launches";
+  for (auto [x, lambda] :
+       {std::pair{sample({3, 2900001}), Lambda(row_norm)}, {sample({122001, 72}), Lambda(down)}}) {
+    const Function function = define(lambda);
+    EXPECT_THAT(function.plan(x).kernels().back().schedule(), HasSubstr("held by teams"));
+    const Reals first = reals(check(function, {x})[0]);
+    // Neither a second stream nor a replay shares anything with another call.
+    Tensors results[2];
+    const OwnedStream streams[] = {new_stream(), new_stream()};
+    for (int i : {0, 1}) {
+      StreamGuard scope(streams[i].get());
+      results[i] = function(x);
+    }
+    for (int i : {0, 1}) {
+      StreamGuard scope(streams[i].get());
+      EXPECT_EQ(reals(results[i][0]), first);
+    }
+    const CapturedGraph graph([&] { function.into(results[0], x); });
+    graph.replay();
+    graph.replay();
+    EXPECT_EQ(reals(results[0][0]), first);
+  }
+}
+
+// Each reads what the one before has just written, and none may start on it early.
+TEST_P(CudaSchedules, ShortKernelsThatFollowEachOtherWaitForTheirInputs) {
+  const Function step = define([](Value x) { return Values{flip(x, 0) + 1}; });
+  const std::string source = step.plan_for("sm_90", Spec{{4096}}).kernels()[0].source();
+  EXPECT_THAT(source, HasSubstr("await_previous_kernel();"));
+  EXPECT_THAT(source, testing::Not(HasSubstr("__restrict__")));
+  const Tensor a = zeros({4096}, f32, device()), b = zeros({4096}, f32, device());
+  step.into(b, a);
+  const CapturedGraph graph([&] {
+    for (int i = 0; i < 20; ++i) step.into(b, a), step.into(a, b);
+  });
+  graph.replay();
+  EXPECT_TRUE(Exactly(a, Reals(4096, 40)));
 }
 
 TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {

@@ -144,6 +144,25 @@ TEST_P(General, EachElementOfAConcatenationComputesOnlyItsPiece) {
   EXPECT_THAT(to_string(plan), Not(HasSubstr("select("))) << plan;
 }
 
+TEST_P(General, ARollOfANormComputesEachRowOnce) {
+  auto rolled = [](Value x) { return Values{roll(layer_norm(x), {3, -2}, {0, 1})}; };
+  run({sample({9, 7, 40})}, rolled);
+  const std::string plan = to_string(expect_lean(1, rolled, Spec{{448, 448, 256}}));
+  EXPECT_THAT(plan, Not(HasSubstr("in1:")));
+}
+
+TEST_P(General, AForwardCanSaveTheStatisticsOfStridedRows) {
+  const Function norm = jit([](Value x) { return tanh((x - mean(x, 0)) * rsqrt(var(x, 0))) + 1; });
+  const Backward plain = vjp(norm), saving = vjp(norm, {.saves_statistics = true});
+  const Tensor x = sample({70, 24}, bf16), dy = sample({70, 24}, bf16);
+  const Tensors results = saving.forward()(x);
+  ASSERT_GT(results.size(), 1);
+  EXPECT_EQ(results.back().dtype(), f32);
+  EXPECT_TRUE(Near(saving({x}, results, {dy})[0], reals(plain({x}, {results[0]}, {dy})[0]), 1e-2, 1e-5));
+  EXPECT_LT(saving.plan({x}, results, {dy}).kernels()[0].source().size(),
+            plain.plan({x}, {results[0]}, {dy}).kernels()[0].source().size());
+}
+
 TEST_P(General, TheGradientOfAlternateColumnsIsOneDenseWrite) {
   const Function gate = jit([](Value x) { return slice(x, 1, 0, 1 << 30, 2) * slice(x, 1, 1, 1 << 30, 2); });
   const Function gradient = vjp(gate).flattened(1);
