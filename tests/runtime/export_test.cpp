@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "runtime/targets.h"
 #include "support/cache_folder.h"
 #include "support/gpu.h"
 #include "support/ops.h"
@@ -17,7 +18,6 @@ constexpr char kExportUser[] = R"(#include <stdio.h>
 #include <string.h>
 #include "norm.h"
 #include "norm_backward.h"
-#include "runtime/targets.h"
 #if {on_gpu}
 #include <cuda_runtime_api.h>
 static void* allocate(size_t bytes) {{ void* memory = 0; cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal); return memory; }}
