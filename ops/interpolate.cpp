@@ -21,6 +21,9 @@ using namespace ops;
 
 namespace {
 
+// Each copy is two terms of the gradient's graph.
+constexpr int64_t kMaxCopiesInSlices = 4;
+
 // Each output is a weighted sum of one or two neighbouring inputs along the axis.
 struct Resampling {
   int axis;
@@ -93,7 +96,30 @@ struct Resampling {
         convert(positions_along(ir::with_extent(own.shape(), axis + 1, copies), axis + 1), x.dtype());
     Value offset = (place + 0.5) / copies - 0.5;
     Value y = own * (1 - abs(offset)) + where(offset < 0, before, after) * abs(offset);
-    return reshape(y, ir::with_extent(x.shape(), axis, to));
+    y = reshape(y, ir::with_extent(x.shape(), axis, to));
+    if (copies > kMaxCopiesInSlices) return y;
+    return ruled("enlarge", y, {x}, [*this, copies](Value dy, Value) { return Values{shrunk(dy, copies)}; });
+  }
+
+  // The gradient of that, with no term whose weight is zero, so that two axes of it fit one kernel.
+  Value shrunk(Value dy, int64_t copies) const {
+    Shape shape = ir::with_extent(dy.shape(), axis, copies);
+    shape.insert(shape.begin() + axis, from);
+    const Value cells = reshape(dy, shape),
+                input = positions_along(ir::with_extent(dy.shape(), axis, from), axis);
+    Value dx = -0.0;
+    for (int64_t place = 0; place < copies; ++place) {
+      const double offset = (static_cast<double>(place) + 0.5) / static_cast<double>(copies) - 0.5;
+      const Value own = select(cells, axis + 1, place), share = convert(std::abs(offset), dy.dtype());
+      // At the ends, an input stands in for its missing neighbour.
+      dx = dx + own * where(input == (offset < 0 ? Value(0) : extent(from - 1)), 1, 1 - share);
+      if (offset == 0) continue;
+      std::vector<int64_t> widths(2 * (dy.shape().size() - axis));
+      widths.end()[-2] = offset < 0 ? -1 : 1;
+      widths.end()[-1] = -widths.end()[-2];
+      dx = dx + pad(own, widths) * share;
+    }
+    return dx;
   }
 
   Value applied_to(Value x) const {

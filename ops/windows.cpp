@@ -3,7 +3,9 @@
 #include <fusewright/windows.h>
 
 #include <limits>
+#include <utility>
 
+#include "compiler/ir/rows.h"
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/checks.h"
@@ -22,6 +24,8 @@ namespace {
 constexpr int64_t kMaxTaps = 64;
 // So is each cell that a window spans, unless there are more than this.
 constexpr int64_t kMaxSpannedCells = 16;
+// And each element of a maximum's window.
+constexpr int64_t kMaxComparedTaps = 16;
 
 int rank_of(Value x) { return static_cast<int>(x.shape().size()); }
 
@@ -172,26 +176,43 @@ Value avg_pool(std::string_view name, int rank, Value x, const Sizes& kernel, co
   });
 }
 
+// The greatest of each window, and the first tap to hold it or a NaN. Taps are numbered row-major.
+Extremes search_windows(Value windows, const AxisList& within) {
+  if (ir::count_over(windows.shape(), within) > kMaxComparedTaps)
+    return {amax(windows, within, {.keepdim = true}), argmax(windows, within, {.keepdim = true})};
+  Values taps = {windows};
+  for (int axis : within) {
+    for (Value whole : std::exchange(taps, {}))
+      std::ranges::copy(split(whole, 1, axis), std::back_inserter(taps));
+  }
+  Value peak = ir::merge_pairwise(taps, [](Value a, Value b) { return maximum(a, b); });
+  Value first = filled(std::ssize(taps) - 1, i32, peak.shape());
+  for (auto k = std::ssize(taps) - 1; k-- > 0;) first = where(taps[k] == peak || isnan(taps[k]), k, first);
+  return {peak, first};
+}
+
 // The maxima, and their positions in x if those are wanted.
 Values max_pool(std::string_view name, int rank, Value x, const Sizes& kernel, const MaxPoolOptions& options,
                 bool with_indices) {
   return call(name, {x}, [&] {
     Pooling pooling(x, rank, kernel, options);
     Value lowest = convert(ir::identity_of(ir::Combiner::max, x.dtype()), x.dtype());
-    Value windows = pooling.windows(x, lowest), peak = amax(windows, pooling.within(), {.keepdim = true});
-    // Taps are numbered row-major within a window. Padding ties only with the lowest value, and must not win.
-    Value tap = argmax(windows, pooling.within(), {.keepdim = true}), taps = 0, first_inside = 0;
-    bool is_padded = false;
+    Value windows = pooling.windows(x, lowest), taps = 0, first_inside = 0;
+    auto [peak, tap] = search_windows(windows, pooling.within());
+    bool is_padded = false, overlaps = false;
     for (int i = 0; i < rank; ++i) {
       const PoolAxis& axis = pooling.axes()[i];
       taps = taps * axis.kernel + positions_along(windows.shape(), pooling.within()[i]);
       first_inside = first_inside * axis.kernel + maximum(-floor_divide(pooling.starts(i), axis.dilation), 0);
       is_padded |= axis.padding > 0;
+      overlaps |= axis.span() > axis.stride;
     }
-    if (is_padded) tap = maximum(tap, first_inside);
-    // A backward may store the winners, so they are kept small.
+    // Padding ties only with the lowest value, and must not win.
+    if (is_padded) tap = maximum(tap, convert(first_inside, tap.dtype()));
+    // Where an element lies in several windows, a backward stores their winners, so those are kept small.
     DType small = ir::numel(taps.shape()) <= INT8_MAX ? i8 : i64;
-    Value wins = convert(taps, small) == convert(tap, small);
+    Value winners = convert(tap, small);
+    Value wins = convert(taps, small) == (overlaps ? materialize(winners) : winners);
     peak = ruled("max_pool", peak, {windows, wins},
                  [wins](Value dy, Value) { return Values{where(wins, dy, 0), 0}; });
     Values results = {squeeze(peak, pooling.within())};

@@ -26,6 +26,8 @@ constexpr int64_t kVectorRun = 8;
 constexpr int64_t kMaxEqualPieces = 4;
 // The steps of a stencil that a point takes, and how far apart its taps may be.
 constexpr int64_t kMaxStencilSteps = 8;
+// A vector for each of more than these would not fit a GPU thread's registers.
+constexpr size_t kMaxStencilAccesses = 40;
 // Each takes registers in every thread.
 constexpr int kMaxUnrolledReductions = 24;
 // The rows of an outer product that a point takes.
@@ -279,6 +281,9 @@ Body unroll_axes(Body body, const Target& target) {
         best = std::move(unrolled);
         break;
       }
+      const bool is_stencil =
+          body.is_map() && how.count < body.extents[how.axis] && has_stencil(body, how.axis);
+      if (is_stencil && target.is_cuda() && unrolled->accesses.size() > kMaxStencilAccesses) continue;
       if (double shorter = time_of(*unrolled, target); shorter < to_beat) {
         // A larger count takes more registers, so it must be clearly better again.
         to_beat = shorter * kClearGain;
