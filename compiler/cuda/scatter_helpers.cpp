@@ -27,10 +27,14 @@ DEVICE void sort_by_digit(SortedEntry* to, const SortedEntry* from, int entries,
   __syncthreads();
 
   u32 total = 0, place = 0;
-  _Pragma("unroll 16") for (u32 tile = 0; tile < gridDim.x; ++tile) {
-    const u32 count = digit >> width ? 0 : counts[tile * 512 + digit];
-    total += count;
-    place += tile < blockIdx.x ? count : 0;
+  ROLLED for (u32 first = 0; first < gridDim.x; first += 32) {
+    // No load is skipped, since a branch would make each wait for the one before.
+    u32 count[32];
+    UNROLL for (u32 i = 0; i < 32; ++i) count[i] = counts[min(first + i, gridDim.x - 1) * 512 + digit];
+    UNROLL for (u32 i = 0; i < 32; ++i) {
+      total += count[i] * (first + i < gridDim.x);
+      place += count[i] * (first + i < blockIdx.x);
+    }
   }
   _Pragma("unroll 4") for (int i = begin + lane; i < end; i += 32) atomicAdd(&places[warp][from[i].digit(shift, width)], 1);
   u32 running = total;
