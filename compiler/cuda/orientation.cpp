@@ -24,6 +24,8 @@ constexpr int kMinShiftedVectors = 4;
 constexpr int64_t kMinShiftedMapRow = 512;
 // A thread moves one vector of a run at once, and more only to keep its vectors whole.
 constexpr int kMaxRunBytes = 8 * kVectorBytes;
+// A thread that moves more than this has no registers to fill the vectors of one operand of bytes.
+constexpr int kMaxBytesInFullVectors = 16 * kVectorBytes;
 
 bool has_runs(const Body& body) {
   return std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; });
@@ -69,6 +71,9 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
   while (has_runs(body) && width > 1 &&
          (innermost % width != 0 || std::ranges::any_of(accesses, is_too_long)))
     width /= 2;
+  int bytes_of_a_lane = 0;
+  for (const Access* access : accesses) bytes_of_a_lane += access->run * size_of(access->dtype);
+  if (body.is_map() && width == kVectorBytes && width * bytes_of_a_lane > kMaxBytesInFullVectors) width /= 2;
   bool may_be_ragged = side == Side::cols && body.is_map();
   if (!may_be_ragged && extent % width != 0) return 1;
   int needed = std::gcd(kVectorBytes, width * accesses[0]->run * size_of(accesses[0]->dtype));
@@ -142,6 +147,8 @@ Schedule choose_orientation(const Body& body, const Target& target) {
   s.sets = ir::numel({body.extents.begin(), body.extents.begin() + set_axes(body)});
   choose_widths(s, body, major);
   s.rows /= s.sets;
+  if (body.scan && body.has_groups())
+    return {.kind = Schedule::Kind::columns, .row_axes = s.row_axes, .rows = s.rows, .cols = s.cols};
   if (body.is_map()) return shifted_map(body, s, major).value_or(s);
   if (!body.has_groups() && (!target.batch_invariant || s.rows_are_fastest())) return s;
   // Where the alignment does not allow the vectors that these need, their elements are moved one by one.

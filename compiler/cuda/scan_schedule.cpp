@@ -40,6 +40,9 @@ constexpr int64_t kMaxSerialSteps = 32;
 constexpr int64_t kAmpleThreads = 512;
 // A block with fewer steps is done before a split would have cleared its board.
 constexpr int kMinScanStepsToSplit = 8;
+// A scan that merges groups is bound by instructions: the threads that keep a multiprocessor issuing, the
+// most channels for each, and the steps that it loads ahead.
+constexpr int kGroupThreads = 192, kGroupWidth = 16, kGroupSteps = 4;
 
 int load_registers(const Body& body, const Schedule& s) {
   int registers = 0;
@@ -63,6 +66,17 @@ void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
   s.row_warps = s.rows / s.row_width < enough ? 1 : kLightWarps;
   s.chunks = std::min(chunks_within(body, s, kLoneBlockLoad),
                       ceil_pow2(ceil_div(s.cols, s.col_width), kMaxScanChunks));
+}
+
+// The more of a group a thread has, the less work its neighbours repeat.
+void shape_groups(ScanSchedule& s, const Body& body, const Target& target) {
+  const auto group = static_cast<int>(body.extents[body.kept - 1]);
+  const int64_t affordable =
+      target.batch_invariant ? kGroupWidth / 2 : s.rows / (target.multiprocessors * kGroupThreads);
+  s.row_width = std::clamp(floor_pow2(affordable, kGroupWidth), std::max(group / kWarpSize, 2), group);
+  s.group_lanes = group / s.row_width;
+  s.lanes = 1;
+  s.chunks = ceil_pow2(s.cols, kGroupSteps);
 }
 
 void split_time(ScanSchedule& s, const Body& body) {
@@ -102,7 +116,9 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
   bool suits_recurrent =
       s.rows_are_fastest() && (s.cols <= kMaxSerialSteps || has_ample_channels || target.batch_invariant);
   using enum ir::Scan::Schedule;
-  if (scan.schedule == recurrent || (scan.schedule == automatic && suits_recurrent)) {
+  if (body.has_groups()) {
+    shape_groups(s, body, target);
+  } else if (scan.schedule == recurrent || (scan.schedule == automatic && suits_recurrent)) {
     shape_recurrent(s, body, target);
   } else if (target.batch_invariant) {
     s.lanes = s.rows_are_fastest() ? kWarpSize / kLanesPerLine : kWarpSize;

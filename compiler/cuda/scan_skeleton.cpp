@@ -74,13 +74,29 @@ class ScanSkeleton {
     return ids;
   }
 
+  // Sets apart the stores that wait for groups. Returns what is needed before those are merged.
+  StepIds plan_groups() {
+    auto is_group = [&](StepId id) { return body_.steps[id].as<GroupReduce>() != nullptr; };
+    std::erase_if(stores_, [&](const Store& store) {
+      const bool waits = !needs_of(body_, {store.value}, is_group).held.empty();
+      if (waits) group_stores_.push_back(store);
+      return waits;
+    });
+    const Needs after = needs_of(body_, fusion::Pass{.stores = group_stores_}.roots(body_), is_group);
+    groups_ = after.held;
+    after_groups_ = at_each_point(after.computed);
+    StepIds roots = fusion::Pass{{}, {scan_.gate, scan_.input, scan_.reset}, stores_}.roots(body_);
+    for (StepId id : groups_) roots.push_back(body_.steps[id].operands[0]);
+    return roots;
+  }
+
   void plan() {
     std::vector<fusion::Pass> passes = plan_passes(body_);
     is_direct_ = used_directly(body_);
     stores_ = passes[1].stores;
     final_stores_ = passes[2].stores;
     summing_ = at_each_point(needs_of(body_, passes[0].values).computed);
-    Needs needs = needs_of(body_, passes[1].roots(body_), [&](StepId id) {
+    Needs needs = needs_of(body_, plan_groups(), [&](StepId id) {
       bool is_worth_it = id == scan_.gate || is_costly(body_, body_.steps[id]);
       return s_.holds() && is_worth_it && !tile_.is_written_in_place(id) &&
              std::ranges::binary_search(summing_, id);
@@ -246,6 +262,10 @@ class ScanSkeleton {
     for_chunks(done, [&] {
       if (!s_.has_adjacent_chunks()) seed();
       for (const Store& store : stores_) tile_.declare(store);
+      for (StepId id : groups_) {
+        const State state = state_of(body_, body_.steps[id], s_.wide);
+        source_.line("{} group{}[] = {{{{{}}}}};", state.type, id, state.identity);
+      }
       for_points(stepping_, [&] {
         std::for_each(stepping_.begin(), after_scan, [&](StepId id) { tile_.compute(id); });
         name_state(scan_.before);
@@ -253,10 +273,27 @@ class ScanSkeleton {
         name_state(scan_.after);
         std::for_each(after_scan, stepping_.end(), [&](StepId id) { tile_.compute(id); });
         for (const Store& store : stores_) tile_.collect(store);
+        for (StepId id : groups_)
+          source_.line("group{}[0].add({});", id, tile_.value(body_.steps[id].operands[0]));
       });
       for (const Store& store : stores_) tile_.write(store, false);
+      if (!groups_.empty()) store_groups();
       store_channels();
     });
+  }
+
+  // Every thread of a group gets its result, and stores the same value.
+  void store_groups() {
+    for (StepId id : groups_) tile_.merge_group(id);
+    for (const Store& store : group_stores_) tile_.declare(store);
+    source_.block("/* once for the group */", [&] {
+      for_points(after_groups_, [&] {
+        for (StepId id : groups_) tile_.compute(id);
+        for (StepId id : after_groups_) tile_.compute(id);
+        for (const Store& store : group_stores_) tile_.collect(store);
+      });
+    });
+    for (const Store& store : group_stores_) tile_.write(store, false);
   }
 
   // The thread that takes the final step has the last state.
@@ -283,8 +320,8 @@ class ScanSkeleton {
   TilePrinter tile_;
   std::string_view index_;
   std::vector<bool> is_direct_;
-  StepIds loads_, held_, summing_, stepping_;
-  std::vector<Store> stores_, final_stores_;
+  StepIds loads_, held_, summing_, stepping_, groups_, after_groups_;
+  std::vector<Store> stores_, group_stores_, final_stores_;
 };
 
 }  // namespace

@@ -163,9 +163,7 @@ class Skeleton {
       for (StepId step : needs_of(body_, {operand}, is_at_hand).computed) tile_.compute(step);
       source_.line("group{}[0].add({});", id, tile_.value(operand));
     });
-    if (s_.group_lanes > 1)
-      source_.line("merge_lanes(group{}, {}, {:#x}u << (lane & {}));", id, s_.group_lanes - 1,
-                   ~0U >> (kWarpSize - s_.group_lanes), kWarpSize - s_.group_lanes);
+    tile_.merge_group(id);
   }
 
   void write_points(const PassPlan& pass, bool is_last) {

@@ -389,6 +389,13 @@ void TilePrinter::compute(StepId id) {
   assign(id, expression);
 }
 
+void TilePrinter::merge_group(StepId id) {
+  const int lanes = schedule_.group_lanes;
+  if (lanes > 1)
+    source_.line("merge_lanes(group{}, {}, {:#x}u << (lane & {}));", id, lanes - 1,
+                 ~0U >> (kWarpSize - lanes), kWarpSize - lanes);
+}
+
 void TilePrinter::assign(StepId id, std::string_view expression) {
   source_.line("{}{} = {};", declared_[id] ? "" : fmt::format("const {} ", c_type(body_.steps[id].dtype)),
                value(id), expression);

@@ -51,6 +51,8 @@ class TilePrinter {
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
   void compute(fusion::StepId id);
   void assign(fusion::StepId id, std::string_view expression);
+  /// Merges the states of a `GroupReduce` among the threads that share its group.
+  void merge_group(fusion::StepId id);
   bool is_written_in_place(fusion::StepId id) const;
 
   /// A store collects its tile's values, and then writes them together.

@@ -111,7 +111,8 @@ struct Reduce {
 };
 
 /// Merges its operand over a group of neighbours within the row: those along `axes`, which is the last axis.
-/// Its extent is a power of two that a warp can span, so the result is known within the same pass.
+/// Its extent is a power of two that a warp can span, so the result is known within the same pass. Beside a
+/// scan it merges neighbouring channels at each step, along the last kept axis.
 struct GroupReduce {
   ir::Combiner combiner;
   AxisSet axes;

@@ -46,7 +46,7 @@ Placement Chooser::placement_for(NodeId id, int buffer) const {
 }
 
 std::variant<Lowered, Cut> Chooser::lower_unrolled(std::span<const Write> writes) const {
-  auto result = lower(graph_, writes, homes_);
+  auto result = lower(graph_, writes, homes_, /*may_group_channels=*/target_.is_cuda());
   if (auto* lowered = std::get_if<Lowered>(&result); lowered && !has_scatter_sum(lowered->body))
     lowered->body = unroll_axes(std::move(lowered->body), target_);
   return result;

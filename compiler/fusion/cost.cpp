@@ -48,6 +48,8 @@ double instructions_of(const Body& body, const Step& step) {
 
 double evaluations_along(const Body& body, AxisSet varies, const Target& target) {
   const auto points = static_cast<double>(ir::numel(body.extents));
+  if (body.scan && body.has_groups() && varies >> body.kept && !(varies >> (body.kept - 1) & 1))
+    return points / std::min(static_cast<double>(body.extents[body.kept - 1]), kVectorElements);
   if (body.rank() == 0 || varies >> (body.rank() - 1)) return points;
   if (!body.is_map() && !(varies & body.reduced_axes())) return static_cast<double>(body.rows());
   const auto run = static_cast<double>(body.extents.back());

@@ -19,6 +19,8 @@ struct Space {
   std::vector<ir::NodeId> divides_at = {};
 
   bool may_have_groups = true;  ///< Of neighbours within a row; see `GroupReduce`.
+  /// Whether the target can merge groups of a scan's channels too, and whether the last axis is such a group.
+  bool may_group_channels = false, groups_channels = false;
 
   AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
   Affine constant(int64_t value) const { return {Strides(extents.size()), value}; }

@@ -32,10 +32,14 @@ static Shape first_extents(const ir::Graph& graph, const Write& write) {
 }
 
 std::variant<Lowered, Cut, Space> Lowering::run() {
+  auto without_groups = [&] {
+    return Space{.extents = first_extents(graph_, writes_[0]), .may_have_groups = false};
+  };
   for (const Write& write : writes_) {
     if (!store_across(write)) store(write);
     if (&write != writes_.data() && budget_.is_exceeded() && !stopped())
       cut(write.node, CutReason::too_large);
+    if (cut_ && space_.groups_channels) return without_groups();
     if (cut_) return *cut_;
     if (refined_) return *refined_;
   }
@@ -44,8 +48,8 @@ std::variant<Lowered, Cut, Space> Lowering::run() {
   result_.body.extents = space_.extents;
   arrange_axes(result_.body, space_.reduced);
   tidy(result_.body);
-  if (result_.body.has_groups() && !groups_are_contiguous())
-    return Space{.extents = first_extents(graph_, writes_[0]), .may_have_groups = false};
+  if (space_.groups_channels ? !groups_follow_scan() : result_.body.has_groups() && !groups_are_contiguous())
+    return without_groups();
   if (result_.body.scan) check_scan();
   if (summed_) check_scatter_sum();
   if (cut_) return *cut_;
@@ -124,7 +128,7 @@ bool Lowering::store_across(const Write& write) {
 // out a few short ones, and is then made repeatedly until they are unrolled.
 std::optional<AxisSet> Lowering::axes_for(const Shape& shape) const {
   AxisSet short_axes = 0;
-  for (size_t axis = 0; axis < space_.extents.size() && !scan_; ++axis)
+  for (size_t axis = 0; axis < space_.extents.size() && !scan_ && !space_.groups_channels; ++axis)
     short_axes |= AxisSet{space_.extents[axis] <= ir::kMaxShortAxis} << axis;
   std::optional<AxisSet> best;
   int64_t fewest = ir::kMaxShortAxis + 1;
@@ -148,6 +152,8 @@ std::optional<AxisSet> Lowering::axes_for(const Shape& shape) const {
 // it.
 std::optional<AxisSet> Lowering::axes_for_groups(const Write& write) {
   const int64_t count = ir::numel(shape_of(graph_, write));
+  if (space_.groups_channels)
+    return count == space_.count(space_.all() / 2) ? std::optional(space_.all() / 2) : std::nullopt;
   int64_t group = space_.count(space_.all()) / count;
   if (!space_.may_have_groups || scan_ || group < 2 || group * count != space_.count(space_.all()) ||
       ir::kMaxGroup % group != 0)
@@ -218,8 +224,8 @@ void Lowering::store_at(const Write& write, const IndexMap& map, StepId result, 
 bool Lowering::is_loaded(NodeId id) const { return is_in_memory(id, writes_, homes_); }
 
 static std::variant<Lowered, Cut> lower_in_order(const ir::Graph& graph, std::span<const Write> writes,
-                                                 const Homes& homes) {
-  Space space{first_extents(graph, writes[0])};
+                                                 const Homes& homes, bool may_group_channels) {
+  Space space{.extents = first_extents(graph, writes[0]), .may_group_channels = may_group_channels};
   while (true) {
     auto attempt = Lowering(graph, writes, homes, std::move(space)).run();
     if (auto* lowered = std::get_if<Lowered>(&attempt)) return std::move(*lowered);
@@ -228,14 +234,15 @@ static std::variant<Lowered, Cut> lower_in_order(const ir::Graph& graph, std::sp
   }
 }
 
-std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes) {
-  auto result = lower_in_order(graph, writes, homes);
+std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes,
+                                 bool may_group_channels) {
+  auto result = lower_in_order(graph, writes, homes, may_group_channels);
   const auto* cut = std::get_if<Cut>(&result);
   if (!cut || cut->reason != CutReason::other_size) return result;
   // A write that packs neighbours fits only a space of its own, in which the others take several at a point.
   std::vector<Write> turned(writes.begin(), writes.end());
   std::ranges::rotate(turned, std::ranges::find(turned, cut->node, &Write::node));
-  return lower_in_order(graph, turned, homes);
+  return lower_in_order(graph, turned, homes, may_group_channels);
 }
 
 }  // namespace fusewright::fusion

@@ -55,6 +55,7 @@ Shape shape_of(const ir::Graph& graph, const Write& write);
 
 /// Builds the body that performs `writes`, by pushing index maps from them down to the leaves.
 /// The first write shapes the iteration space, unless another does not fit that.
-std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes);
+std::variant<Lowered, Cut> lower(const ir::Graph& graph, std::span<const Write> writes, const Homes& homes,
+                                 bool may_group_channels = false);
 
 }  // namespace fusewright::fusion

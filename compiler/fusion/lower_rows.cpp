@@ -17,12 +17,18 @@ using ir::NodeId;
 constexpr int64_t kMaxRepeatsOfARow = 16;
 // A row with fewer points than this leaves its threads little to share.
 constexpr int64_t kMinPointsOfARow = 8;
+// A warp spans a group of a scan's channels. Few channels take so long to walk that storing their states is
+// quicker.
+constexpr int64_t kMaxChannelGroup = 256, kMinWalkedChannels = 4096, kMaxStepsOfFewChannels = 1024;
 
 StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard) {
-  if (scan_) return cut_above_reduction(CutReason::scan_beside_reduction);
-  reduces_ = true;
   Shape row = ir::permuted(graph_[graph_[id].operands[0]].shape, op.axes);
   AxisSet repeats = space_.all() & ~axes_of(map);
+  if (space_.groups_channels && is_group(repeats) && space_.count(repeats) == ir::numel(row) &&
+      !yields_position(op.combiner))
+    return reduce_group(id, op, std::move(map), guard);
+  if (scan_ || space_.groups_channels) return cut_above_reduction(CutReason::scan_beside_reduction);
+  reduces_ = true;
   if (space_.reduced == 0 && repeats == 0) return add_reduced_axes(op.axes, row, map);
   const int64_t length = ir::numel(row), excess = space_.count(repeats) / length;
   if (space_.count(repeats) == length && repeats != space_.reduced) {
@@ -118,6 +124,33 @@ bool Lowering::groups_are_contiguous() const {
   });
 }
 
+// Such a kernel walks time step by step. After each step it merges the groups, and goes on with their results
+// alone.
+bool Lowering::groups_follow_scan() const {
+  const Body& body = result_.body;
+  if (!body.scan || !body.has_groups() || body.rank() > body.kept + 1 ||
+      body.scan->schedule == ir::Scan::Schedule::chunk || body.extents[body.kept - 1] > kMaxChannelGroup ||
+      (body.rows() < kMinWalkedChannels && body.row_length() > kMaxStepsOfFewChannels))
+    return false;
+  std::vector<bool> is_after_group, is_of_one_channel;
+  for (const Step& own : body.steps) {
+    const std::vector<StepId> inputs = body.inputs_of(own);
+    const bool is_after = std::ranges::any_of(inputs, [&](StepId id) -> bool { return is_after_group[id]; });
+    const bool is_own = own.as<Scan>() || (own.varies >> (body.kept - 1) & 1) ||
+                        std::ranges::any_of(inputs, [&](StepId id) -> bool { return is_of_one_channel[id]; });
+    if ((is_after && (is_own || own.as<Load>() || own.as<GroupReduce>())) ||
+        (own.phase > 0 && (is_after || own.as<GroupReduce>())))
+      return false;
+    if (own.as<GroupReduce>() && own.as<GroupReduce>()->axes != AxisSet{1} << (body.kept - 1)) return false;
+    is_after_group.push_back(is_after || own.as<GroupReduce>());
+    is_of_one_channel.push_back(is_own && !own.as<GroupReduce>());
+  }
+  return std::ranges::all_of(body.stores, [&](const Store& store) {
+    const std::vector<StepId> inputs = body.access_of(store).inputs();
+    return std::ranges::none_of(inputs, [&](StepId id) -> bool { return is_after_group[id]; });
+  });
+}
+
 // The result is wanted once for each row, so the space lacks the reduced axes. They go where the operand
 // has them, so that a write of the operand's shape can join the kernel.
 StepId Lowering::add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map) {
@@ -153,6 +186,13 @@ StepId Lowering::cut_above_reduction(CutReason reason) {
 StepId Lowering::scan(NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard) {
   const Node& node = graph_[id];
   int64_t length = graph_[node.operands[0]].shape[op.axis];
+  if (reduces_ && space_.may_group_channels && is_group(space_.reduced) &&
+      std::has_single_bit(space_.reduced)) {
+    refined_ = space_;
+    refined_->reduced = 0;
+    refined_->groups_channels = true;
+    return kNoStep;
+  }
   if (reduces_) return cut(id, CutReason::scan_beside_reduction);
   if (has_terms(map)) return cut(id, CutReason::gathered);
   Affine time = std::exchange(map.positions[op.axis], space_.constant(0));

@@ -85,7 +85,7 @@ StepId Lowering::compute(NodeId id, const IndexMap& map, const Guard& guard) {
   DType dtype = ir::compute_type(node.dtype);
   if (map.flattened_by && node.is<ir::Concat, ir::Reduce, ir::Scan, ir::Gather, ir::Scatter>())
     return cut_reshape(map);
-  if (summed_ && node.is<ir::Reduce, ir::Scan>()) return cut_above_reduction(CutReason::scatter);
+  if (summed_ && node.is<ir::Reduce, ir::Scan>()) return cut_beside_scatter_sum(node);
   return std::visit(ir::Match{
                         [&](const ir::Scalar& op) { return add({Scalar{op.argument}, dtype}); },
                         [&](const ir::Constant& op) { return add({Literal{op.number()}, dtype}); },

@@ -112,6 +112,7 @@ class Lowering {
   StepId value_by_terms(ir::NodeId source, IndexMap map, const Guard& guard);
   StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard);
   StepId scatter_sum(ir::NodeId id, const ir::Scatter& op, IndexMap map, const Guard& guard);
+  StepId cut_beside_scatter_sum(const ir::Node& reduction);
   void check_scatter_sum();
 
   // Values that take a whole row.
@@ -119,6 +120,7 @@ class Lowering {
   bool is_group(AxisSet axes) const;
   StepId reduce_group(ir::NodeId id, const ir::Reduce& op, IndexMap map, const Guard& guard);
   bool groups_are_contiguous() const;
+  bool groups_follow_scan() const;
   StepId add_reduced_axes(const std::vector<int>& axes, const Shape& row, const IndexMap& map);
   StepId cut_above_reduction(CutReason reason);
   StepId scan(ir::NodeId id, const ir::Scan& op, IndexMap map, const Guard& guard);
@@ -137,7 +139,8 @@ class Lowering {
   };
   std::optional<ScanInSpace> scan_;
   bool reduces_ = false;
-  std::optional<ir::NodeId> summed_;  // The kernel's scatter that adds.
+  std::optional<ir::NodeId> summed_;         // The kernel's scatter that adds.
+  std::optional<ir::NodeId> summed_values_;  // Its values, while they are being lowered.
 
   Lowered result_;
   std::optional<Cut> cut_;

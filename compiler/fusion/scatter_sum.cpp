@@ -67,11 +67,20 @@ StepId Lowering::scatter_sum(ir::NodeId id, const ir::Scatter& op, IndexMap map,
   gathered_ = node.operands[1];
   const Located at = locate_index(id, op.rule, extent, map, {});
   const StepId index = apply(Fn::select, {at.is_valid, at.index, add({Literal{-1}, i64})});
-  gathered_ = node.operands[2];
+  gathered_ = summed_values_ = node.operands[2];
   const StepId term = value(node.operands[2], map, {});
-  gathered_.reset();
+  gathered_ = summed_values_ = std::nullopt;
   const StepId sum = add({ScatterSum{}, ir::compute_type(node.dtype), {term, index, entry}});
   return apply(Fn::add, {value(node.operands[0], whole, {}), sum});
+}
+
+// Values that need statistics of their own rows, as a norm's gradient does, are stored by the kernel that
+// finds those. Computing them again would read all their operands at scattered rows.
+StepId Lowering::cut_beside_scatter_sum(const ir::Node& reduction) {
+  if (summed_values_ &&
+      ir::numel(graph_[reduction.operands[0]].shape) == ir::numel(graph_[*summed_values_].shape))
+    return cut(*summed_values_, CutReason::scatter);
+  return cut_above_reduction(CutReason::scatter);
 }
 
 // What can only be seen in the finished body.

@@ -205,6 +205,17 @@ TEST_P(General, ABatchInvariantRowHasTheSameBitsInAnyBatch) {
   }
 }
 
+TEST_P(General, AScanFeedsASumOverItsStatesWithoutStoringThem) {
+  Lambda selective = [](Value x, Value a, Value b) {
+    Value step = unsqueeze(x, -1), mixing = unsqueeze(b, 2);
+    auto [h, last] = linear_scan(sigmoid(step * a), step * mixing, 1);
+    return Values{sum(h * mixing, -1) * tanh(x), last};
+  };
+  run({sample({2, 7, 3}), sample({3, 16}), sample({2, 7, 16})}, selective);
+  if (device().is_cuda())
+    expect_lean(1, selective, Spec{{4, 2048, 4096}}, Spec{{4096, 16}}, Spec{{4, 2048, 16}});
+}
+
 TEST_P(General, ARowOfEqualValuesIsCentredToZero) {
   for (int64_t length : {3, 768, 50001}) {
     Tensor x = tensor(Reals(2 * length, 1000.1), {2, length}, f32, device());
