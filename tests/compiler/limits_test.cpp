@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "runtime/backend.h"
 #include "support/ops.h"
 #include "support/process.h"
 
@@ -95,6 +96,19 @@ TEST(Limits, AGraphIsRefusedWhileItIsTraced) {
   EXPECT_THAT([&] { endless.plan_for("sm_90", Spec{{4}}); },
               FailsWith("neg: the graph is past the limit of 1048576 nodes"));
   EXPECT_GT(traced, 500'000);
+}
+
+TEST(Limits, CostlyStatesAreNotUnrolledIntoAKernelThatIsSlowToCompile) {
+  auto four = [](Value x) {
+    Value wide = cast(x, f64);
+    return argmax(wide, 0) + argmax(wide * 3, 0) + argmax(wide + 1, 0) + argmax(-wide, 0);
+  };
+  const Plan plan = jit(four).plan_for("sm_90", Spec{{2048, 4096}, f16});
+  const auto ptx =
+      runtime::cuda_backend().listing(plan.kernels()[0].source(), {.kind = Target::Kind::cuda, .sm = 90});
+  if (!ptx) GTEST_SKIP() << "NVRTC is not installed";
+  // The assembler's time follows the length, which does not depend on the machine's load.
+  EXPECT_LT(std::ranges::count(*ptx, '\n'), 15'000);
 }
 
 TEST(Limits, NoOperationYieldsAShapePastThem) {

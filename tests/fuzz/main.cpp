@@ -31,6 +31,8 @@ constexpr int64_t kMaxRerunElements = 1000;
 constexpr double kMaxUncheckedShare = 0.1;
 // A timed graph's first input then takes about 32 MB on a GPU, and is past a core's own caches on a CPU.
 constexpr int64_t kTimedOnGpu = 1 << 24, kTimedOnCpu = 1 << 21;
+// Some schedules are only for operands past a GPU's cache, which cost nothing to plan.
+constexpr int64_t kHugeElements = 1 << 25, kPlansPerHugeGraph = 10;
 constexpr int kNoDevice = 77;  // Which ctest takes for a skip.
 
 struct Options {
@@ -50,6 +52,8 @@ struct Options {
   bool only_plans() const { return device != "cpu" && device != "cuda"; }
   bool is_cuda() const { return device == "cuda" || device.starts_with("sm_"); }
   Recipe recipe_for(uint64_t graph) const {
+    if (only_plans() && !timed && graph % kPlansPerHugeGraph == 0)
+      return draw_large_recipe(graph, focus, kHugeElements);
     if (!timed) return draw_recipe(graph, focus);
     return draw_large_recipe(graph, focus, elements > 0 ? elements : is_cuda() ? kTimedOnGpu : kTimedOnCpu);
   }
@@ -134,7 +138,7 @@ class Campaign {
         return status_of([&] { return examine(recipe, false), 0; }) != 0;
       };
       uint64_t seed = tally_.running[job];
-      report(seed, shrink(draw_recipe(seed, options_.focus), dies, options_.shrink_seconds),
+      report(seed, shrink(options_.recipe_for(seed), dies, options_.shrink_seconds),
              WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "the process failed");
       ++tally_.finished;
     }
@@ -145,7 +149,7 @@ class Campaign {
     for (int64_t index; elapsed() < options_.seconds && (index = tally_.started++) < options_.count;
          ++tally_.finished) {
       uint64_t seed = tally_.running[job] = options_.seed + index;
-      Recipe recipe = draw_recipe(seed, options_.focus);
+      Recipe recipe = options_.recipe_for(seed);
       std::optional<std::string> fault = examine(recipe, true);
       while (!fault && bulk_of(recipe.steps[0].input->shape) <= kMaxRerunElements &&
              ++recipe.values < options_.values)

@@ -140,7 +140,7 @@ std::span<const Operation> operations() {
       OP(4, kAnything, contiguous(x)),
       OP(2, kAnything, materialize(x)),
       OP(1, kAxis | kElements, select(x, axis, -1)),
-      OP(1, kAxis, split(x, extent * 4, axis).back()),
+      OP(1, kAxis, split(x, piece_length, axis).back()),
       OP(3, kAxis, stack({x, like}, axis)),
       OP(2, kAxis, stack({like, x, other_like}, -1)),
       // An operand that is returned too, and one that is ignored.
@@ -213,7 +213,15 @@ std::span<const Operation> operations() {
       OP(2, kFloat | kSequences, norm_scale_shift(x, shift, scale, {.kind = NormKind::rms})),
       OP(2, kFloat | kSequences, scale_residual_norm_scale_shift(like, x, gate, shift, scale)),
 
+      // Groups of a normalised row, and sums across the axis of a norm.
+      OP(2, kFloat, amax(abs(rms_norm(grouped, {.axes = {1, 2}})), 2, {flag})),
+      OP(2, kFloat, grouped - sum(softmax(grouped, {1, 2}), 2, {true})),
+      OP(2, kFloat | kSequences, std::pair(layer_norm(x, {.axes = 1}), sum(x * like, {0, 2}))),
+      OP(2, kFloat | kThreeAxes, grad(group_norm(x, groups, {.weight = gain}), {x, gain}, like)),
+
       OP(14, kAxis, cumsum(x, axis)),
+      OP(3, kFloat | kAxis,
+         sum(linear_scan(sigmoid(states), unsqueeze(x, -1), 0, {.reverse = flag}).h * states, -1) * y),
       OP(6, kAxis, cumprod(x, axis)),
       OP(14, kAxis, linear_scan(decay, x, axis, {initial, reset, flag, schedule})),
       OP(12, kAxis, linear_scan(decay, x, axis, {initial, reset, flag, schedule}).h),

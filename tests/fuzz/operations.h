@@ -27,6 +27,8 @@ struct Roles {
   Value rows, places;  ///< Indices along `axis`, some far out of range: a list, and one for each element.
   Value distinct;      ///< A list in which none repeats.
   Value taps;          ///< A convolution's weight.
+  Value states;        ///< A few floats, for a last axis that x lacks.
+  Value grouped;       ///< Floats of [rows, groups, a power of two].
   Value far;           ///< Broadcasts with x, and is indexed past 2^32.
 
   int axis, other_axis;
@@ -34,7 +36,7 @@ struct Roles {
   Shape regrouped, expanded, widths;
   Shape repeats, own_widths;  ///< The second are narrow enough for any mode of padding.
   Shape to_whole_blocks;      ///< Widths that pad the last axis to a multiple of 32.
-  int64_t start, stop, step, extent, chunks, groups;
+  int64_t start, stop, step, extent, chunks, groups, piece_length;
   int64_t window;  ///< A few elements that fit along `axis`.
   bool flag;
   DType dtype, byte_float;

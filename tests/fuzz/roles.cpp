@@ -68,6 +68,7 @@ class RoleDraw {
     ROLE(chunks, 1 + dice_.below(4));
     ROLE(extent, 1 + dice_.below(40));
     ROLE(axis, draw_axis());
+    ROLE(piece_length, 4 * (1 + dice_.below(40)) + shape_[along()] / 1000);
     ROLE(other_axis, dice_.below(rank()));
     ROLE(axes, draw_axes());
     ROLE(kept_axes, kept_axes());
@@ -114,6 +115,10 @@ class RoleDraw {
     ROLE(far, far());
     ROLE(rows, indices({dice_.among({1, 2, 5, 16, 70, 130})}));
     ROLE(places, indices(ir::with_extent(shape_, along(), dice_.among({1, 2, 3, 8, 67}))));
+    ROLE(states, operands_.tensor({dice_.among({2, 4, 16})}, kFloat, x.dtype()));
+    ROLE(grouped,
+         operands_.tensor({dice_.among({1, 5}), dice_.among({2, 3, 19}), dice_.among({32, 64, 128, 256})},
+                          kFloat, x.dtype()));
     ROLE(distinct, distinct());
     ROLE(taps, operands_.tensor({shape_[2], 1 + dice_.below(4)}, kFloat, x.dtype()));
   }
