@@ -30,7 +30,7 @@ constexpr int64_t kMaxPartialSums = 32 << 20;
 // Looking through this many indices in each row, or making this many comparisons in all, beats a sort's
 // launches.
 constexpr int64_t kMaxIndicesSearched = 64, kCheapComparisons = 32 << 20;
-constexpr int kSummingWarps = 2, kMaxSumsPerThread = 32;
+constexpr int kSummingWarps = 2, kMaxRunningSums = 32;
 
 int bits_below(int64_t end) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(end - 1))); }
 
@@ -132,7 +132,7 @@ class ScatterSkeleton {
     // A thread finds its entries through two dependent loads, so it should then have several vectors to
     // fetch.
     vectors_ = plan_.cols / summing_.col_width;
-    for (int chunks = 2; chunks <= 4 && chunks * summing_.col_width <= kMaxSumsPerThread; ++chunks) {
+    for (int chunks = 2; chunks <= 4 && chunks * summing_.col_width <= kMaxRunningSums; ++chunks) {
       if (vectors_ % chunks == 0 && vectors_ / chunks >= kWarpSize) chunks_ = chunks;
     }
     summing_.max_threads = summing_.threads();
