@@ -83,5 +83,12 @@ TEST_P(ScatterSums, RepeatBitForBitOnAnyNumberOfThreads) {
   set_threads(before);
 }
 
+TEST(ScatterSumLimits, AGpuRefusesMoreIndicesThanItCanSort) {
+  Function count = jit([](Value x, Value i) { return scatter_add(x, 0, i, 1); });
+  EXPECT_NO_THROW(count.plan_for("sm_90", Spec{{100}}, Spec{{1 << 30}, i32}));
+  EXPECT_THAT([&] { count.plan_for("sm_90", Spec{{100}}, Spec{{(1 << 30) + 1}, i32}); },
+              FailsWith("at most 2^30 indices"));
+}
+
 }  // namespace
 }  // namespace fusewright::test
