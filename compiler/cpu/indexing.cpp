@@ -188,6 +188,10 @@ Value Index::load(const Value& start, const Vector& vector, const Computed& comp
   if (offset && offset->type.lanes == 1) return load(shifted(start, *offset), vector, {guard});
   int lanes = vector.lanes, vector_bytes = context_.schedule.vector_bytes;
   Type type{element_, lanes};
+  // Where all lanes agree, an unwanted load reads other memory instead.
+  if (guard && guard->type.lanes == 1 && !offset && pattern_ == Pattern::contiguous && !vector.mask)
+    return cpugen::load(
+        type, select(*guard, shifted(start, to_first_lane(vector)), context_.code.variable("unused", type)));
   std::optional<Value> mask = vector.mask;
   if (guard) mask = mask ? *mask & *guard : splat(*guard, lanes);
   // Beyond its piece an address may not be mapped, and there even a load of no lanes is slow.

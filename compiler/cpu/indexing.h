@@ -44,8 +44,9 @@ class Parameters {
 /// One step along a run, which is a stretch of the lane axes.
 struct Vector {
   int lanes = 1;
-  Value first = 0;                 ///< Counted from the run's start.
-  std::optional<Value> mask = {};  ///< In a tail, the lanes that lie within the run.
+  Value first = 0;                  ///< Counted from the run's start.
+  std::optional<Value> mask = {};   ///< In a tail, the lanes that lie within the run.
+  std::optional<Value> fresh = {};  ///< In a tail that overlaps the vector before it, the lanes that do not.
 };
 
 /// Divides distances along a folded run by the length of its short runs.

@@ -164,6 +164,18 @@ void Loops::along_tail(const Range& tail, const Action& body) {
                                : void(code.loop("tail", tail.begin, tail.end, lanes, step));
 }
 
+void Loops::along_overlapping_tail(const Range& tail, const Action& body) {
+  Code& code = context_.code;
+  const int lanes = context_.schedule.lanes;
+  code.loop("tail", tail.begin, tail.end, lanes, [&](const Value& next) {
+    code.named("fresh");
+    const Value first = intrinsic("smin", {next, tail.end - lanes}),
+                repeated = resize(next - first, Element::i32);
+    at_vector({.lanes = lanes, .first = first, .fresh = code.lane_numbers({Element::i32, lanes}) >= repeated},
+              body);
+  });
+}
+
 void Loops::along_run_masked(const Pass& work, const Action& body) {
   printer_.in_scope([&] { along_tail({0, start_run(work)}, body); });
 }
@@ -196,7 +208,7 @@ void Loops::along_run(const Pass& work, const Action& body, const std::vector<in
       prefetch(first);
       at_vector({lanes, first}, body);
     });
-    along_tail({whole, count}, body);
+    schedule.overlaps_tail ? along_overlapping_tail({whole, count}, body) : along_tail({whole, count}, body);
   });
 }
 

@@ -30,6 +30,7 @@ class Loops {
   Value start_run(const Pass& work);
   void at_vector(Vector vector, const Action& body);
   void along_tail(const Range& tail, const Action& body);
+  void along_overlapping_tail(const Range& tail, const Action& body);
   void along_axis(int axis, const Range& range, const Action& body);
   void for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body);
   void for_each_tile(const Pass& work, const Action& body);

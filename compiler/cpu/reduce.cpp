@@ -113,8 +113,8 @@ class Reducer : public RowWriter {
     code_.named(reduction.name);
     State after = reduction.combiner.merge(before, reduction.combiner.lift(operands, before[0].type.lanes));
     // Idle lanes of a strip are never stored, but those of a row would be merged with the others.
-    if (here().mask && !in_columns_)
-      for (size_t k = 0; k < after.size(); ++k) after[k] = select(*here().mask, after[k], before[k]);
+    if (const std::optional<Value>& wanted = here().mask ? here().mask : here().fresh; wanted && !in_columns_)
+      for (size_t k = 0; k < after.size(); ++k) after[k] = select(*wanted, after[k], before[k]);
     return after;
   }
 

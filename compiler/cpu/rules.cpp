@@ -15,6 +15,7 @@ namespace fusewright::cpugen {
 namespace {
 
 using fusion::Body;
+
 using ir::ceil_div, ir::round_up;
 
 // A block is long enough to hide the divisions that locate it, and short enough to share work evenly.
@@ -29,8 +30,13 @@ constexpr int kFewestLanes = 4;
 constexpr int64_t kMinUnrolledRun = 128;
 // The processor overlaps the steps of a shorter map by itself.
 constexpr int kMinUnrolledCost = 40;
-// Longer bodies are slow to compile twice over, and have enough independent work as they are.
+// Longer bodies are slow to compile twice over, and most have enough independent work as they are.
 constexpr int kMaxUnrolledCost = 150;
+// A processor looks about this many instructions ahead. Past a longer chain, it finds no next vector to start
+// on.
+constexpr int kLookAhead = 200;
+// A core has few buffers in which to gather the lines that it writes past the cache.
+constexpr int kMaxUncachedStreams = 3;
 // Equal terms may all round the same way. With the merging of lanes, this many stay within 64 roundings.
 constexpr int64_t kMaxShortSum = 56;
 // The rows whose side reductions a block adds up: enough that its partial sums are small beside them, and,
@@ -248,12 +254,29 @@ void choose_block(const Body& body, Schedule& schedule) {
   if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
 }
 
+/// The cost of the dearest path through the steps of one pass.
+int64_t longest_chain(const Body& body, const Schedule& schedule) {
+  std::vector<int64_t> chains;
+  for (const fusion::Step& step : body.steps) {
+    int64_t before = 0;
+    for (fusion::StepId input : step.operands) before = std::max(before, chains[input]);
+    chains.push_back(step.varies & schedule.lane_axes() && !step.as<fusion::Reduce>()
+                         ? before + cost_of(step, body, schedule)
+                         : 0);
+  }
+  return std::ranges::max(chains);
+}
+
 int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
   if (schedule.is_invariant && schedule.skeleton == Skeleton::rows)
     return body.extents.back() < kMinUnrolledRun ? 1 : 4;
-  if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun || cost > kMaxUnrolledCost ||
+  if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun ||
       std::ranges::any_of(schedule.patterns, is_gathered) || !schedule.bundles.empty())
     return 1;
+  if (cost > kMaxUnrolledCost) {
+    const int64_t chain = longest_chain(body, schedule);
+    return chain > kLookAhead && 2 * chain > cost ? 4 : 1;
+  }
   // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
   // Along a row, the four are added up before they are widened.
   auto waits = [&](const fusion::Step& step) { return is_polynomial(step, body, schedule); };
@@ -287,6 +310,25 @@ void choose_uncached(const Body& body, const Target& target, Schedule& schedule)
                                       bytes_moved(body, access) >= target.uncached_bytes &&
                                       fills_lines(body, access, schedule);
   }
+  if (std::ranges::count(schedule.uncached, true) > kMaxUncachedStreams)
+    schedule.uncached.assign(body.accesses.size(), false);
+}
+
+/// Masks are slow for narrow elements before AVX-512, and for bundles. Doing a few elements twice is not, if
+/// that changes nothing.
+bool should_overlap_tail(const Body& body, const Schedule& schedule) {
+  if (body.rank() == 0 || body.scan || schedule.skeleton == Skeleton::columns || schedule.folded ||
+      schedule.tile_axis >= 0 || has_side_reductions(body) || schedule.is_invariant ||
+      std::ranges::count(schedule.uncached, true) > 0)
+    return false;
+  auto is_narrow = [&](const fusion::Access& access) {
+    return size_of(access.dtype) < size_of(f32) && schedule.vector_bytes < 64;
+  };
+  auto may_change = [](const fusion::Access& access) { return access.aliased; };
+  const int64_t run = body.extents[schedule.lane_axis];
+  return run >= schedule.lanes && run == schedule.block[schedule.lane_axis] &&
+         std::ranges::none_of(body.accesses, may_change) &&
+         (std::ranges::any_of(body.accesses, is_narrow) || !schedule.bundles.empty());
 }
 
 /// A guarded load's index may run far past its tensor, or over what a plain load brings in anyway.
@@ -347,6 +389,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   }
   choose_uncached(body, target, schedule);
   choose_prefetches(body, plain, schedule);
+  schedule.overlaps_tail = should_overlap_tail(body, schedule);
   schedule.long_sums = terms > kMaxShortSum;
   int64_t paying = ir::numel(body.extents) / ceil_div(kWorkPerThread, cost);
   schedule.threads =

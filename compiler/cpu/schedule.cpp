@@ -79,6 +79,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
       fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
   if (schedule.one_vector) text += ", one vector wide";
   if (!schedule.bundles.empty()) text += ", bundled";
+  if (schedule.overlaps_tail) text += ", overlapping tails";
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);
   if (schedule.split) text += ", split into parts";

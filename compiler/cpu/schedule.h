@@ -51,8 +51,9 @@ struct Schedule {
   int lane_axis = -1;
   bool folded = false;      ///< The lanes run on across the ends of the last axis, along the one before it.
   bool one_vector = false;  ///< A run needs no loop, so a strip's states stay in registers.
-  int tile_axis = -1;       ///< Where there are transposed operands, the axis on which they are contiguous.
-  int next_axis = -1;       ///< The axis along which one run follows another, if any.
+  bool overlaps_tail = false;  ///< A run's last vector ends where the run does, so memory needs no mask.
+  int tile_axis = -1;  ///< Where there are transposed operands, the axis on which they are contiguous.
+  int next_axis = -1;  ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
   /// Accesses that move together, and are shuffled apart or together.
   std::vector<std::vector<int>> bundles;

@@ -23,7 +23,7 @@ constexpr int kResidentRegisters = 16;
 constexpr int kMaxResidentRegisters = 32;
 // With this many from several operands, one chunk puts enough loads in flight.
 constexpr int kOneChunkRegisters = 8;
-// Of one side reduction: what a block of short rows can add up in shared memory.
+// Of side reductions: what a thread has registers for, and a block of short rows shared memory.
 constexpr int kMaxSumsPerThread = 32;
 // What a thread with 64 registers can spend on its row, the next one and the operands that they share.
 constexpr int kMaxSharingRegisters = 48;
@@ -293,14 +293,16 @@ void loop_over_rows(Schedule& s, int threads, const Target& target) {
 
 // The row must be resident whatever it costs.
 void shape_side_reductions(Schedule& s, const Body& body, const Target& target) {
-  s.chunks = std::min(chunks_for(body, s, kResidentRegisters), kMaxSumsPerThread / s.col_width);
+  const auto sums = std::ssize(plan_passes(body)[store_phase(body)].across);
+  s.chunks = std::min(chunks_for(body, s, kResidentRegisters),
+                      floor_pow2(kMaxSumsPerThread / (sums * s.col_width), kMaxChunks));
   while (!spread(s, s.rows_are_fastest() ? kMaxColumnWarps / 2 : kMaxWarps / 2)) s.chunks *= 2;
   // Shifted rows are bound by instructions. A single sum leaves registers for a third chunk to spread them
   // over.
   Schedule longer = s;
   longer.chunks = 3;
-  bool has_one_sum = plan_passes(body)[store_phase(body)].across.size() == 1;
-  if (s.aligned_to && has_one_sum && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
+
+  if (s.aligned_to && sums == 1 && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
       spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
     s = longer;
   loop_over_rows(s, kResidentThreads / 2, target);

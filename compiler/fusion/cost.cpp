@@ -27,6 +27,7 @@ constexpr double kNotOverlapped = 0.2;
 constexpr double kVectorElements = 8;
 // Merging a row's lanes.
 constexpr double kInstructionsPerRow = 200;
+constexpr double kInstructionsOfAScatteredStore = 80;
 
 double instructions_of(const Body& body, const Step& step) {
   if (step.as<Load>()) return body.access_of(step).guard ? 3 : 1;
@@ -55,6 +56,21 @@ double evaluations_along(const Body& body, AxisSet varies, const Target& target)
   const auto run = static_cast<double>(body.extents.back());
   if (target.is_cuda()) return points / std::min(run, kVectorElements);
   return varies ? points * std::min(1.0, kVectorElements / run) : 1;
+}
+
+// The CPU reads an operand that lies across its lanes through tiles, but stores such a result lane by lane.
+double scattered_elements(const Body& body) {
+  const std::vector<const Access*> major = major_accesses(body);
+  if (body.rank() < 2 || major.empty()) return 0;
+  const Access& lead =
+      body.is_map() ? *major[0] : **std::ranges::max_element(major, {}, [&](const Access* access) {
+        return bytes_moved(body, *access);
+      });
+  auto lies_across = [&](const Store& store) {
+    return std::ranges::count(major, &body.access_of(store)) > 0 && !body.is_across(store) &&
+           fastest_axis(body.access_of(store)) != fastest_axis(lead);
+  };
+  return static_cast<double>(std::ranges::count_if(body.stores, lies_across) * ir::numel(body.extents));
 }
 
 // An access whose neighbouring elements fill only part of a sector still moves all of it.
@@ -100,6 +116,8 @@ double time_of(const Body& body, const Target& target) {
           evaluations_along(body, axes_of(access.index), target) * size_of(access.dtype) / rates.cache_bytes;
   }
   for (const Step& step : body.steps) arithmetic += arithmetic_time(body, step, target);
+  if (!target.is_cuda())
+    arithmetic += scattered_elements(body) * kInstructionsOfAScatteredStore / rates.instructions;
   const double longest = std::max({memory, cache, arithmetic});
   return rates.launch + longest + kNotOverlapped * (memory + cache + arithmetic - longest);
 }

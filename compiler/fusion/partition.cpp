@@ -209,6 +209,12 @@ class Partitioner {
     return true;
   }
 
+  // A reader that joined its writer would lose that layout again.
+  bool is_stored_for_its_layout(int buffer) const {
+    return buffer >= first_temporary_ &&
+           temporaries_[buffer - first_temporary_].cut->reason == CutReason::repeated_along_short_axis;
+  }
+
   // A write may join the last group that it reads from, or any later one.
   std::vector<Draft> join_singles() {
     std::ranges::stable_sort(singles_, {}, [&](const Draft& single) {
@@ -240,7 +246,8 @@ class Partitioner {
         // The pieces of a tensor may be written in any order, but a scatter comes after its base.
         bool is_own = access.buffer == write.to.buffer;
         if (writer.contains(access.buffer) && (!is_own || write.scatters))
-          first = std::max(first, writer[access.buffer] + is_own);
+          first =
+              std::max(first, writer[access.buffer] + (is_own || is_stored_for_its_layout(access.buffer)));
         const std::set<int>& users = touched_by[access.buffer];
         std::copy_n(users.rbegin(), std::min(users.size(), kMaxGroupsTried),
                     std::inserter(latest, latest.end()));

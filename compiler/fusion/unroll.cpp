@@ -240,7 +240,7 @@ bool shares_loads(const Body& body, int axis) {
          });
 }
 
-std::vector<Unrolling> candidates(const Body& body, bool takes_several) {
+std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Target& target) {
   std::vector<Unrolling> found;
   for (int axis = body.rank() - 1; axis >= 0; --axis) {
     if (!can_unroll(body, axis)) continue;
@@ -252,9 +252,9 @@ std::vector<Unrolling> candidates(const Body& body, bool takes_several) {
     if (ir::numel(body.extents) < ir::kMinUnrolledElements && !has_repeats) continue;
     if (extent <= ir::kMaxShortAxis) {
       found.push_back({axis, extent, true, has_repeats || spoils_vectors(body, axis)});
-    } else if (const int64_t most = has_stencil(body, axis)    ? kMaxStencilSteps
-                                    : shares_loads(body, axis) ? kMaxSharingRows
-                                                               : 0) {
+    } else if (const int64_t most = has_stencil(body, axis)                        ? kMaxStencilSteps
+                                    : target.is_cuda() && shares_loads(body, axis) ? kMaxSharingRows
+                                                                                   : 0) {
       for (int64_t count = 2; count <= most && !takes_several; ++count)
         if (extent % count == 0) found.push_back({axis, count, true});
     }
@@ -272,7 +272,7 @@ Body unroll_axes(Body body, const Target& target) {
     double to_beat = time * kClearGain;
     std::optional<Body> best;
     bool leaves_steps = false;
-    for (Unrolling how : candidates(body, takes_several)) {
+    for (Unrolling how : candidates(body, takes_several, target)) {
       if (!how.is_for_its_own_sake && to_beat <= launch_time(target)) continue;
       std::optional<Body> unrolled = Unroller(body, how, target).run();
       if (!unrolled) continue;

@@ -221,7 +221,20 @@ NodeId in_groups(Graph& graph, const Node& node, int64_t length) {
 
 class Stager {
  public:
-  NodeId reduction(Graph& graph, const Node& node, const Stages& stages) {
+  Stager(const Graph& graph, const std::vector<Layout>& layouts) {
+    const std::vector<bool> live = live_nodes(graph);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph[id];
+      const std::optional<Stages> stages =
+          live[id] && node.is<Reduce>() ? stages_of(graph, layouts, node, false, {}) : std::nullopt;
+      if (!stages) continue;
+      Shape& partial = partial_shapes_[{node.shape, graph[node.operands[0]].shape}] =
+          graph[node.operands[0]].shape;
+      for (int axis : stages->first) partial[axis] = 1;
+    }
+  }
+
+  static NodeId reduction(Graph& graph, const Node& node, const Stages& stages) {
     Combiner combiner = node.as<Reduce>()->combiner;
     NodeId operand = node.operands[0];
     const Statistic statistic = node.as<Reduce>()->statistic;
@@ -229,13 +242,16 @@ class Stager {
                          ? partial_spread(graph, node, stages)
                          : first_stage(graph, combiner, operand, stages,
                                        statistic == Statistic::level ? statistic : Statistic::none);
-    if (stages.has_short_run) partial_shapes_[{node.shape, graph[operand].shape}] = graph[partial].shape;
+
     return graph.reduce(combiner, partial, stages.second);
   }
 
-  // Readers of a staged result get it repeated along the short run, so that they can use whole vectors.
+  // Readers of a staged result, or of a saved one of its shape, get it repeated along the short run, so that
+  // they can use whole vectors.
   NodeId repetition(Graph& graph, Node node) {
-    auto found = partial_shapes_.find({graph[node.operands[0]].shape, node.shape});
+    Shape small = graph[node.operands[0]].shape;
+    small.insert(small.begin(), node.shape.size() - small.size(), 1);
+    auto found = partial_shapes_.find({small, node.shape});
     if (found != partial_shapes_.end()) {
       NodeId repeated = broadcast(graph, node.operands[0], found->second);
       node.operands[0] = stored(graph, repeated, CutReason::repeated_along_short_axis);
@@ -285,14 +301,14 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool sta
     axes += graph[id].is<Reduce>() ? std::ssize(graph[id].as<Reduce>()->axes) : 0;
   if (axes < 2) return graph;
   std::vector<Layout> layouts = infer_layouts(graph, arguments);
-  Stager stager;
+  Stager stager(graph, layouts);
   Nesting nesting(graph, layouts);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
     const std::optional<Stages> stages = !node.is<Reduce>()
                                              ? std::nullopt
                                              : stages_of(graph, layouts, graph[id], stages_transposes,
                                                          nesting.axes_of_copies(graph[id].operands[0]));
-    if (stages && stages->has_short_run) return stager.reduction(result, node, *stages);
+    if (stages && stages->has_short_run) return Stager::reduction(result, node, *stages);
     if (std::optional<Rows> inner = nesting.inner_rows(id)) {
       const Shape shape = node.shape;
       if (result[node.operands[0]].shape != inner->shape) {
@@ -303,11 +319,11 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool sta
                 Shape(inner->shape.size(), 1)};
       }
       const NodeId whole =
-          stager.reduction(result, node, {inner->axes, without(node.as<Reduce>()->axes, inner->axes)});
+          Stager::reduction(result, node, {inner->axes, without(node.as<Reduce>()->axes, inner->axes)});
       return node.shape == shape ? whole : result.view(Reshape{}, whole, shape);
     }
     if (int64_t length = nesting.group_length(id)) return in_groups(result, node, length);
-    if (stages) return stager.reduction(result, node, *stages);
+    if (stages) return Stager::reduction(result, node, *stages);
     return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
   });
 }

@@ -24,6 +24,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"map", "folded", "irregular"}},
       {{"map", "uncached"}},
       {{"map", "bundled"}},
+      {{"", "overlapping tails"}},
       {{"reduce rows", " 1x"}},
       {{"reduce", " 2x"}},
       {{"reduce rows", " 4x"}},

@@ -78,6 +78,20 @@ TEST_P(CpuSchedules, PolynomialsKeepFourVectorsInFlight) {
   expect("map, 4x", {sample({3, 131})}, [](Value x) { return Values{exp(pad(flip(x, 1), {67, 130}))}; });
 }
 
+TEST_P(CpuSchedules, ALongChainKeepsFourVectorsInFlight) {
+  expect("map, 4x", {sample({191})}, [](Value x) {
+    for (int i = 0; i < 9; ++i) x = tanh(x) * 1.01;
+    return Values{x};
+  });
+}
+
+TEST_P(CpuSchedules, TheTailOfANarrowRowOverlapsTheVectorBeforeIt) {
+  auto centred = [](Value x) { return Values{x - mean(x, 1, {.keepdim = true}), argmax(x, 1)}; };
+  EXPECT_THAT(define(centred).plan_for("avx2", Spec{{9, 49}, bf16}).kernels()[0].schedule(),
+              HasSubstr("overlapping tails"));
+  for (int64_t length : {49, 197}) expect("reduce rows", {sample({9, length}, bf16)}, centred);
+}
+
 TEST_P(CpuSchedules, OperandsThatStreamArePrefetchedOnceALine) {
   auto prefetches = [](const Lambda& lambda, const auto&... specs) {
     std::string source = define(lambda).plan_for("avx512", specs...).kernels()[0].source();
