@@ -261,7 +261,8 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
         {shifted(start, to_first_lane(vector)), from_first_lane(vector) + *computed.offset, vector.mask},
         context_.schedule.vector_bytes);
   }
-  if (vector.lanes == 1) return cpugen::store(value, start);
+  if (vector.lanes == 1 || (pattern_ == Pattern::uniform && value.type.lanes == 1))
+    return cpugen::store(value, start);
   Footprint footprint{.pointer = shifted(start, to_first_lane(vector)), .mask = vector.mask};
   Value lanes = splat(value, vector.lanes);
   if (is_uncached_ && !vector.mask) {

@@ -148,13 +148,15 @@ std::optional<AxisSet> Lowering::axes_for(const Shape& shape) const {
   return best;
 }
 
-// A write may also have one element for each group of neighbours in a row. Every lane of the group then makes
-// it.
+// A write may also have one element for each group of neighbours in a row, or for each short row of a map.
+// Every lane of the group then makes it.
 std::optional<AxisSet> Lowering::axes_for_groups(const Write& write) {
   const int64_t count = ir::numel(shape_of(graph_, write));
   if (space_.groups_channels)
     return count == space_.count(space_.all() / 2) ? std::optional(space_.all() / 2) : std::nullopt;
   int64_t group = space_.count(space_.all()) / count;
+  const bool is_of_short_rows = space_.reduced == 0 && group <= ir::kMaxGroup && !space_.extents.empty();
+  if (is_of_short_rows && count == space_.count(space_.all() / 2)) return space_.all() / 2;
   if (!space_.may_have_groups || scan_ || group < 2 || group * count != space_.count(space_.all()) ||
       ir::kMaxGroup % group != 0)
     return std::nullopt;

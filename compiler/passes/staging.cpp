@@ -24,6 +24,8 @@ constexpr int64_t kShortRun = 128;
 constexpr int64_t kMinInnerRow = 16;
 // A smaller tensor is read from cache the second time.
 constexpr int64_t kMinGroupedElements = 1 << 18;
+// A total of this many elements is a batch of one row, which one block holds.
+constexpr int64_t kMaxLoneRow = 32 * 1024;
 constexpr size_t kMaxNodesSearched = 64;
 
 struct Stages {
@@ -88,14 +90,14 @@ std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& l
 
 // The length of the groups of neighbours that lie within the rows of both, if that pays, or else 0.
 int64_t group_within(const Rows& own, const Rows& other) {
+  if (numel(own.shape) < kMinGroupedElements) return 0;
   int64_t length = std::gcd(std::gcd(own.last_run(), other.last_run()), kMaxGroup);
   // A group must end where an axis does, or divide it.
   for (int64_t inner = 1; const int64_t extent : own.shape | std::views::reverse) {
     inner *= extent;
     if (length % inner != 0) length = std::gcd(length, inner);
   }
-  const bool pays =
-      length > kMaxShortAxis && own.length() > length && numel(own.shape) >= kMinGroupedElements;
+  const bool pays = length > kMaxShortAxis && own.length() > length;
   return pays && !own.contains(other) ? length : 0;
 }
 
@@ -153,6 +155,10 @@ class Nesting {
       // If the kernel goes on to use this one, the other is better taken in groups within its rows.
       if (is_repeated_[id] && !repeated_rows_[leader_of(operand)].contains(other) && is_innermost &&
           group_within(other, own) > 0)
+        continue;
+      const bool is_lone_row = own.length() == numel(own.shape) && own.length() <= kMaxLoneRow;
+      if (is_repeated_[id] && is_lone_row && is_innermost && other.length() > 0 &&
+          kMaxGroup % other.length() == 0)
         continue;
       const std::optional<Rows> same = other.in_shape(own.shape);
       const bool fits = same || own.length() == numel(own.shape);

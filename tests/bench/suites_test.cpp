@@ -109,6 +109,7 @@ TEST(Cases, LookupsAndServingFormulasAreOneLaunchOnAGpu) {
         "serving/int4_dequantize/8192x3584_u8", "serving/qk_norm_rotary_cache/32x32x128_bf16",
         "serving/sample/8192x32000_bf16", "serving/silu_mul_nvfp4/8192x14336_bf16",
         "serving/expert_router/8192x128_bf16", "serving/selective_scan/32x1x4096_bf16",
+        "serving/add_rms_norm_fp8_groups/1x7168_bf16", "serving/merge_attention/8192x32x128_bf16",
         "serving/selective_scan/4x2048x4096_bf16", "serving/add_rms_norm_fp8_groups/8192x7168_bf16"}) {
     const cli::Case chosen = cli::case_named(name);
     EXPECT_EQ(kernels(chosen, chosen.workload.fused, "sm_90"), 1) << name;

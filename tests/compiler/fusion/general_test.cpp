@@ -205,6 +205,15 @@ TEST_P(General, ABatchInvariantRowHasTheSameBitsInAnyBatch) {
   }
 }
 
+TEST_P(General, AValueOfEachRowIsWrittenBesideTheRowsThatUseIt) {
+  Lambda merged = [](Value x, Value a, Value b) {
+    Value total = logaddexp(a, b);
+    return Values{x * unsqueeze(exp(a - total), -1), total};
+  };
+  run({sample({5, 40}), sample({5}), sample({5})}, merged);
+  if (device().is_cuda()) expect_lean(1, merged, Spec{{65536, 128}}, Spec{{65536}}, Spec{{65536}});
+}
+
 TEST_P(General, AScanFeedsASumOverItsStatesWithoutStoringThem) {
   Lambda selective = [](Value x, Value a, Value b) {
     Value step = unsqueeze(x, -1), mixing = unsqueeze(b, 2);
