@@ -255,3 +255,23 @@ def test_inputs_are_written_in_the_programs_order(device):
         return c.sum(), (kept @ kept) * c
 
     check(function, *(randn(3, device=device, grad=False) for _ in range(6)))
+
+
+def enlarged(x):
+    return F.interpolate(x.sin(), scale_factor=2, mode="linear")
+
+
+def test_resampling_works_under_transforms_and_checkpoints():
+    def function(x):
+        gradient = torch.func.grad(lambda x: enlarged(x).square().sum())(x.detach())
+        return checkpoint(enlarged, x, use_reentrant=False), gradient
+
+    assert "resample" in str(check(function, randn(1, 2, 3)))
+
+
+def test_inputs_are_updated_in_inference_mode(device):
+    with torch.inference_mode():
+        cache, slots = torch.zeros(4, 2, device=device), torch.tensor([1], device=device)
+        ours, report = compiled(lambda cache, slots: cache.index_fill_(0, slots.add_(1), 7).sum())
+        assert [ours(cache, slots).item() for _ in range(2)] == [14, 28]
+    assert not report.graphs[0].left

@@ -30,7 +30,8 @@ TOLERANCES = {
     torch.float16: (2**-8, 2**-8),
 }
 # Their results are not defined: memory that was never written, or the order of equal integers.
-UNDEFINED = re.compile(r"(new_)?empty|resize|as_strided.partial_views|topk torch.int")
+# The jiterator has no CPU kernels.
+UNDEFINED = re.compile(r"(new_)?empty|resize|as_strided.partial_views|topk torch.int|jiterator")
 
 
 class Operators(TorchDispatchMode):

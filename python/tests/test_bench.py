@@ -14,6 +14,7 @@ import contest
 import peers
 import pytest
 import summary
+import survey
 import torch
 
 import fusewright as fw
@@ -148,6 +149,12 @@ def test_models_checks_and_times_a_model(device):
     rows = list(csv.DictReader(result.stdout.splitlines()))
     assert [row["backend"] for row in rows] == ["eager", "fusewright"]
     assert all(float(row["step_ms"]) > 0 for row in rows)
+
+
+def test_the_survey_finds_only_products_left_in_a_decoder():
+    found = survey.survey("stablelm", "sm_90")
+    assert (found.error, found.left) == ("", {})
+    assert found.planned < 1.2 * found.ours
 
 
 @pytest.mark.parametrize(("separator", "name"), [(";", "semicolons"), ("\t", "tabs")])
