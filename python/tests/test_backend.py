@@ -7,7 +7,7 @@ from compiled import assert_same, check, compiled, left, outcome, randn
 from torch.utils.checkpoint import checkpoint
 
 import fusewright as fw
-from fusewright.torch.backend import Report, reuse
+from fusewright.torch.backend import Report, cudagraphs, reuse
 
 
 def launches_of(action):
@@ -79,8 +79,27 @@ def test_a_replay_never_quietly_changes_an_earlier_result():
         for _ in range(3):
             first = ours(torch.tensor([1.0, 2.0], device="cuda"))
         assert ours(torch.tensor([10.0, 20.0], device="cuda")).tolist() == [20, 40]
-    with pytest.raises(RuntimeError, match="overwritten"):
-        first.tolist()
+    assert first.tolist() == [2, 4]
+
+
+def test_what_a_replay_gives_is_copied_and_keeps_its_views(monkeypatch):
+    def record(run, *_, **__):
+        def replay(arguments):
+            kept[:] = run(arguments)
+            return kept
+
+        return replay
+
+    kept = []
+    monkeypatch.setattr(cudagraphs, "_obstacle", lambda *_: "")
+    monkeypatch.setattr(cudagraphs.cudagraph_trees, "cudagraphify_impl", record)
+    ours, _ = compiled(lambda x: (x.exp(), *(x.detach() * 2).split(2)), {"cudagraphs": True})
+    x = torch.zeros(4, requires_grad=True)
+    y, head, tail = ours(x)
+    assert y.data_ptr() != kept[0].data_ptr() and tail.data_ptr() == head.data_ptr() + 8
+    y.sum().backward()
+    kept[0].zero_()
+    assert x.grad.tolist() == [1] * 4
 
 
 def test_the_profiler_names_each_region():

@@ -94,20 +94,22 @@ def test_nothing_moves_across_a_side_effect():
 
 @pytest.mark.cuda
 def test_a_buffer_is_read_after_the_wait_for_another_stream():
-    def function(x, buffer, event):
+    """The stream is an argument: Dynamo's own current stream never waits for a `cuda.Event`."""
+
+    def function(x, buffer, event, stream):
         a = x.sin() @ x
-        event.wait(torch.cuda.current_stream())
+        event.wait(stream)
         return a, x + buffer
 
     x, buffer = torch.zeros(2, 2, 2, device="cuda")
-    (ours, _), event = compiled(function), torch.cuda.Event()
+    (ours, _), event, stream = compiled(function), torch.cuda.Event(), torch.cuda.current_stream()
     for value in (1, 2):  # The first call compiles, which takes longer than the other stream.
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(200_000_000)
             buffer.fill_(value)
             event.record()
-        assert ours(x, buffer, event)[1].tolist() == [[value] * 2] * 2
+        assert ours(x, buffer, event, stream)[1].tolist() == [[value] * 2] * 2
 
 
 def test_axes_of_extent_one_have_eagers_strides(device):

@@ -160,6 +160,19 @@ def test_a_convolutions_bias_is_added_and_summed_in_our_regions(device, padding_
     assert regions == [[("add", "relu")], [("threshold_backward", "sum")]]
 
 
+def test_a_convolution_gets_its_images_in_the_layout_of_its_weight(device, padding_everything):
+    def function(x, w):
+        return F.conv2d(F.group_norm(x.contiguous(), 2), w).contiguous().sin()
+
+    x, w = (randn(n, 3, 3, 4, device=device).permute(0, 3, 1, 2) for n in (2, 6))
+    ours, _ = compiled(function)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_same(function, ours, [x, w], rtol=1e-3, atol=1e-4)
+    with Calls(torch.ops.aten.convolution, torch.ops.aten.convolution_backward) as calls:
+        outcome(ours, [x, w])
+    assert [tensor.stride(1) for own in calls.arguments for tensor in own[:2]] == [1] * 4
+
+
 def test_cross_entropy_saves_its_logits_and_no_other_matrix(device):
     ours, report = compiled(lambda x, labels: F.cross_entropy(x.float(), labels))
     x = randn(8, 40, device=device, dtype=torch.bfloat16)

@@ -62,7 +62,14 @@ def group_norm(_: Any, x: Value, weight: Value | None, bias: Value | None, *rest
 
 @lowers("native_group_norm_backward")
 def group_norm_backward(
-    results: Any, dy: Value, x: Value, mean: Value, rstd: Value, weight: Value | None, *sizes: Any
+    results: Any,
+    dy: Value,
+    x: Value,
+    mean: Value,
+    rstd: Value,
+    weight: Value | None,
+    *sizes: Any,
+    channels_last: bool = False,
 ) -> Values:
     batch, channels, _, groups = sizes[:4]
     shape, ones = (batch, groups, channels // groups, *x.shape[2:]), [1] * (x.ndim - 2)
@@ -70,7 +77,7 @@ def group_norm_backward(
     dy, positions = widened(dy).reshape(shape), range(3, len(shape))
     normal = (widened(x).reshape(shape) - mean) * rstd
     along, level = dy * normal, dy
-    if positions and results[0] and results[0].order[-1:] == (1,):
+    if positions and (channels_last or (results[0] and results[0].order[-1:] == (1,))):
         # Channels-last, a group is not a row. All else follows from two sums for each channel.
         along, level = along.sum(positions, True), level.sum(positions, True)
     scale = 1.0 if weight is None else widened(weight).reshape(shape[1:3], ones)

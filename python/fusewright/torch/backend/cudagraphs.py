@@ -1,9 +1,10 @@
 """Replays compiled graphs as CUDA graphs, which takes the host out of a step.
 
-PyTorch's trees of graphs do the recording, as they do for Inductor. So results follow its rule:
-they last until the next step's call, after which reading one is an error.
+PyTorch's trees of graphs do the recording, as they do for Inductor. A replay overwrites the
+results of the one before without a word, so the caller gets copies.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import count_tangents, get_first_incompatible_cudagraph_node
 from torch.utils._pytree import tree_leaves
 
-from .nodes import example_of, is_barrier, name_of
+from .nodes import base_of, example_of, is_barrier, is_literal, name_of
 from .report import GraphReport
 from .rewrite import Boxed
 
@@ -54,6 +55,7 @@ class Recorder:
             "mutated_input_idxs": tuple(find_input_mutations(module.graph)),
         }
         replay: Any = None
+        copied = _copied_gradients if is_backward else _copier(module, report.kind)
 
         def replaying(arguments: list[Any]) -> Any:
             nonlocal replay
@@ -61,7 +63,7 @@ class Recorder:
                 replay = cudagraph_trees.cudagraphify_impl(
                     lambda own: list(run(own)), arguments, static, **options
                 )
-            return replay(arguments)
+            return copied(replay(arguments))
 
         return replaying
 
@@ -78,7 +80,42 @@ class Recorder:
 
 
 def _tensors(module: fx.GraphModule) -> list[torch.Tensor]:
-    return list(filter(torch.is_tensor, tree_leaves(list(map(example_of, module.graph.nodes)))))
+    """But for the constants that regions take as numbers, wherever those lie."""
+    examples = [example_of(node) for node in module.graph.nodes if not is_literal(node)]
+    return list(filter(torch.is_tensor, tree_leaves(examples)))
+
+
+def _copied_gradients(outputs: list[Any]) -> list[Any]:
+    """There are many, so they share a launch."""
+    copies = [y if y is None else torch.empty_like(y) for y in outputs]
+    if given := [y for y in outputs if y is not None]:
+        torch._foreach_copy_([y for y in copies if y is not None], given)
+    return copies
+
+
+def _copier(module: fx.GraphModule, kind: str) -> Callable[[list[Any]], list[Any]]:
+    """Results that view one another still do. What is saved for a backward stays where it is."""
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    results: Any = module.graph.output_node().args[0]
+    positions = [
+        at
+        for at, y in enumerate(results[: metadata.num_forward] if kind == "forward" else results)
+        if isinstance(y, fx.Node) and torch.is_tensor(example_of(y))
+        if base_of(y).op != "placeholder"
+    ]
+
+    def copied(outputs: list[Any]) -> list[Any]:
+        outputs, storages = list(outputs), {}
+        for at in positions:
+            y = outputs[at]
+            memory = y.untyped_storage()
+            if memory.data_ptr() not in storages:
+                storages[memory.data_ptr()] = memory.clone()
+            layout = y.storage_offset(), y.shape, y.stride()
+            outputs[at] = y.new_empty(0).set_(storages[memory.data_ptr()], *layout)
+        return outputs
+
+    return copied
 
 
 def _obstacle(module: fx.GraphModule, devices: set[torch.device]) -> str:

@@ -33,6 +33,12 @@ def is_number(node: fx.Node) -> bool:
     return isinstance(example_of(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
 
 
+def is_literal(node: fx.Node) -> bool:
+    """Whether it is a 0-d tensor of a fixed value."""
+    is_filled = node.target in (aten.full.default, aten.zeros.default, aten.scalar_tensor.default)
+    return is_filled and not node.all_input_nodes and getattr(example_of(node), "ndim", None) == 0
+
+
 def is_view(node: fx.Node) -> bool:
     if node.target is getitem:
         return is_view(node.all_input_nodes[0])

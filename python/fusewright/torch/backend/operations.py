@@ -18,8 +18,8 @@ from fusewright._aten import DTYPES, Lowering, Result, Unsupported, lower, lower
 
 from .dropout import dropout_mask
 from .limits import why_slower
-from .nodes import example_of, is_barrier, is_check, is_view, name_of
-from .simplify import lowering_as_reshape
+from .nodes import example_of, is_barrier, is_check, is_literal, is_view, name_of
+from .simplify import lowering_in_context
 from .sizes import Bindings, Sizes, evaluate, expression_of
 
 aten = torch.ops.aten
@@ -92,7 +92,9 @@ class Operations:
     def is_traced_on(self, node: fx.Node, device: torch.device) -> bool:
         """Whether a region on the device repeats the node, and need not be given it."""
         operation = self.supported.get(node)
-        return self.is_repeated(node) and operation is not None and operation.device == device
+        if operation is None or not self.is_repeated(node):
+            return False
+        return operation.device == device or is_literal(node)
 
     def sources(self, node: fx.Node) -> Iterator[fx.Node]:
         """What must have run before the node can, looking through what is repeated."""
@@ -147,7 +149,7 @@ class Operations:
                 raise Unsupported("it is absent")
             result = self._result(example_of(node), gaps_matter=False)
             return Operation(_element, node.args, {}, result, whole.device)
-        lowering = lowering_for(node.target) or lowering_as_reshape(node)
+        lowering = lowering_in_context(node) or lowering_for(node.target)
         if lowering is None:
             raise Unsupported(_why_not_lowered(node))
         assert isinstance(node.target, torch._ops.OpOverload)

@@ -2,7 +2,8 @@
 
 cuBLAS keeps its fastest kernels for matrices whose every row starts at a multiple of 16 bytes, so
 large 16-bit products are padded, such as one onto a vocabulary of 50,257 words. And PyTorch spends
-a kernel on a convolution's bias, which we can add in the region that follows.
+a kernel on a convolution's bias, and others on bringing its images into the layout of its weight,
+which the regions around it do for nothing.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import pad
 
@@ -53,18 +55,32 @@ def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    if bias is None or x.device.type not in _DEVICES:
+    if x.device.type not in _DEVICES:
         return NotImplemented
-    y = torch.ops.aten.convolution(x, weight, None, *options)
-    return y + bias.reshape(-1, *[1] * (y.ndim - 2))
+    (image,) = _for_cudnn(weight, x)
+    if bias is None and image is x:
+        return NotImplemented
+    y = torch.ops.aten.convolution(image, weight, None, *options)
+    return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
 def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:
-    *others, wanted = options
-    if not wanted[2] or x.device.type not in _DEVICES:
+    if x.device.type not in _DEVICES:
         return NotImplemented
-    gradients = torch.ops.aten.convolution_backward(dy, x, weight, *others, [*wanted[:2], False])
-    return *gradients[:2], dy.sum([0, *range(2, dy.ndim)])
+    *others, wanted = options
+    images = _for_cudnn(weight, dy, x)
+    if not wanted[2] and images[0] is dy and images[1] is x:
+        return NotImplemented
+    gradients = torch.ops.aten.convolution_backward(*images, weight, *others, [*wanted[:2], False])
+    return *gradients[:2], dy.sum([0, *range(2, dy.ndim)]) if wanted[2] else None
+
+
+def _for_cudnn(weight: Tensor, *images: Tensor) -> list[Tensor]:
+    """It takes a channels-last weight only with images that are so too."""
+    is_cudnns = torch.backends.cudnn.enabled and weight.dtype is not torch.float64
+    if not is_cudnns or suggest_memory_format(weight) is not torch.channels_last:
+        return list(images)
+    return [x.contiguous(memory_format=torch.channels_last) for x in images]
 
 
 def _is_worth_padding(a: Tensor, b: Tensor) -> bool:

@@ -18,7 +18,7 @@ from .operations import Operations
 from .regions import Region, schedule
 from .report import GraphReport
 from .reuse import find_reuses
-from .simplify import RESHAPES, share_repeats, shorten_views
+from .simplify import RESHAPES, inline_literals, share_repeats, shorten_views
 from .sizes import expression_of
 from .updates import find_updates
 
@@ -27,6 +27,7 @@ Boxed = Callable[[list[Any]], Any]
 
 
 def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, Any]) -> Boxed:
+    inline_literals(module)
     shorten_views(module.graph)
     share_repeats(module.graph)
     operations = Operations(module.graph)

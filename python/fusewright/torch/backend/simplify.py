@@ -1,12 +1,16 @@
 """Takes out of an ATen graph the views that change nothing, and work that is done twice."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import fx
+from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._python_dispatch import _disable_current_modes
 
 from fusewright._aten import Lowering, lowering_for
+from fusewright._aten.norms import group_norm_backward
 
 from .nodes import base_of, example_of, is_barrier, readers_of, returned_nodes
 
@@ -21,9 +25,24 @@ _STRIDED: dict[Any, Lowering] = {
     aten.as_strided.default: lambda result, x, *_: x.reshape(result.shape),
     aten.as_strided_scatter.default: lambda result, _, x, *__: x.reshape(result.shape),
 }
+_BY_CHANNEL = partial(group_norm_backward, channels_last=True)
 
 
-def lowering_as_reshape(node: fx.Node) -> Lowering | None:
+def lowering_in_context(node: fx.Node) -> Lowering | None:
+    """One that depends on strides or on other nodes, which the shared table does not see."""
+    if node.target is aten.native_group_norm_backward.default:
+        # On the GPU, PyTorch copies its operands to row-major order, but a region does not.
+        sources = [
+            x.all_input_nodes[0] if x.target is aten.clone.default else x
+            for x in node.all_input_nodes
+        ]
+        tensors = [x for x in map(example_of, sources) if torch.is_tensor(x)]
+        if any(suggest_memory_format(x) is not torch.contiguous_format for x in tensors):
+            return _BY_CHANNEL
+    return _as_reshape(node)
+
+
+def _as_reshape(node: fx.Node) -> Lowering | None:
     """For an `as_strided` that only sets the strides of axes of extent 1, as global pooling's does."""
     if node.target not in _STRIDED or node.kwargs:
         return None
@@ -68,6 +87,19 @@ def shorten_views(graph: fx.Graph) -> None:
         elif node.target in RESHAPES and source.target in RESHAPES:
             node.update_arg(0, source.args[0])
     graph.eliminate_dead_code(lambda node: not getattr(node.target, "is_view", False))
+
+
+def inline_literals(module: fx.GraphModule) -> None:
+    """A 0-d constant on the host, as `x[mask] = 3` makes, becomes a number in the kernel."""
+    for node in module.graph.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
+        source = node.all_input_nodes[0]
+        value = getattr(module, str(source.target), None) if source.op == "get_attr" else None
+        if type(value) is torch.Tensor and value.is_cpu and not value.ndim:
+            with _disable_current_modes():
+                node.target, node.args = aten.full.default, ([], value.item())
+            node.kwargs = {"dtype": value.dtype, "device": value.device}
+            if not source.users:
+                module.graph.erase_node(source)
 
 
 def share_repeats(graph: fx.Graph) -> None:
