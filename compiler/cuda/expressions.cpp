@@ -42,10 +42,10 @@ std::string applied(Apply apply, DType dtype, std::span<const std::string> x) {
     case Fn::eq:
     case Fn::ne:
     case Fn::lt:
-    case Fn::le:
     case Fn::bit_and:
     case Fn::bit_or:
     case Fn::bit_xor: return fmt::format("{} {} {}", x[0], fn.symbol, x[1]);
+    case Fn::le: return dtype == boolean ? call("implies", x) : fmt::format("{} <= {}", x[0], x[1]);
     case Fn::bit_not: return (dtype == boolean ? "!" : "~") + x[0];
     case Fn::select: return fmt::format("{} ? {} : {}", x[0], x[1], x[2]);
     case Fn::abs:

@@ -22,6 +22,18 @@ DEVICE float minimum(float a, float b) {
 }
 #endif)cuda"},
 
+    {"implies", R"cuda(
+// a <= b. Written so, beside a < b, CUDA 13.0 merges the two into one instruction that gets true <= true wrong.
+DEVICE bool implies(bool a, bool b) {
+#ifdef __CUDACC__
+  int least;
+  asm("min.s32 %0, %1, %2;" : "=r"(least) : "r"(int(b) - int(a)), "r"(0));
+  return least == 0;
+#else
+  return a <= b;
+#endif
+})cuda"},
+
     {"floor_divide", R"cuda(
 template <class T> DEVICE T floor_divide(T a, T b) {
   if (b == 0) return 0;

@@ -17,7 +17,10 @@ using ir::Node;
 using ir::NodeId;
 
 // The model is rough, so a change must promise this much.
-constexpr double kWorthChanging = 0.9;
+constexpr double kWorthChanging = 0.85;
+// Storing a value that is this many times smaller than the kernel risks little, so it need promise less.
+constexpr int64_t kSmallRatio = 64;
+constexpr double kWorthStoringSmall = 0.97;
 // On a GPU, pieces share a launch.
 constexpr double kShareOfALaunch = 0.02;
 // Each is lowered twice to find its price.
@@ -151,7 +154,7 @@ std::optional<Cut> Chooser::worth_storing(const Single& single) {
   wastes.resize(std::min(wastes.size(), kMaxNodesPriced));
 
   std::optional<Cut> best;
-  time *= kWorthChanging;
+  const double recomputed = time;
   for (auto [waste, node] : wastes) {
     const Write store{node, placement_for(node, kTrialBuffer)};
     homes_[node] = store.to;
@@ -160,7 +163,8 @@ std::optional<Cut> Chooser::worth_storing(const Single& single) {
     if (std::holds_alternative<Cut>(producer) || std::holds_alternative<Cut>(consumer)) continue;
     const double stored = time_of(std::get<Lowered>(producer).body, target_) +
                           time_of(std::get<Lowered>(consumer).body, target_);
-    if (stored >= time) continue;
+    const bool is_small = ir::numel(graph_[node].shape) * kSmallRatio <= single.lowered.points;
+    if (stored >= std::min(time, recomputed * (is_small ? kWorthStoringSmall : kWorthChanging))) continue;
     time = stored;
     best = {node, steps_of[node].size() > 1 ? CutReason::many_positions : CutReason::repeated};
   }

@@ -27,7 +27,7 @@ constexpr int64_t kMaxEqualPieces = 4;
 // The steps of a stencil that a point takes, and how far apart its taps may be.
 constexpr int64_t kMaxStencilSteps = 8;
 // A vector for each of more than these would not fit a GPU thread's registers.
-constexpr size_t kMaxStencilAccesses = 40;
+constexpr size_t kMaxStencilAccesses = 48;
 // Each takes registers in every thread.
 constexpr int kMaxUnrolledReductions = 24;
 // The rows of an outer product that a point takes.

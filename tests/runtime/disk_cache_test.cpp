@@ -212,7 +212,10 @@ TEST_P(CachedKernels, EachTargetHasItsOwnEntry) {
   if (!target.is_cuda() && target.vector_bytes == 16) GTEST_SKIP() << "the CPU runs only one width";
   other.vector_bytes = 16;
   other.sm = target.sm == 75 ? 80 : 75;
-  std::string source = jit([](Value x) { return -x; }).plan(list({1, 2})).kernels()[0].source();
+  const Function negated = jit([](Value x) { return -x; });
+  std::string source = (target.is_cuda() ? negated.plan_for("sm_75", Spec{{2}}) : negated.plan(list({1, 2})))
+                           .kernels()[0]
+                           .source();
   for (const Target& next : {target, other, target})
     runtime::load_code(source, next, [](const std::string&) {});
   EXPECT_THAT(folder.files(), SizeIs(2));

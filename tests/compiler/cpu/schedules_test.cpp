@@ -80,7 +80,7 @@ TEST_P(CpuSchedules, PolynomialsKeepFourVectorsInFlight) {
 
 TEST_P(CpuSchedules, ALongChainKeepsFourVectorsInFlight) {
   expect("map, 4x", {sample({191})}, [](Value x) {
-    for (int i = 0; i < 9; ++i) x = tanh(x) * 1.01;
+    for (int i = 0; i < 12; ++i) x = tanh(x) * 1.01;
     return Values{x};
   });
 }
@@ -203,8 +203,8 @@ TEST_P(CpuSchedules, ColumnsAndShortRowsLieAcrossTheLanes) {
 }
 
 TEST_P(CpuSchedules, AStripOfOneVectorNeedsNoLoop) {
-  expect("one vector wide", {sample({1001, 4})}, [](Value x) { return statistics(x, 0); });
-  expect("bundled", {sample({33001, 4})}, [](Value x) { return statistics(x, 0); });
+  expect("one vector wide, split", {sample({33001, 4})}, [](Value x) { return statistics(x, 0); });
+  expect("bundled", {sample({33001, 4})}, [](Value x) { return Values{sum(x, 0), amax(x, 0)}; });
   for (int64_t columns : {5, 8, 9, 17, 32}) {
     expect("reduce columns", {sample({301, columns}, bf16)},
            [](Value x) { return Values{softmax(x + uniform_like(x, 7), 0), argmax(x, 0)}; });

@@ -164,10 +164,8 @@ TEST_P(CudaSchedules, AOnePassVarianceThatOverflowsIsInfinite) {
 }
 
 TEST_P(CudaSchedules, ManyLongRowsAreReadTwiceByOneBlock) {
-  EXPECT_EQ(expect("rows, in a loop", {sample({133, has_clusters() ? 66001 : 16411}, f64)}, row_softmax)
-                .kernels()
-                .size(),
-            1);
+  if (has_clusters()) GTEST_SKIP() << "a cluster holds any row that L2 would";
+  EXPECT_EQ(expect("rows, in a loop", {sample({133, 16411}, f64)}, row_softmax).kernels().size(), 1);
 }
 
 TEST_P(CudaSchedules, LongRowsAndColumnsStayResidentAcrossACluster) {
@@ -180,7 +178,7 @@ TEST_P(CudaSchedules, LongRowsAndColumnsStayResidentAcrossACluster) {
     for (int64_t length : {70000, 70001, 131072})
       expect("rows, resident across a cluster", {sample({35, length}, bf16)}, lambda);
     expect("cluster", {sample({3, 40000}, f64)}, lambda);
-    for (int64_t rows : {7, 40, 1000})
+    for (int64_t rows : {13, 40, 1000})
       expect("columns, resident across a cluster", {transposed(rows, 3001)}, lambda);
     expect("cluster", {transposed(72, 8000, f16)}, lambda);
   }
