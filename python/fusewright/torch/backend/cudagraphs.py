@@ -32,7 +32,7 @@ class Recorder:
 
     def wrap(self, run: Boxed, module: fx.GraphModule, report: GraphReport) -> Boxed:
         is_backward = report.kind == "backward"
-        devices = {x.device for x in _tensors(module) if x.device.type != "meta"}
+        devices = {x.device for x in _tensors(module, report) if x.device.type != "meta"}
         report.not_recorded = _obstacle(module, devices)
         if is_backward and self._device is None:
             report.not_recorded = "its forward is not recorded"
@@ -79,9 +79,12 @@ class Recorder:
         return backward
 
 
-def _tensors(module: fx.GraphModule) -> list[torch.Tensor]:
-    """But for the constants that regions take as numbers, wherever those lie."""
-    examples = [example_of(node) for node in module.graph.nodes if not is_literal(node)]
+def _tensors(module: fx.GraphModule, report: GraphReport) -> list[torch.Tensor]:
+    """But for the constants that only regions take, as numbers, wherever those lie."""
+    made = {name for name, _ in report.left}
+    examples = [
+        example_of(x) for x in module.graph.nodes if name_of(x) in made or not is_literal(x)
+    ]
     return list(filter(torch.is_tensor, tree_leaves(examples)))
 
 
