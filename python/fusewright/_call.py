@@ -120,6 +120,7 @@ class Call:
         self._library: Library | None = None
         self._devices: list[Device] = []
         self._types: list[Type] = []
+        self._recording: Recording | None = None
         self._layouts = [self._take(x, f"argument {i}") for i, x in enumerate(self.leaves)]
         self.wrt = [i for i, x in enumerate(self.leaves) if getattr(x, "requires_grad", False)]
         """The leaves that require gradients."""
@@ -170,11 +171,16 @@ class Call:
             )
         return device
 
-    @functools.cached_property
+    @property
     def recording(self) -> Recording:
-        library = self._library.name if self._library else None if self._devices else ""
-        described = self._types[: len(self.leaves)]
-        return self.source.record(self.skeleton, described, library, self.device, self.wrt)
+        # Before Python 3.12, a `cached_property` would let only one thread trace at a time.
+        if self._recording is None:
+            library = self._library.name if self._library else None if self._devices else ""
+            described = self._types[: len(self.leaves)]
+            self._recording = self.source.record(
+                self.skeleton, described, library, self.device, self.wrt
+            )
+        return self._recording
 
     def function(self, **changes: Any) -> _core.Function:
         return self.source.options._replace(**changes).define(self.recording.tape.replay)
@@ -185,7 +191,7 @@ class Call:
         seed = _core.Layout.of_spec((), DType.int64.value, self.device, ())
         return self._layouts + [seed] * bool(self.recording.tape.draws)
 
-    @functools.cached_property
+    @property
     def draw_seed(self) -> Callable[[], Any] | None:
         draws = self.recording.tape.draws
         return self.library.seed_source(self.device, draws[0]) if draws else None
