@@ -1,7 +1,9 @@
 #pragma once
 
-// nvcc cannot run the check of format strings that fmt before version 11 makes at compile time.
-#if defined(__CUDACC__) && !defined(FMT_CONSTEVAL) && !__has_include(<fmt/base.h>)
+// Under nvcc, fmt before version 11 leaves out `constexpr` where C++20 needs it, and cannot check format
+// strings at compile time.
+#if defined(__CUDACC__) && !defined(FMT_VERSION) && !__has_include(<fmt/base.h>)
+#define FMT_USE_CONSTEXPR 1
 #define FMT_CONSTEVAL
 #endif
 #include <fmt/format.h>
