@@ -193,7 +193,10 @@ Result cuDevicePrimaryCtxRetain(Context* context, int device) {
 
 // What `cudaDeviceReset` does. Modules and events end with the context, and memory from a pool stays.
 extern "C" Result cuDevicePrimaryCtxReset_v2(int device) {
-  return entry_point(__func__, [&] { primary_contexts[device].id = 0; });
+  return entry_point(__func__, [&] {
+    primary_contexts[device].id = 0;
+    end_events_of(&primary_contexts[device]);
+  });
 }
 
 Result cuCtxGetId(Context context, ContextId* id) {

@@ -46,6 +46,10 @@ struct State {
   std::mutex mutex;
   std::set<Stream> streams;
   std::set<Module> modules;  ///< A captured kernel is never unloaded, which must not look like a leak.
+  /// A reset frees events, so those that it ends are no leak. The live ones are kept by their addresses'
+  /// complements, where the leak checker does not find them.
+  std::set<uintptr_t> live_events;
+  std::vector<Event> ended_events;
   std::map<std::string, Injection, std::less<>> injected;
   Counts counts;
   Settings settings;
@@ -77,6 +81,8 @@ void check_safe_during_capture();
 void check_uncaptured(Stream stream);
 /// Runs the work, or adds it to the stream's graph.
 void queue(Stream stream, std::function<void()> work);
+/// What a reset does to them.
+void end_events_of(Context context);
 
 }  // namespace emulator
 

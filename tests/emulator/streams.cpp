@@ -140,11 +140,24 @@ Result cuEventRecord(Event event, Stream stream) {
 Result cuEventCreate(Event* event, unsigned flags) {
   return in_context(__func__, [&] {
     *event = new CUevent_st{.context = current_context(), .timed = !(flags & kEventDisableTiming)};
+    state().live_events.insert(~address_of(*event));
   });
 }
 
 Result cuEventDestroy_v2(Event event) {
-  return entry_point(__func__, [&] { check_exists(event), delete event; });
+  return entry_point(__func__, [&] {
+    check_exists(event);
+    state().live_events.erase(~address_of(event));
+    delete event;
+  });
+}
+
+void end_events_of(Context context) {
+  std::erase_if(state().live_events, [&](uintptr_t hidden) {
+    const auto event = reinterpret_cast<Event>(~hidden);
+    if (event->context == context) state().ended_events.push_back(event);
+    return event->context == context;
+  });
 }
 
 Result cuEventSynchronize(Event) {
