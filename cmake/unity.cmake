@@ -31,7 +31,8 @@ function(unite_by_folder target)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
-foreach(target fusewright fusewright_cases fusewright_program fusewright_tests cuda_emulator fuzzer)
+foreach(target fusewright fusewright_cases fusewright_program fusewright_tests cuda_emulator fuzzer
+               fusewright_address fusewright_thread fusewright_tests_thread)
   if(TARGET ${target})
     unite_by_folder(${target})
   endif()

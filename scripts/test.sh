@@ -16,16 +16,20 @@ for argument; do
 done
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
-build all -DFUSEWRIGHT_TESTS=ON "${for_cmake[@]}"
-mention_missing_nvrtc
-run_ctest "$root/build" "${for_ctest[@]}"
-$all || exit 0
+if ! $all; then
+  build all -DFUSEWRIGHT_TESTS=ON "${for_cmake[@]}"
+  mention_missing_nvrtc
+  run_ctest "$root/build" "${for_ctest[@]}"
+  exit
+fi
 
-# The Python tests mostly wait for downloads or use one core, so they run beside the rest.
+# The Python tests use one core for a long time, so they start as soon as they can, and the rest gives way to them.
+build python_tests_need -DFUSEWRIGHT_TESTS=ON "${for_cmake[@]}"
 "$root/scripts/test_python.sh" >"$root/build/python.log" 2>&1 &
 python_tests=$!
 status=0
-"$root/scripts/test_sanitized.sh" || status=$?
+nice "$0" "${for_ctest[@]}" || status=$?
+nice "$root/scripts/test_sanitized.sh" || status=$?
 wait "$python_tests" || status=$?
 cat "$root/build/python.log"
 exit "$status"

@@ -1,8 +1,7 @@
 find_package(GTest REQUIRED)
 add_subdirectory(emulator)
 
-set(FUSEWRIGHT_TEST_FILES *_test.cpp CACHE STRING "Patterns for the names of the test files to build")
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${FUSEWRIGHT_TEST_FILES} support/*.cpp)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(fusewright_tests ${test_sources})
 target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR})
 # The work is done in the library, so optimising the tests would only slow the build.
@@ -17,21 +16,35 @@ if(CUDA_HEADERS)
   target_include_directories(fusewright_tests SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
 
-# The same objects with the sanitizers' runtimes. scripts/test_sanitized.sh gives it an instrumented library.
-add_executable(fusewright_tests_address EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fusewright_tests>)
-set_target_properties(fusewright_tests_address PROPERTIES LINKER_LANGUAGE CXX SKIP_BUILD_RPATH ON)
-target_link_options(fusewright_tests_address PRIVATE -fsanitize=address,undefined)
-add_dependencies(fusewright_tests_address fusewright_tests)
+# The same objects with the sanitizers' runtimes, on the instrumented library.
+function(add_address_copy target)
+  add_executable(${target}_address EXCLUDE_FROM_ALL $<TARGET_OBJECTS:${target}>)
+  set_target_properties(${target}_address PROPERTIES LINKER_LANGUAGE CXX SKIP_BUILD_RPATH ON)
+  target_link_options(${target}_address PRIVATE -fsanitize=address,undefined LINKER:-rpath,${PROJECT_BINARY_DIR}/address)
+  target_link_libraries(${target}_address PRIVATE $<TARGET_PROPERTY:${target},LINK_LIBRARIES>)
+  add_dependencies(${target}_address ${target} fusewright_address)
+endfunction()
+add_address_copy(fusewright_tests)
+
+# ThreadSanitizer must see the tests' own atomics, so these are compiled again.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_executable(fusewright_tests_thread EXCLUDE_FROM_ALL runtime/threads_test.cpp ${support_sources})
+target_include_directories(fusewright_tests_thread PRIVATE . ${PROJECT_SOURCE_DIR})
+target_compile_options(fusewright_tests_thread PRIVATE -O0 -fsanitize=thread)
+target_link_options(fusewright_tests_thread PRIVATE -fsanitize=thread)
+target_link_libraries(fusewright_tests_thread PRIVATE fusewright_thread fmt::fmt GTest::gmock_main ${CMAKE_DL_LIBS})
+add_dependencies(fusewright_tests_thread cuda_emulator)
 
 set(emulator_environment FUSEWRIGHT_LIBCUDA=$<TARGET_FILE:cuda_emulator>
     FUSEWRIGHT_LIBNVRTC=$<TARGET_FILE:cuda_emulator>)
 
 # A test's name ends in its back end, so a filter chooses among them. Shards let ctest use every core.
 function(add_run name)
-  cmake_parse_arguments(PARSE_ARGV 1 run ADDRESS "FILTER;SHARDS;SKIP_ON" ENVIRONMENT)
+  cmake_parse_arguments(PARSE_ARGV 1 run "" "FILTER;SANITIZER;SHARDS;SKIP_ON" ENVIRONMENT)
   set(command COMMAND fusewright_tests)
-  if(run_ADDRESS)
-    set(command CONFIGURATIONS address COMMAND fusewright_tests_address)
+  if(run_SANITIZER)
+    set(name ${run_SANITIZER}_${name})
+    set(command CONFIGURATIONS sanitized COMMAND fusewright_tests_${run_SANITIZER})
   endif()
   foreach(number RANGE 1 ${run_SHARDS})
     math(EXPR shard "${number} - 1")
@@ -42,28 +55,37 @@ function(add_run name)
 endfunction()
 
 set(on_cuda *cuda_fused*:*cuda_eager*)
-add_run(emulator FILTER ${on_cuda} SHARDS 4 ENVIRONMENT ${emulator_environment})
+# These compile hundreds of kernels, which differ from the fused ones only in being smaller.
+set(slow_in_eager Gradients.*_eager:Dropout.*_eager:LargeGraphs.*_eager)
+add_run(emulator FILTER ${on_cuda}-${slow_in_eager} SHARDS 4 ENVIRONMENT ${emulator_environment})
 add_run(host FILTER -${on_cuda} SHARDS 2)
-add_run(address_emulator ADDRESS FILTER ${on_cuda} SHARDS 4 ENVIRONMENT ${emulator_environment})
-add_run(address_host ADDRESS FILTER -${on_cuda} SHARDS 4)
+# These spend their time in code that no sanitizer sees. The fuzzer's plans cover the compiler in their place.
+set(in_kernels *Schedules.*:FusedScans.*:*Tables.*:Accuracy.*:Dropout.*:LargeGraphs.*:GeneratedCuda.*)
+add_run(host SANITIZER address FILTER -*_eager*:*cuda_fused*:${in_kernels}:Plans.AThousand* SHARDS 2)
+add_run(emulator SANITIZER address FILTER *cuda_fused*-${in_kernels}:Gradients.* SHARDS 2
+        ENVIRONMENT ${emulator_environment})
+add_run(host SANITIZER thread FILTER -${on_cuda} SHARDS 1)
+add_run(emulator SANITIZER thread FILTER ${on_cuda} SHARDS 1 ENVIRONMENT ${emulator_environment})
 # It is a skip only if nothing passed and nothing failed.
 add_run(gpu FILTER ${on_cuda} SHARDS 1 SKIP_ON "PASSED  . 0 tests.\n(. *SKIPPED[^\n]*\n)+$")
 if(FUSEWRIGHT_LLVM)
-  # `host` has run these at this machine's own width.
+  # `host` has run these at this machine's own width, and the schedules at every width.
   file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512bw LIMIT_COUNT 1)
   if(has_avx512)
     set(other_width 32)
   else()
     set(other_width 64)
   endif()
-  add_run(cpu_${other_width}_byte_vectors FILTER *cpu_fused* SHARDS 1
+  add_run(cpu_${other_width}_byte_vectors FILTER *cpu_fused*-CpuSchedules.*:Threads*:CachedKernels.* SHARDS 1
           ENVIRONMENT FUSEWRIGHT_VECTOR_BYTES=${other_width})
 endif()
 
-if(FUSEWRIGHT_TEST_FILES STREQUAL *_test.cpp)
-  add_subdirectory(fuzz)
-  add_subdirectory(docs)
-endif()
+add_subdirectory(fuzz)
+add_subdirectory(docs)
+
+add_custom_target(address_tests DEPENDS fusewright_tests_address fusewright_fuzz_address)
+add_custom_target(thread_tests DEPENDS fusewright_tests_thread)
+add_custom_target(sanitized_tests DEPENDS address_tests thread_tests)
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
 foreach(example IN LISTS examples)
@@ -87,9 +109,6 @@ file(GLOB scripts CONFIGURE_DEPENDS bench/*.cmake)
 foreach(script IN LISTS scripts)
   include(${script})
 endforeach()
-
-get_target_property(test_libraries fusewright_tests LINK_LIBRARIES)
-target_link_libraries(fusewright_tests_address PRIVATE ${test_libraries})
 
 foreach(mode install fetch)
   add_test(NAME package.${mode}
@@ -117,6 +136,13 @@ add_user_test(clang ${CLANG} -Wall -Wextra -Werror)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cuda cuda_example)
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/decode decode_example)
+
+add_custom_target(python_tests_need)
+foreach(target fusewright_program example_decode)
+  if(TARGET ${target})
+    add_dependencies(python_tests_need ${target})
+  endif()
+endforeach()
 
 # No test uses the user's disk cache.
 get_directory_property(all_tests TESTS)

@@ -9,6 +9,7 @@ endif()
 
 add_executable(example_decode main.cpp)
 target_include_directories(example_decode SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+target_compile_options(example_decode PRIVATE -O0) # Its time goes to the libraries.
 target_link_libraries(example_decode PRIVATE fusewright::fusewright BLAS::BLAS nlohmann_json::nlohmann_json)
 set_target_properties(example_decode PROPERTIES OUTPUT_NAME decode
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
