@@ -161,6 +161,15 @@ int pretended_sm() {
   return setting.empty() ? 0 : static_cast<int>(parse_count(kVariable, setting, kOldestSm, 999));
 }
 
+/// A cooperative launch needs every multiprocessor, so it would wait for a collective on another stream to
+/// end. Launchers of distributed jobs set `WORLD_SIZE`.
+bool may_take_whole_gpu() {
+  constexpr const char* kVariable = "FUSEWRIGHT_COOPERATIVE";
+  if (const std::string setting = setting_of(kVariable); !setting.empty())
+    return parse_count(kVariable, setting, 0, 1) == 1;
+  return std::strtol(setting_of("WORLD_SIZE").c_str(), nullptr, 10) <= 1;
+}
+
 void describe_gpus(std::vector<std::string>& lines) {
   lines.push_back(fmt::format("CUDA driver: {}.{}", driver().version / 1000, driver().version % 1000 / 10));
   for (int index = 0; index < driver().devices; ++index) {
@@ -185,7 +194,7 @@ class CudaBackend final : public Backend {
     Target target{.kind = Target::Kind::cuda,
                   .sm = gpu.sm,
                   .multiprocessors = gpu.multiprocessors,
-                  .grid_shared_bytes = gpu.grid_shared_bytes};
+                  .grid_shared_bytes = may_take_whole_gpu() ? gpu.grid_shared_bytes : 0};
     if (const int sm = pretended_sm(); sm != 0) {
       if (sm > gpu.sm)
         throw Error("FUSEWRIGHT_PRETEND_SM: {} is sm_{}, and cannot run code for sm_{}", device, gpu.sm, sm);

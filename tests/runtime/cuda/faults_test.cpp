@@ -168,6 +168,27 @@ TEST_P(OlderGpus, CanBePretendedButNotNewerOnes) {
   EXPECT_TRUE(Exactly(function(x), {2, 3}));
 }
 
+class SharedGpus : public OnBackend {};
+ON_CUDA(SharedGpus);
+
+TEST_P(SharedGpus, RunNoCooperativeLaunchesInADistributedJobUnlessAsked) {
+  const auto room = [&] { return runtime::cuda_backend().target(device()).grid_shared_bytes; };
+  const int alone = room();
+  if (alone == 0) GTEST_SKIP() << "this GPU has no cooperative launches";
+  if (!in_new_process()) return;
+  setenv("WORLD_SIZE", "1", 1);
+  EXPECT_EQ(room(), alone);
+  setenv("WORLD_SIZE", "8", 1);
+  EXPECT_EQ(room(), 0);
+  setenv("FUSEWRIGHT_COOPERATIVE", "1", 1);
+  EXPECT_EQ(room(), alone);
+  unsetenv("WORLD_SIZE");
+  setenv("FUSEWRIGHT_COOPERATIVE", "0", 1);
+  EXPECT_EQ(room(), 0);
+  setenv("FUSEWRIGHT_COOPERATIVE", "no", 1);
+  EXPECT_THAT(room, FailsWith("FUSEWRIGHT_COOPERATIVE: needs a count from 0 to 1"));
+}
+
 class FatalFaults : public OnBackend {};
 ON_CUDA(FatalFaults);
 
