@@ -138,6 +138,8 @@ def arange(result: Result, *bounds: Value, **options: Any) -> Value:
     _refuse_pinning(options)
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     steps = fw.arange(result.shape[0])
+    if len(bounds) == 1:
+        return result.converted(steps)
     if "float" in result.dtype.name:
         return result.converted(steps.double() * step + start)
     return result.converted(steps * _whole(step) + _whole(start))
