@@ -128,12 +128,14 @@ static Schedule with_row_axes(const Body& body, int row_axes) {
   return s;
 }
 
-// A vector that crosses the end of an odd row would have to find each element's row by a division.
+// A vector that crosses the end of an odd row would have to find each element's row by a division. And
+// odd rows with gaps between them get no vectors at all in a flat schedule.
 static std::optional<Schedule> shifted_map(const Body& body, const Schedule& flat,
                                            const std::vector<const Access*>& major) {
   auto knows_its_row = [&](const Step& step) { return step.varies && !(step.varies >> (body.rank() - 1)); };
-  if (flat.row_axes > 0 || body.rank() < 2 || body.extents.back() < kMinShiftedMapRow ||
-      body.extents.back() % flat.col_width == 0 || std::ranges::none_of(body.steps, knows_its_row))
+  if (flat.row_axes > 0 || body.rank() < 2 || body.extents.back() < kMinShiftedMapRow) return std::nullopt;
+  if (flat.col_width > 1 &&
+      (body.extents.back() % flat.col_width == 0 || std::ranges::none_of(body.steps, knows_its_row)))
     return std::nullopt;
   Schedule s = with_row_axes(body, body.rank() - 1);
   s.kind = Schedule::Kind::rows;

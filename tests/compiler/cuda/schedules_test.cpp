@@ -66,6 +66,18 @@ TEST_P(CudaSchedules, AMapWithAValueForEachLongOddRowShiftsItsRows) {
            [](Value x, Value y) { return Values{x * exp(y), x + arange(2501)}; });
 }
 
+TEST_P(CudaSchedules, AMapOverLongOddRowsWithGapsBetweenThemShiftsItsRows) {
+  Function function = jit([](Value x, Value y) { return exp(x - y); });
+  for (int64_t stride : {2504, 2507}) {
+    Tensor x = sample({7, stride}, bf16).slice(1, 0, 2501), y = sample({7, 1}, bf16);
+    Tensor whole = zeros({7, 2504}, bf16, device()), out = whole.slice(1, 0, 2501);
+    EXPECT_THAT(function.plan_into(out, x, y).kernels().front().schedule(), HasSubstr("shifted"));
+    function.into(out, x, y);
+    EXPECT_EQ(out.to_vector<float>(), Tensor(function(x, y)).to_vector<float>());
+    EXPECT_THAT(whole.slice(1, 2501, 2504).to_vector<float>(), ::testing::Each(0));
+  }
+}
+
 TEST_P(CudaSchedules, MisalignedAndStridedOperandsAreReadInPlace) {
   for (DType dtype : {bf16, f32}) {
     Tensor whole = sample({6, 140}, dtype), dense = sample({6, 64}, dtype);
