@@ -138,10 +138,12 @@ class ScatterSkeleton {
     summing_.max_threads = summing_.threads();
     summing_.wide = needs_wide_indices(arranged, summing_) ||
                     (plan_.rows() + 2 * plan_.entries()) * vectors_ > kMaxEntries;
-    sorting_ = {.row_axes = plan_.row_axes,
-                .warps = kDigits / kWarpSize,
-                .max_threads = kDigits,
-                .wide = summing_.wide};
+    sorting_ = {
+        .row_axes = plan_.row_axes,
+        .warps = kDigits / kWarpSize,
+        .max_threads = kDigits,
+        .min_blocks = 2,  // Otherwise the assembler saves registers by issuing the loads a few at a time.
+        .wide = summing_.wide};
   }
 
   Launches write() && {
