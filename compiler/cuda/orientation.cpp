@@ -95,6 +95,13 @@ void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>&
   if (!has_side_reductions(body) || has_regular_shifts(body, shifted)) s = shifted;
 }
 
+// Single elements narrower than a word leave too few bytes in flight, so part of a vector is better.
+int partial_width(const Body& body, const Schedule& s, Side side,
+                  const std::vector<const Access*>& accesses) {
+  if (accesses.empty() || size_of(accesses[0]->dtype) >= size_of(DType::f32)) return 1;
+  return std::max(vector_width(body, s, side, accesses, 4), vector_width(body, s, side, accesses, 2));
+}
+
 void choose_widths(Schedule& s, const Body& body, const std::vector<const Access*>& major) {
   std::vector<const Access*> along_rows, along_cols;
   for (const Access* access : major) {
@@ -111,6 +118,9 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
   if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
     shift_rows(s, body, along_cols);
+  if (s.row_width == 1) s.row_width = partial_width(body, s, Side::rows, along_rows);
+  if (s.col_width == 1 && (is_tiled || !body.is_map()))
+    s.col_width = partial_width(body, s, Side::cols, along_cols);
   using enum Schedule::Kind;
   s.kind = is_tiled ? tiles : !along_rows.empty() ? columns : !body.is_map() ? rows : flat;
 }
