@@ -191,8 +191,7 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
 
   s.chunks = 1;
-  if (is_bound_by_latency(s, target) && s.cols / s.col_width > kWarpSize / 4 && spread(s, max_warps))
-    return true;
+  if (is_bound_by_latency(s, target) && spread(s, max_warps)) return true;
   if (passes.load_registers < kOneChunkRegisters) s.chunks = chunks_for(body, s, kResidentRegisters);
   if (s.chunks > 1 && !s.rows_are_fastest() && fit_one_warp(s, registers)) return true;
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.

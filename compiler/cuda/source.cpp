@@ -111,17 +111,18 @@ Launch Source::finish(const std::string& name, const std::vector<std::string>& c
 }
 
 void write_source(Launch& launch, const Target& target) {
-  // A longer kernel gains nothing by starting early, and keeps its pointers' promises.
+  // A longer kernel gains nothing by starting early, and keeps its pointers' promises. Nor does it let the
+  // next one start, whose wait a profiler would count as work.
   constexpr int64_t kMaxBytesToStartEarly = 12 << 20;
   const KernelText text = *std::exchange(launch.text, nullptr);
   launch.starts_early =
       target.overlaps_launches && !launch.cooperative && launch.bytes <= kMaxBytesToStartEarly;
   std::string kernel = fmt::format(
-      "{}\nextern \"C\" __global__ void {}__launch_bounds__({}{}) {}({}) {{\n{}{}{}}}\n", text.preamble,
+      "{}\nextern \"C\" __global__ void {}__launch_bounds__({}{}) {}({}) {{\n{}{}}}\n", text.preamble,
       text.cluster_blocks > 0 ? fmt::format("__cluster_dims__({}) ", text.cluster_blocks) : "",
       text.max_threads, text.min_blocks > 0 ? fmt::format(", {}", text.min_blocks) : "", launch.name,
-      wrapped(text.declarations), target.overlaps_launches ? "  let_next_kernel_start();\n" : "",
-      launch.starts_early ? "  await_previous_kernel();\n" : "", text.statements);
+      wrapped(text.declarations),
+      launch.starts_early ? "  let_next_kernel_start();\n  await_previous_kernel();\n" : "", text.statements);
   // An access through such a pointer could be moved above the wait.
   constexpr std::string_view kPromise = " __restrict__";
   for (size_t at = 0; launch.starts_early && (at = kernel.find(kPromise, at)) != std::string::npos;)

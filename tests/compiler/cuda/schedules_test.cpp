@@ -190,8 +190,8 @@ TEST_P(CudaSchedules, LongRowsAndColumnsStayResidentAcrossACluster) {
     for (int64_t length : {70000, 70001, 131072})
       expect("rows, resident across a cluster", {sample({35, length}, bf16)}, lambda);
     expect("cluster", {sample({3, 40000}, f64)}, lambda);
-    for (int64_t rows : {13, 40, 1000})
-      expect("columns, resident across a cluster", {transposed(rows, 3001)}, lambda);
+    for (auto [rows, length] : {std::pair{13, 1501}, {40, 3001}, {1000, 3001}})
+      expect("columns, resident across a cluster", {transposed(rows, length)}, lambda);
     expect("cluster", {transposed(72, 8000, f16)}, lambda);
   }
 }

@@ -38,9 +38,6 @@ template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from)
 #endif
 }
 
-// If it was launched to start early, it then waits until this one has ended.
-DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; }
 
@@ -114,7 +111,6 @@ template <class S, int Lanes, int Stride, int Warps, int Rows, int C> struct Blo
 extern "C" __global__ void __launch_bounds__(256, 1) running_sum_kernel(
     const float* __restrict__ in0, float* __restrict__ out0, int rows, int cols, int run0_multiplier,
     int run0_shift, int offset0_jump1, int stride0, int span) {
-  let_next_kernel_start();
   auto offset0 = [=](int i) {
     return int(u32(i) +
                divide(i, run0_multiplier, run0_shift) * offset0_jump1);

@@ -29,9 +29,6 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
 
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; }
 
-// If it was launched to start early, it then waits until this one has ended.
-DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-
 template <class T> struct Sum {
   T total;
   DEVICE void add(T x) { total += x; }
@@ -79,7 +76,6 @@ struct Team {
 extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
     const float* __restrict__ in0, float* __restrict__ out0, float* __restrict__ out1, int rows, int cols,
     int stride0, int row_blocks, float* partials1) {
-  let_next_kernel_start();
   const int block = blockIdx.x;
   constexpr int lane_bits = 5;
   const int lanes = 1 << lane_bits, warps = blockDim.x / 32;

@@ -28,9 +28,6 @@ template <class T, int N, int Alignment> struct alignas(Alignment) Pack {
 
 template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *reinterpret_cast<const P*>(from); }
 
-// If it was launched to start early, it then waits until this one has ended.
-DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-
 template <class T> struct Sum {
   T total;
   DEVICE void add(T x) { total += x; }
@@ -78,7 +75,6 @@ struct Team {
 extern "C" __global__ void __launch_bounds__(256, 4) split_sum_kernel_pass1(
     const float* __restrict__ in0, float* __restrict__ out0, int cols, int cols_per_round, int span, int rows,
     Sum<float>* partials2) {
-  let_next_kernel_start();
   const int block = blockIdx.x;
   const int part = block;
   constexpr int lane_bits = 5;
