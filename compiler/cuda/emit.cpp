@@ -114,8 +114,11 @@ PartialOffsets reserve_states(Launches& launches, const Body& body, const Schedu
   return partials;
 }
 
-void add_split(Launches& launches, const Body& body, const Schedule& schedule, const std::string& name) {
+void add_split(Launches& launches, const Body& body, Schedule schedule, const std::string& name) {
   const RegisterPlan passes = plan_registers(body, schedule);
+  // A last pass without work is itself the merge.
+  if (schedule.rows_are_fastest() && !schedule.has_few_parts())
+    schedule.condensed_phases = body.phases() - !passes.list.back().has_work();
   const int64_t before = launches.scratch_bytes;
   const PartialOffsets partials = reserve_states(launches, body, schedule);
   for (int phase = 0; phase <= body.phases(); ++phase) {

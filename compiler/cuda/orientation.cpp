@@ -118,9 +118,11 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
   if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
     shift_rows(s, body, along_cols);
-  if (s.row_width == 1) s.row_width = partial_width(body, s, Side::rows, along_rows);
-  if (s.col_width == 1 && (is_tiled || !body.is_map()) && s.cols > kWarpSize)
-    s.col_width = partial_width(body, s, Side::cols, along_cols);
+  if (s.cols > kWarpSize) {
+    if (s.row_width == 1) s.row_width = partial_width(body, s, Side::rows, along_rows);
+    if (s.col_width == 1 && (is_tiled || !body.is_map()))
+      s.col_width = partial_width(body, s, Side::cols, along_cols);
+  }
   using enum Schedule::Kind;
   s.kind = is_tiled ? tiles : !along_rows.empty() ? columns : !body.is_map() ? rows : flat;
 }

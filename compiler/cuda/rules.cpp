@@ -275,8 +275,6 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   if (s.parts == 1) return;
   s.mode = Mode::split;
   s.min_blocks = resident / s.max_threads;
-  if (s.rows_are_fastest() && !s.has_few_parts())
-    s.condensed_phases = body.phases() - !plan_registers(body, s).list.back().has_work();
 }
 
 // Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.

@@ -163,6 +163,18 @@ TEST_P(CudaSchedules, LongRowsTakeOnePassForTheirStatistics) {
               HasSubstr("sum_exp_below_max"));
 }
 
+TEST_P(CudaSchedules, NarrowElementsFillPartOfAVectorWhereAWholeOneDoesNotFit) {
+  expect("of 1x4", {sample({5, 3, 196}, bf16)},
+         [](Value x) { return Values{x - mean(x, {0, 2}, {.keepdim = true})}; });
+  expect("of 4x1", {transposed(100, 300, f16)}, row_norm);
+  expect("of 2x1", {transposed(70, 300, f16)}, row_softmax);
+}
+
+TEST_P(CudaSchedules, ASplitMergesOnlyThePassesThatOnePassStatisticsLeave) {
+  expect("split", {transposed(72, 21, f16)},
+         [](Value x) { return Values{softmax(x, -1), log_softmax(x, -1)}; });
+}
+
 TEST_P(CudaSchedules, AOnePassVarianceThatOverflowsIsInfinite) {
   for (auto [dtype, greatest] : {std::pair{f32, 3e38}, {f64, 1.7e308}}) {
     Reals values(70000, 1);
