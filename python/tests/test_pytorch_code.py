@@ -89,6 +89,9 @@ SPELLINGS = {
     "cross_entropy": lambda x: F.cross_entropy(x[0], x[1].argmax(-1), label_smoothing=0.1),
     "kl_div": lambda x: F.kl_div(x[0], x[1], log_target=True, reduction="batchmean"),
     "vector_norm": lambda x: torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True),
+    "cross": lambda x: torch.linalg.cross(x[..., :3], x[:1, :, 1:]),
+    "diagonals": lambda x: torch.cat([x.diagonal(k, 2, 1) for k in (-5, -1, 0, 2, 3)], 1),
+    "trace and diag": lambda x: x[0].trace() * x[0, 0].diag() + x[1].diag().sum(),
     "foreach": lambda x: torch._foreach_add(torch._foreach_mul([x], 0.9), [x], alpha=0.1)[0],
 }
 

@@ -39,9 +39,9 @@ _BY_PYTORCH = """
     addcdiv addcmul addr aminmax count_nonzero deg2rad dist frac heaviside logaddexp2 logit
     logit_backward nansum rad2deg sinc special_entr special_xlog1py xlogy
 
-    _chunk_cat _reshape_alias alias_copy channel_shuffle expand_copy eye linspace narrow_copy
-    permute_copy rot90 squeeze_copy t_copy transpose_copy tril
-    triu unsafe_split unsafe_split_with_sizes unsqueeze_copy zero
+    _chunk_cat _reshape_alias alias_copy channel_shuffle diag_embed diagonal_copy expand_copy eye
+    linspace narrow_copy permute_copy rot90 squeeze_copy t_copy trace transpose_copy tril triu
+    unsafe_split unsafe_split_with_sizes unsqueeze_copy zero
 """
 # Where a list operator does not bear the name of what it does to each tensor.
 _FOR_EACH = {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm"}

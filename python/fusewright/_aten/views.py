@@ -39,6 +39,22 @@ def sliced(
     return x[(slice(None),) * (dim % x.ndim) + (slice(start, end, step),)]
 
 
+@lowers("diagonal")
+def diagonal(result: Result, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    pair = [dim1 % x.ndim, dim2 % x.ndim]
+    matrices = x.permute([axis for axis in range(x.ndim) if axis not in pair] + pair)
+    *batch, rows, columns = matrices.shape
+    start, step = max(offset, -offset * columns), columns + 1
+    flat = matrices.reshape([*batch, rows * columns])
+    return flat[..., start : start + result.shape[-1] * step : step]
+
+
+@lowers("linalg_cross")
+def cross(_: Result, a: Value, b: Value, dim: int = -1) -> Value:
+    (a0, a1, a2), (b0, b1, b2) = a.unbind(dim), b.unbind(dim)
+    return fw.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], dim)
+
+
 @lowers("cat")
 def cat(result: Result, pieces: list[Value], dim: int = 0) -> Value:
     # PyTorch skips an empty vector, whatever the others' shape.
@@ -60,3 +76,4 @@ def _backward_of(view: Callable[..., Value]) -> Callable[..., Value]:
 
 lowers("slice_backward")(_backward_of(sliced))
 lowers("select_backward")(_backward_of(selected))
+lowers("diagonal_backward")(_backward_of(diagonal))

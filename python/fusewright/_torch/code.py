@@ -30,7 +30,7 @@ REFUSALS = TypeError, ValueError, IndexError, _core.Error
 
 _RENAMED = {"log_sigmoid": "logsigmoid"}
 # Their positional arguments mean something else than those of our operations.
-_FALSE_FRIENDS = (torch.embedding,)
+_FALSE_FRIENDS = (torch.embedding, F.unfold)
 _AUTOGRAD = torch.autograd.grad, torch.autograd.backward
 _OF_AUTOGRAD = ("backward", "register_hook", "requires_grad_", "retain_grad")
 _RANDOM = (
