@@ -47,7 +47,7 @@ Shape draw_shape(Dice& dice, const SizeClass& size) {
     for (int64_t& extent : shape) extent = short_extent(dice);
     for (int count = dice.below(3) + (size.least > 0); count > 0 && !shape.empty(); --count)
       shape[dice.below(std::ssize(shape))] = long_extent(dice, size.most);
-    if (size.least <= ir::numel(shape) && bulk_of(shape) <= size.most) return shape;
+    if (bulk_of(shape) <= size.most && size.least <= ir::numel(shape)) return shape;
   }
 }
 
@@ -140,9 +140,9 @@ void add_echoes(Dice& dice, const SizeClass& size, Recipe& recipe) {
 }  // namespace
 
 int64_t bulk_of(const Shape& shape) {
-  int64_t count = 1;
-  for (int64_t extent : shape) count *= std::max<int64_t>(extent, 1);
-  return count;
+  double count = 1;  // Three long extents can overflow an integer.
+  for (int64_t extent : shape) count *= static_cast<double>(std::max<int64_t>(extent, 1));
+  return static_cast<int64_t>(std::min(count, 0x1p62));
 }
 
 DType draw_dtype(Dice& dice) {
