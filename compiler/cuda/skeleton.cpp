@@ -272,8 +272,7 @@ class Skeleton {
     std::vector<StepId> loads = pass.loads;
     std::erase_if(loads, [&](StepId id) { return !streams(body_, body_.steps[id]); });
     placement_.prefetch("/* for the block that will take this one's place */",
-                        fmt::format("({} + {})", s_.mode == Mode::cluster ? "row_block" : "block",
-                                    source_.index_parameter("blocks_ahead", s_.blocks_ahead)),
+                        fmt::format("(block + {})", source_.index_parameter("blocks_ahead", s_.blocks_ahead)),
                         loads, 1);
   }
 

@@ -146,7 +146,10 @@ ContextGuard::ContextGuard(Device device) {
   auto is_known = [&](Context context) {
     return api.context_id.unchecked(context, &id_) == Result::success && id_ == gpu.context_id;
   };
-  if (is_known(nullptr)) return;  // Null stands for the current context.
+  // To ask for the identity of no context is an error, which compute-sanitizer would report.
+  Context current = nullptr;
+  api.context_get_current.unchecked(&current);
+  if (current && is_known(current)) return;
   Context context = gpu.context;
   if (!context || !is_known(context)) {
     context = retain_primary_context(device);
