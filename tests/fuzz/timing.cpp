@@ -18,7 +18,7 @@ constexpr double kGpuInstructionsPerByte = 9, kCpuInstructionsPerByte = 2;
 constexpr int64_t kDrawnElements = 10'007;
 
 bench::Workload workload_of(const Trial& trial) {
-  const bench::Workload forward = bench::workload(trial.function);
+  bench::Workload forward = bench::workload(trial.function);
   if (trial.cotangents.empty()) return forward;
   return bench::with_backward(forward, static_cast<int>(trial.inputs.size()), {trial.wrt});
 }
