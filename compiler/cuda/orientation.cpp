@@ -27,10 +27,6 @@ constexpr int kMaxRunBytes = 8 * kVectorBytes;
 // A thread that moves more than this has no registers to fill the vectors of one operand of bytes.
 constexpr int kMaxBytesInFullVectors = 16 * kVectorBytes;
 
-bool has_runs(const Body& body) {
-  return std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; });
-}
-
 // A map needs rows only if some operand would otherwise be read against its grain.
 int map_row_axes(const Body& body, const std::vector<const Access*>& major) {
   for (const Access* access : major) {
@@ -68,7 +64,7 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
     return bytes > (bytes % kVectorBytes == 0 ? kVectorBytes : kMaxRunBytes);
   };
   const int64_t innermost = body.extents[(side == Side::rows ? s.row_axes : body.rank()) - 1];
-  while (has_runs(body) && width > 1 &&
+  while (body.has_runs() && width > 1 &&
          (innermost % width != 0 || std::ranges::any_of(accesses, is_too_long)))
     width /= 2;
   int bytes_of_a_lane = 0;
@@ -86,7 +82,7 @@ void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>&
   bool is_dense =
       s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment() == kVectorBytes;
   int width = full_width(accesses, 1, kVectorBytes);
-  if (!is_dense || !lead.index.terms.empty() || has_runs(body) ||
+  if (!is_dense || !lead.index.terms.empty() || body.has_runs() ||
       s.cols < int64_t{kMinShiftedVectors} * width)
     return;
   Schedule shifted = s;

@@ -372,7 +372,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   if (s.chunks * plan_registers(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
   // Nothing else on its multiprocessor would keep memory busy while such a block computes. Clusters gain
-  // nothing so, and long ones lose a third.
+  // nothing from it.
   const bool is_large = s.mode == Mode::resident && s.threads() > kResidentThreads / 2;
   const int64_t wave = int64_t{target.multiprocessors} * std::max(s.min_blocks, 1);
   if (is_large && !body.is_map() && s.row_blocks() > wave) s.blocks_ahead = wave;

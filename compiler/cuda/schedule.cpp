@@ -47,8 +47,7 @@ std::string describe_bucket(const Body& body, const Schedule& s) {
   if (s.mode == Mode::row_loop) text += "; blocks loop over rows";
   if (has_side_reductions(body))
     text += s.sets > 1 ? " with side reductions for each set" : " with side reductions";
-  if (std::ranges::any_of(body.accesses, [](const Access& access) { return access.run > 1; }))
-    text += "; runs move together";
+  if (body.has_runs()) text += "; runs move together";
   if (body.has_groups()) text += "; groups merge within warps";
   if (runs_backwards(body, s)) text += "; backwards";
   return s.wide ? text + "; 64-bit indices" : text;

@@ -17,6 +17,10 @@ int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::pha
 
 bool Body::has_groups() const { return std::ranges::any_of(steps, &Step::as<GroupReduce>); }
 
+bool Body::has_runs() const {
+  return std::ranges::any_of(accesses, [](const Access& access) { return access.run > 1; });
+}
+
 bool Body::is_stored(int access) const { return std::ranges::count(stores, access, &Store::access) > 0; }
 
 bool Body::once_per_row(const Store& store) const {

@@ -5,6 +5,7 @@
 
 #include <fusewright/spec.h>
 
+#include <algorithm>
 #include <string>
 #include <variant>
 #include <vector>
@@ -213,6 +214,8 @@ struct Body {
   int64_t row_length() const;
   /// Whether it has a `GroupReduce`.
   bool has_groups() const;
+  /// Whether some access moves a run of elements.
+  bool has_runs() const;
   /// The highest phase: 0 for a map.
   int phases() const;
   const Access& access_of(const Step& load) const { return accesses[load.as<Load>()->access]; }
@@ -240,8 +243,18 @@ int64_t bytes_moved(const Body& body, const Access& access);
 int64_t bytes_moved(const Body& body);
 /// `roots` and the steps beneath them, in order. `goes_on` is asked of each, from the last to the first,
 /// whether its inputs count too.
-std::vector<StepId> steps_beneath(const Body& body, const std::vector<StepId>& roots,
-                                  const std::function<bool(StepId)>& goes_on);
+std::vector<StepId> steps_beneath(
+    const Body& body, const std::vector<StepId>& roots,
+    const std::function<bool(StepId)>& goes_on = [](StepId) { return true; });
+
+/// Whether the address or the guard of some access depends on a step of this kind.
+template <class Op>
+bool addresses_wait_for(const Body& body) {
+  return std::ranges::any_of(body.accesses, [&](const Access& access) {
+    return std::ranges::any_of(steps_beneath(body, access.inputs()),
+                               [&](StepId id) { return body.steps[id].as<Op>() != nullptr; });
+  });
+}
 
 /// "in0", "out1": accesses are numbered apart for loads and stores.
 std::string access_name(const Body& body, int access);

@@ -146,8 +146,7 @@ std::optional<Cut> Chooser::worth_storing(const Single& single) {
     for (StepId id : steps) evaluations += evaluations_of(body, body.steps[id], target_);
     const double wasted_share = 1 - static_cast<double>(ir::numel(graph_[node].shape)) / evaluations;
     if (wasted_share <= 0 || homes_[node]) continue;
-    for (StepId id : steps_beneath(body, steps, [](StepId) { return true; }))
-      spent += arithmetic_time(body, body.steps[id], target_);
+    for (StepId id : steps_beneath(body, steps)) spent += arithmetic_time(body, body.steps[id], target_);
     if (spent * wasted_share > launch_time(target_)) wastes.emplace_back(spent * wasted_share, node);
   }
   std::ranges::sort(wastes, std::greater());

@@ -115,10 +115,7 @@ bool Lowering::groups_are_contiguous() const {
   for (const Step& step : body.steps)
     if (step.as<GroupReduce>() && step.as<GroupReduce>()->axes != AxisSet{1} << (body.rank() - 1))
       return false;
-  for (const Access& access : body.accesses) {
-    auto beneath = steps_beneath(body, access.inputs(), [](StepId) { return true; });
-    if (std::ranges::any_of(beneath, [&](StepId id) { return step(id).as<GroupReduce>(); })) return false;
-  }
+  if (addresses_wait_for<GroupReduce>(body)) return false;
   return std::ranges::all_of(major_accesses(body), [&](const Access* access) {
     return !(axes_of(access->index) >> (body.rank() - 1)) || access->index.strides.back() == 1;
   });
@@ -242,11 +239,7 @@ void Lowering::check_scan() {
   auto is_too_early = [&](const Store& store) {
     return !body.once_per_row(store) && step(store.value).phase > 0;
   };
-  auto waits_for_scan = [&](const Access& access) {
-    auto beneath = steps_beneath(body, access.inputs(), [](StepId) { return true; });
-    return std::ranges::any_of(beneath, [&](StepId id) { return step(id).as<Scan>(); });
-  };
-  if (std::ranges::any_of(body.accesses, waits_for_scan)) {
+  if (addresses_wait_for<Scan>(body)) {
     // A scan's kernel loads ahead of its steps.
     cut(scan_->node, CutReason::gathered);
   } else if (std::ranges::any_of(body.stores, is_too_early)) {

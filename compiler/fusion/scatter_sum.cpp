@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/fusion/lowering.h"
+#include "compiler/fusion/passes.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::fusion {
@@ -21,7 +22,7 @@ StepId find_scatter_sum(const Body& body) {
 }
 
 bool lies_beneath(const Body& body, StepId id, const std::vector<StepId>& roots) {
-  return std::ranges::binary_search(steps_beneath(body, roots, [](StepId) { return true; }), id);
+  return std::ranges::binary_search(steps_beneath(body, roots), id);
 }
 
 void reorder_axes(Body& body, const std::vector<int>& order) {
@@ -87,8 +88,7 @@ StepId Lowering::cut_beside_scatter_sum(const ir::Node& reduction) {
 void Lowering::check_scatter_sum() {
   Body& body = result_.body;
   const StepId sum = find_scatter_sum(body);
-  auto waits_for_sum = [&](const Access& access) { return lies_beneath(body, sum, access.inputs()); };
-  if (std::ranges::any_of(body.accesses, waits_for_sum)) return void(cut(*summed_, CutReason::scatter));
+  if (addresses_wait_for<ScatterSum>(body)) return void(cut(*summed_, CutReason::scatter));
 
   const Step& stored = step(body.stores.back().value);
   if (!stored.is(Fn::add) || stored.operands[1] != sum || !step(stored.operands[0]).as<Load>()) return;
@@ -124,10 +124,8 @@ ScatterSumPlan::ScatterSumPlan(const Body& lowered, const Target& target)
   reorder_axes(body, order);
 
   for (const Store& store : body.stores) {
-    std::vector<StepId> needs = body.access_of(store).inputs();
-    needs.push_back(store.value);
     const bool is_check = body.access_of(store).buffer == kFaultBuffer;
-    const bool is_of_entry = is_check && lies_beneath(body, entry, needs);
+    const bool is_of_entry = is_check && lies_beneath(body, entry, Pass{.stores = {store}}.roots(body));
     const AxisSet index_axes = body.steps[index].varies | (is_of_entry ? body.steps[entry].varies : 0);
     const bool is_of_index =
         is_check && lies_beneath(body, store.value, {index}) && !(body.varies(store) & ~index_axes);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/fusion/across.h"
+#include "compiler/fusion/passes.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::fusion {
@@ -61,11 +62,8 @@ void renumber(Access& access, const std::vector<StepId>& moved) {
 }
 
 void drop_dead_steps(Body& body) {
-  std::vector<StepId> roots, moved(body.steps.size());
-  for (const Store& store : body.stores) {
-    roots.push_back(store.value);
-    std::ranges::copy(body.access_of(store).inputs(), std::back_inserter(roots));
-  }
+  const std::vector<StepId> roots = Pass{.stores = body.stores}.roots(body);
+  std::vector<StepId> moved(body.steps.size());
 
   std::vector<Access> accesses;
   std::vector<int> moved_accesses(body.accesses.size(), -1);
@@ -78,7 +76,7 @@ void drop_dead_steps(Body& body) {
     id = place;
   };
   std::vector<Step> steps;
-  for (StepId id : steps_beneath(body, roots, [](StepId) { return true; })) {
+  for (StepId id : steps_beneath(body, roots)) {
     moved[id] = static_cast<StepId>(steps.size());
     Step& step = steps.emplace_back(std::move(body.steps[id]));
     for (StepId& operand : step.operands) operand = moved[operand];
