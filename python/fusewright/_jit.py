@@ -26,7 +26,7 @@ from fusewright._call import Call
 from fusewright._dispatch import Cached
 from fusewright._libraries import Entry
 from fusewright._plan import Plan
-from fusewright._source import Options, Source
+from fusewright._source import Options, Source, named_in
 from fusewright._value import Value
 
 if TYPE_CHECKING:  # So that a bare `Function` is a complete type.
@@ -48,7 +48,7 @@ def _is_compiling() -> bool:
 
 
 def _holds(tree: Any, kind: Any) -> bool:
-    return len(_tree.flatten(tree, lambda node: isinstance(node, kind))[0]) > 0
+    return len(_tree.instances(tree, kind)) > 0
 
 
 def _has_tensors(tree: Any) -> bool:
@@ -132,9 +132,7 @@ class Function(Cached, Generic[P, R]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Copies and pickles leave the compiled kernels behind."""
         name, source = getattr(self, "__qualname__", ""), self._source
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
+        found = named_in(self.__module__, name)
         if found is self:
             return name
         if isinstance(found, _Method) and inspect.ismethod(source.function):

@@ -231,6 +231,14 @@ class Source:
             raise StateFound
 
 
+def named_in(module: str, qualified_name: str) -> Any:
+    """What a loaded module has under a dotted name, or None."""
+    found: Any = sys.modules.get(module)
+    for part in qualified_name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
 def layout_for(described: Type, strides: Sequence[int] = ()) -> _core.Layout:
     if isinstance(described, type):
         return _core.Layout.of_number(described(1))
@@ -240,8 +248,8 @@ def layout_for(described: Type, strides: Sequence[int] = ()) -> _core.Layout:
 def _name_the_line(error: Exception) -> None:
     """Adds the user's line to an error that the package raised."""
     frames = traceback.extract_tb(error.__traceback__)
-    libraries = [getattr(sys.modules.get(name), "__path__", [_PACKAGE])[0] for name in ("torch",)]
-    theirs = [frame for frame in frames if not frame.filename.startswith((_PACKAGE, *libraries))]
+    pytorch = getattr(sys.modules.get("torch"), "__path__", [_PACKAGE])[0]
+    theirs = [frame for frame in frames if not frame.filename.startswith((_PACKAGE, pytorch))]
     is_ours = frames[-1].filename.startswith(_PACKAGE) and len(error.args) == 1
     if theirs and is_ours and "\n  at " not in str(error):
         place = theirs[-1]

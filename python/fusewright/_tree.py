@@ -48,6 +48,10 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:
     return leaves, mapped(tree, take)
 
 
+def instances(tree: Any, kind: Any) -> list[Any]:
+    return flatten(tree, lambda node: isinstance(node, kind))[0]
+
+
 def arrays_in(results: Any) -> list[Any]:
     """The leaves of a function's results, or of what they are written to."""
     return flatten(results, lambda node: node is not None)[0]

@@ -50,10 +50,6 @@ _QUESTIONS |= {"nelement", "numel", "result_type", "is_same_size"}
 _MAX_LITERAL = 64
 
 
-def _leaves(tree: Any, kind: Any) -> list[Any]:
-    return _tree.flatten(tree, lambda node: isinstance(node, kind))[0]
-
-
 def _is_in_place(name: str) -> bool:
     return name.endswith("_") and not name.endswith("__")
 
@@ -93,12 +89,14 @@ class TorchCode(Dialect):
         name = getattr(function, "__name__", "")
         is_written = _is_in_place(name) or name == "__setitem__" or kwargs.get("inplace")
         written = args[0] if is_written and args else kwargs.get("out")
-        if name != "requires_grad_" and not all(map(self._recipe, _leaves(written, Tensor))):
+        if name != "requires_grad_" and not all(
+            map(self._recipe, _tree.instances(written, Tensor))
+        ):
             raise TypeError(
                 f"{name}: this would change a tensor once, while the function is traced; pass it as "
                 "an argument, and store its new value with f.into(outputs, *args)"
             )
-        if not _leaves((args, kwargs), Value) and not name.startswith(_RANDOM):
+        if not _tree.instances((args, kwargs), Value) and not name.startswith(_RANDOM):
             return self._run_for_real(function, args, kwargs)
         lifted = _tree.mapped((args, kwargs), lambda node: self._lifted(name, node))
         result = self._trace(function, *lifted)
@@ -117,7 +115,9 @@ class TorchCode(Dialect):
 
     def _run_for_real(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Python may want the elements, so a constant is traced only when it meets a traced value."""
-        recipes: dict[int, Any] = {id(x): self._recipe(x) for x in _leaves((args, kwargs), Tensor)}
+        recipes: dict[int, Any] = {
+            id(x): self._recipe(x) for x in _tree.instances((args, kwargs), Tensor)
+        }
         is_literal = function in (torch.tensor, torch.as_tensor, torch.asarray) and not recipes
         result = function(*args, **kwargs)
         is_assignment = function is Tensor.__setitem__
@@ -134,10 +134,10 @@ class TorchCode(Dialect):
                 (args, kwargs), lambda x: recipes[id(x)]() if id(x) in recipes else x
             )
             made = self._trace(function, given[0], given[1], has_types=False)
-            return _leaves(given[0][0] if is_assignment else made, Value)
+            return _tree.instances(given[0][0] if is_assignment else made, Value)
 
         # Each user gets a value of its own, since it may go on to update that in place.
-        for i, tensor in enumerate(_leaves(args[0] if is_assignment else result, Tensor)):
+        for i, tensor in enumerate(_tree.instances(args[0] if is_assignment else result, Tensor)):
             self._made[tensor] = tensor._version, lambda i=i: snapshot(traced()[i])
         return result
 
@@ -175,7 +175,7 @@ class TorchCode(Dialect):
             )
         if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             return self.lower(function, args, kwargs)
-        if name.startswith("_foreach_") and (_is_in_place(name) or _leaves(kwargs, Value)):
+        if name.startswith("_foreach_") and (_is_in_place(name) or _tree.instances(kwargs, Value)):
             return _for_each(name.removeprefix("_foreach_"), args, kwargs)
         if _is_in_place(name) and isinstance(args[0], Value):
             pure = getattr(torch, name[:-1], None) or getattr(F, name[:-1], None)
@@ -185,7 +185,7 @@ class TorchCode(Dialect):
             return _COMPOSITES[function](*args, **kwargs)
         ours = _RENAMED.get(name, name)
         # Only PyTorch knows the default type of a tensor that is made from nothing.
-        is_factory = not has_types and not _leaves((args, kwargs), Value)
+        is_factory = not has_types and not _tree.instances((args, kwargs), Value)
         if ours not in _ops.NAMES or function in _FALSE_FRIENDS or is_factory:
             return self.lower(function, args, kwargs)
         operation = getattr(_ops, ours)
@@ -225,9 +225,9 @@ class TorchCode(Dialect):
             raise
         finally:
             self.is_lowering = was_lowering
-        if not _leaves((args, kwargs), Value) and kwargs.get("dtype") is None:
+        if not _tree.instances((args, kwargs), Value) and kwargs.get("dtype") is None:
             _note_default_type(result)
-        if not _leaves(result, Value) and name not in _QUESTIONS and result != ():
+        if not _tree.instances(result, Value) and name not in _QUESTIONS and result != ():
             raise TypeError(missing(name, _ops.NAMES))
         return result
 
@@ -311,7 +311,7 @@ def _literal(tensor: Tensor) -> Value:
 
 def _note_default_type(made: Any) -> None:
     """A float that is made from nothing has it, so another default needs another trace."""
-    if any(value.dtype.is_floating_point for value in _leaves(made, Value)):
+    if any(value.dtype.is_floating_point for value in _tree.instances(made, Value)):
         hooks.setting("default_dtype")
 
 

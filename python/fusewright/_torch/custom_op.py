@@ -25,7 +25,7 @@ from fusewright import _core, _tree
 from fusewright._call import ROLES, is_leaf
 from fusewright._dispatch import Cached, make_room
 from fusewright._dtypes import DType, as_dtype
-from fusewright._source import Options, Recording, Source, Type, layout_for
+from fusewright._source import Options, Recording, Source, Type, layout_for, named_in
 from fusewright._tape import Body
 from fusewright._torch import extents
 from fusewright._torch.tensors import refuse_unless_dense
@@ -312,10 +312,7 @@ def _portable_key(source: Source, skeleton: Any, device: str) -> str | None:
 
 
 def _source_named(module: str, name: str) -> Source | None:
-    found: Any = sys.modules.get(module)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    source = getattr(found, "_source", None)
+    source = getattr(named_in(module, name), "_source", None)
     return source if isinstance(source, Source) else None
 
 

@@ -144,7 +144,7 @@ def _is_differentiable(node: object) -> bool:
 
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     """`autograd.Function.apply`: on traced values, the forward with the backward as its rule."""
-    if not _tree.flatten(args, lambda node: isinstance(node, Value))[0]:
+    if not _tree.instances(args, Value):
         base: Any = super(_SingleLevelFunction, cls)
         return base.apply(*args, **kwargs)
     ctx = _Context([_is_differentiable(x) for x in args])
