@@ -21,7 +21,8 @@ import fusewright as fw
 
 OURS = ("eager", "fused", "backend")
 PEERS = ("pytorch", "inductor", "fla", "liger")
-_PACKAGES = {"fla": "fla", "liger": "liger_kernel"}
+# The module of each peer that PyTorch does not bring, and the distribution that holds it.
+_PACKAGES = {"fla": ("fla", "fla-core"), "liger": ("liger_kernel", "liger-kernel")}
 
 # By the narrowest input: the error allowed in the L2 norm, and in the greatest magnitude. Eager
 # contestants round after each operation, so it is a few roundings of the 16-bit types.
@@ -67,15 +68,19 @@ def contestants(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body
     return chosen
 
 
+def why_absent(peer: str) -> str:
+    """Empty if the peer is installed."""
+    module, distribution = _PACKAGES.get(peer, ("torch", "torch"))
+    return "" if importlib.util.find_spec(module) else f"{distribution} is not installed"
+
+
 def peer_bodies(case: Case, device: str, peers: Sequence[str]) -> dict[str, Body]:
     bodies = {"pytorch": case.body, "inductor": case.body, **case.peers}
     return {
         name: body
         for name in peers
         # The bodies that only one peer runs are all written for the GPU.
-        if (body := bodies.get(name))
-        and (name not in case.peers or device == "cuda")
-        and importlib.util.find_spec(_PACKAGES.get(name, "torch"))
+        if (body := bodies.get(name)) and (name not in case.peers or device == "cuda")
     }
 
 
@@ -226,6 +231,8 @@ class Contest:
         self._case, self._device = case, device
         self._bodies = contestants(case, device, peers)
         self._entries = {name: Entry(name) for name in self._bodies}
+        for name in filter(why_absent, self._bodies):
+            self._entries[name].error = f"skipped: {why_absent(name)}"
         torch.manual_seed(0)
         arguments = draw(case, device)
         self._passes = _passes(case, case.body, arguments) if case.is_real else []

@@ -277,7 +277,7 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     add("--broadcast", action="store_true", help="makes micro's last input one row")
     add("-n", "--repeat", type=positive, default=30, help="timings of each contestant")
     add("-t", "--threads", type=positive, help="by default one for pointwise, and else all")
-    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="by default, all installed")
+    add("--peers", nargs="*", choices=PEERS, help="by default, all installed")
     add("-j", "--jobs", type=positive, default=1, help="cases timed at once, to go with -t 1")
     cache = parser.add_mutually_exclusive_group().add_argument
     cache("--warm", type=positive, metavar="N", help="first fills the caches, with N processes")
@@ -286,6 +286,9 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     add("--patience", type=float, metavar="SECONDS", help="gives up on a case that takes longer")
     add("--list", action="store_true", help="only names the cases")
     options = parser.parse_args(arguments)
+    for reason in filter(None, map(contest.why_absent, options.peers or ())):
+        parser.error(f"--peers: {reason}")
+    options.peers = PEERS if options.peers is None else options.peers
     if "cuda" in options.devices and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
     options.devices = options.devices or ["cpu", *["cuda"] * torch.cuda.is_available()]

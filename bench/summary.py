@@ -1,11 +1,12 @@
 """What `peers.py` says of each case, and of all of them at the end."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import geometric_mean
 
 from case import Case
-from contest import OURS, Entry
+from contest import OURS, PEERS, Entry
 
 # Timings of one kernel differ by about this much.
 NOISE = 1.03
@@ -95,6 +96,10 @@ def _of_device(results: list[Result]) -> Iterator[str]:
     for r in results:
         if r.entry("inductor").is_scalar_code:
             yield f"WARNING: INDUCTOR'S CODE IS NOT VECTORISED, which flatters ours: {r.case.name}"
+    absent = Counter((e.fuser, e.error) for r in results for e in r.entries if e.fuser in PEERS)
+    for (peer, error), count in absent.items():
+        if error:
+            yield f"WARNING: {peer.upper()} DID NOT RUN on {count} of its cases ({error})"
 
 
 def summarise(results: list[Result]) -> Iterator[str]:

@@ -121,6 +121,17 @@ def test_a_wrong_contestant_fails_and_the_others_go_on():
     assert pytorch.time and not pytorch.error
 
 
+def test_a_peer_that_is_not_installed_is_reported(monkeypatch, capsys):
+    monkeypatch.setitem(contest._PACKAGES, "pytorch", ("no_such_module", "some-peer"))
+    (case,) = cases("-k", "pointwise/add/small$")
+    result = summary.Result(case, "cpu", contest.hold(case, "cpu", ["pytorch"], repeat=1))
+    assert result.entry("pytorch").error == "skipped: some-peer is not installed"
+    assert "WARNING: PYTORCH DID NOT RUN on 1 " in list(summary.summarise([result]))[-1]
+    with pytest.raises(SystemExit):
+        peers.parse_options(["--peers", "pytorch"])
+    assert "some-peer is not installed" in capsys.readouterr().err
+
+
 def test_a_child_that_fails_crashes_or_hangs_costs_only_its_call():
     crashing, hanging = child.Child(int), child.Child(int)
     with pytest.raises(child.ChildError, match="ValueError: invalid literal"):
