@@ -1,5 +1,7 @@
 #include "runtime/call.h"
 
+#include <fusewright/prepared.h>
+
 #include "compiler/ir/shape.h"
 #include "runtime/locks.h"
 #include "runtime/overlap.h"
@@ -42,9 +44,9 @@ Memory checked_output(const Call& call, size_t position, const ir::Node& result)
   const Tensor::Impl& output = (*call.outputs)[position].impl();
   auto refuse = [&](std::string_view why) { return Error("{}: output {} {}", call.name(), position, why); };
   if (output.spec.dtype != result.dtype || output.spec.shape != result.shape) {
-    throw refuse(fmt::format("is {}, but the function returns {}",
-                             ir::describe(output.spec.dtype, output.spec.shape),
-                             ir::describe(result.dtype, result.shape)));
+    throw OutputMismatchError("{}: output {} is {}, but the function returns {}", call.name(), position,
+                              ir::describe(output.spec.dtype, output.spec.shape),
+                              ir::describe(result.dtype, result.shape));
   }
   if (output.read_only) throw refuse("is read-only");
   if (overlaps_itself(output)) {

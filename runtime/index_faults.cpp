@@ -19,8 +19,8 @@ struct FaultRecord {
 // Pinning memory is slow.
 constexpr size_t kRecordsPinnedAtOnce = 1024;
 
-Error index_error(std::string_view operation, int64_t index, int64_t extent) {
-  return Error("{}: index {} is out of range for an extent of {}", operation, index, extent);
+BadIndexError index_error(std::string_view operation, int64_t index, int64_t extent) {
+  return BadIndexError("{}: index {} is out of range for an extent of {}", operation, index, extent);
 }
 
 /// Those of one context. A graph may replay a kernel at any time, so a record is never taken back, and
@@ -77,14 +77,14 @@ void throw_index_faults(Device device) {
   if (!board) return;
   const gpu::ContextGuard context(device);
   std::lock_guard lock(board->mutex);
-  std::optional<Error> error;
+  std::optional<BadIndexError> error;
   for (const auto& [check, record] : board->by_context[context.id()].by_check) {
     const auto& [stream, extent, asserts, operation] = check;
     const std::atomic_ref index(record->index);
     if (index == 0 || (stream != current_stream() && gpu::is_guarded(stream))) continue;
     error = index_error(operation, index.exchange(0), extent);
   }
-  if (error) throw Error(*error);
+  if (error) throw BadIndexError(*error);
 }
 
 }  // namespace fusewright::runtime

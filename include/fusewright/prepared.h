@@ -5,12 +5,25 @@
 #include <fusewright/device.h>
 #include <fusewright/gradients.h>
 
+#include <fusewright/error.h>
 #include <optional>
 
 namespace fusewright {
 namespace runtime {
 class Executable;
 }
+
+/// A kernel met an index that is out of range. It ran to its end, and so has written its outputs.
+class BadIndexError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// An output that was given to `into` has another shape or type than the function's result.
+class OutputMismatchError : public Error {
+ public:
+  using Error::Error;
+};
 
 /// A function compiled for one layout of its arguments, and run on bare addresses.
 class Prepared {

@@ -10,7 +10,7 @@ from typing import Any
 
 from fusewright import _numpy_code, _ops
 from fusewright._dtypes import DType
-from fusewright._trace import missing
+from fusewright._trace import MissingOperation, missing
 from fusewright._value import Operand, Value, overwrite
 
 # Their calls of a method mean ours, whatever the arrays.
@@ -42,7 +42,7 @@ def _extended(name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-class _NoMethod(AttributeError, TypeError):
+class _NoMethod(AttributeError, MissingOperation):
     """Tensors have the method, and only calling it shows that we cannot trace it."""
 
 
@@ -52,14 +52,12 @@ def _other_attribute(value: Value, name: str) -> Any:
     is_numpy = value._tape.dialect.speaks_numpy
     function = _numpy_code.METHODS.get(name) if is_numpy else _torch_code(name).method(name)
     if function is None:
-        raise AttributeError(missing(name, _ops.NAMES))
+        raise AttributeError(*missing(name, _ops.NAMES).args)
 
     def method(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(value, *args, **kwargs)
-        except TypeError as error:
-            if "is not among the operations" not in str(error):
-                raise
+        except MissingOperation as error:
             raise _NoMethod(str(error)) from None
 
     return method

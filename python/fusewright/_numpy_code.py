@@ -77,7 +77,7 @@ def array_ufunc(_: Value, ufunc: Any, how: str, *inputs: Any, **options: Any) ->
         return _checked(name, FUNCTIONS[_REDUCTIONS[name, how]], inputs, {"axis": 0} | options)
     ours = _UFUNCS.get(name, name.replace("arc", "a"))
     if how != "__call__" or (name not in _OTHER_UFUNCS and ours not in _ops.NAMES):
-        raise TypeError(missing(name if how == "__call__" else f"{name}.{how}", _ops.NAMES))
+        raise missing(name if how == "__call__" else f"{name}.{how}", _ops.NAMES)
     # NumPy hands over a scalar on the left of a comparison as an array.
     operands = [x.item() if ours in _COMPARISONS and _is_scalar_array(x) else x for x in inputs]
 
@@ -104,7 +104,7 @@ def array_function(
 ) -> Any:
     name = function.__name__
     if name not in FUNCTIONS:
-        raise TypeError(missing(name, [*FUNCTIONS, *_ops.NAMES]))
+        raise missing(name, [*FUNCTIONS, *_ops.NAMES])
     return _checked(name, FUNCTIONS[name], args, kwargs)
 
 

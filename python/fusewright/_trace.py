@@ -85,12 +85,15 @@ def next_draw(name: str) -> tuple[Value, int]:
     return Value(tape, tape.seed), len(tape.draws) - 1
 
 
-def missing(name: str, known: Sequence[str]) -> str:
+class MissingOperation(TypeError):
+    """We have no such operation at all, whatever its arguments."""
+
+
+def missing(name: str, known: Sequence[str]) -> MissingOperation:
     """The error for an operation that we lack, with the nearest of those that we have."""
     advice = [text for names, text in _NEAREST.items() if name in names]
     advice += [
         f"the nearest is {x}" for x in difflib.get_close_matches(name, known, 2, 0.75) if x != name
     ]
-    return f"{name}: is not among the operations of a jitted function; " + ", or ".join(
-        [*advice[:1], "use it outside the function"]
-    )
+    ways = ", or ".join([*advice[:1], "use it outside the function"])
+    return MissingOperation(f"{name}: is not among the operations of a jitted function; {ways}")

@@ -6,7 +6,7 @@ namespace fusewright::python {
 namespace {
 
 int64_t launcher_hits = 0;  // Guarded by the GIL.
-PyObject *error_type = nullptr, *launcher_type = nullptr;
+PyObject *error_type = nullptr, *bad_index_type = nullptr, *launcher_type = nullptr;
 
 /// A prepared function, and what it needs of the caller's array library.
 class Launcher {
@@ -146,6 +146,8 @@ PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
     error.restore();
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
+  } catch (const BadIndexError& error) {
+    PyErr_SetString(bad_index_type, error.what());
   } catch (const std::exception& error) {
     PyErr_SetString(error_type, error.what());
   }
@@ -171,6 +173,7 @@ void bind_calls(nb::module_& module) {
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg())
       .def("run", run_launcher);
   error_type = nb::object(module.attr("Error")).release().ptr();
+  bad_index_type = nb::object(module.attr("BadIndexError")).release().ptr();
   launcher_type = nb::type<Launcher>().ptr();
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {}};
   static PyType_Spec spec = {"fusewright._core.Dispatcher", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,

@@ -10,6 +10,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__doc__") = "What the compiler refuses or fails to do. It stays usable afterwards.";
+  const nb::exception<BadIndexError> bad_index(module, "BadIndexError", error);
+  const nb::exception<OutputMismatchError> output_mismatch(module, "OutputMismatchError", error);
 
   // So that Ctrl-C ends a first call that has many kernels to compile.
   set_interrupt_check([] {

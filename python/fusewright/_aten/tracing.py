@@ -14,12 +14,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusewright import _ops as fw
 from fusewright._dtypes import DType
+from fusewright._trace import MissingOperation
 from fusewright._value import Value, updated
 
 from .decompositions import decompositions
 from .table import DTYPES, Lowering, Result, Unsupported, lower, lowering_for, operators
 
 aten = torch.ops.aten
+
+
+class _NotLowered(Unsupported, MissingOperation):
+    pass
 
 
 def call(
@@ -125,7 +130,7 @@ class _Tracer(TorchDispatchMode):
         try:
             return self._lower(func, args, kwargs)
         except Unsupported as refusal:
-            raise Unsupported(f"{func.overloadpacket.__name__}: {refusal}") from None
+            raise type(refusal)(f"{func.overloadpacket.__name__}: {refusal}") from None
 
     def _lower(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func is aten.lift_fresh.default and args[0].is_cpu and not args[0].ndim:
@@ -139,7 +144,7 @@ class _Tracer(TorchDispatchMode):
             )
         lowering = _DRAWS.get(func) or lowering_for(func)
         if lowering is None:
-            raise Unsupported(
+            raise _NotLowered(
                 "is not among the operations of a jitted function; use it outside the function"
             )
         operands = tree_map_only(Tensor, self.value_of, (args, kwargs))

@@ -23,7 +23,7 @@ from fusewright import _core, _ops, _tree
 from fusewright._dtypes import DType
 from fusewright._tape import Dialect
 from fusewright._torch import hooks
-from fusewright._trace import missing
+from fusewright._trace import MissingOperation, missing
 from fusewright._value import Operand, Value, current_frame, overwrite, snapshot, to_slot
 
 REFUSALS = TypeError, ValueError, IndexError, _core.Error
@@ -166,7 +166,7 @@ class TorchCode(Dialect):
         if args and isinstance(args[0], Value) and getattr(Tensor, name, None) is function:
             return getattr(args[0], name)(*args[1:], **kwargs)
         if function in _AUTOGRAD:
-            raise TypeError(missing(name, ()))
+            raise missing(name, ())
         if (out := kwargs.pop("out", None)) is not None:
             return overwrite(name, out, self._trace(function, args, kwargs))
         if kwargs.get("inplace"):
@@ -218,17 +218,18 @@ class TorchCode(Dialect):
         was_lowering, self.is_lowering = self.is_lowering, True
         try:
             result = _aten.call(function, args, kwargs)
-        except _aten.Unsupported as refusal:
+        except MissingOperation as refusal:
             part = str(refusal).partition(":")[0]
-            if "is not among the operations" in str(refusal):
-                refusal.args = (missing(name, _ops.NAMES) + f" (it needs {part})" * (part != name),)
+            refusal.args = (
+                f"{missing(name, _ops.NAMES)}" + f" (it needs {part})" * (part != name),
+            )
             raise
         finally:
             self.is_lowering = was_lowering
         if not _tree.instances((args, kwargs), Value) and kwargs.get("dtype") is None:
             _note_default_type(result)
         if not _tree.instances(result, Value) and name not in _QUESTIONS and result != ():
-            raise TypeError(missing(name, _ops.NAMES))
+            raise missing(name, _ops.NAMES)
         return result
 
     def method(self, name: str) -> Callable[..., Any] | None:

@@ -364,9 +364,7 @@ def _run(key: str, tensors: Any, integers: Any, reals: Any, sizes: Any, layout: 
         try:
             if not _core.call_into(operator.function, leaves, {}, (outputs,)):
                 operator.function._refuse(leaves, {}, (outputs,))
-        except _core.Error as error:
-            if "but the function returns" not in str(error):
-                raise
+        except _core.OutputMismatchError as error:
             raise _core.Error(
                 f"{error}; the graph was traced for other sizes, so trace it again with these fixed"
             ) from None
