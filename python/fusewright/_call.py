@@ -176,10 +176,14 @@ class Call:
         # Before Python 3.12, a `cached_property` would let only one thread trace at a time.
         if self._recording is None:
             library = self._library.name if self._library else None if self._devices else ""
-            described = self._types[: len(self.leaves)]
-            self._recording = self.source.record(
-                self.skeleton, described, library, self.device, self.wrt
+            described = tuple(self._types[: len(self.leaves)])
+            record = functools.partial(
+                self.source.record, self.skeleton, described, library, self.device
             )
+            if (kept := self.source.recordings) is None:
+                self._recording = record(self.wrt)
+            else:
+                self._recording = kept[described] = kept.get(described) or record()
         return self._recording
 
     def function(self, **changes: Any) -> _core.Function:
@@ -257,14 +261,31 @@ class Call:
     def _take_outputs(self, tree: Any) -> list[_core.Layout]:
         outputs = _tree.outputs_for(self.name, tree, self.recording.results)
         for i, output in enumerate(outputs):
-            if not library_of(type(output)):
+            if not library_of(type(output)) and not isinstance(output, Spec):
                 kind = type(output).__name__
                 raise TypeError(f"{self.name}: output {i} is a {kind}, not an array")
         return [self._take(output, f"output {i}") for i, output in enumerate(outputs)]
 
+    def _planned_layouts(self, outputs: Any) -> tuple[list[_core.Layout], list[_core.Layout]]:
+        """Of the arguments and the outputs. A `Spec` that is both is updated in place."""
+        leaves = _tree.outputs_for(self.name, outputs, self.recording.results)
+        places = {id(x): at for at, x in enumerate(leaves) if isinstance(x, Spec)}
+
+        def placed(leaf: Any, layout: _core.Layout) -> _core.Layout:
+            return layout.placed(places[id(leaf)]) if id(leaf) in places else layout
+
+        given = list(map(placed, leaves, self._take_outputs(outputs)))
+        return list(map(placed, [*self.leaves, None], self.layouts)), given
+
     def plan_into(self, outputs: Any) -> Plan:
-        given = self._take_outputs(outputs)
-        return Plan(self.function().plan_into(self.layouts, given))
+        return Plan(self.function().plan_into(*self._planned_layouts(outputs)))
+
+    def prepare(self, outputs: Any = None) -> None:
+        """Compiles the kernels of the call, or of an `into`, for a later one to find."""
+        if outputs is None:
+            self.function().prepare(self.layouts)
+        else:
+            self.function().prepare_into(*self._planned_layouts(outputs))
 
     def for_writing(self, outputs: Any) -> Entry:
         """The entry takes the leaves, and then the outputs."""

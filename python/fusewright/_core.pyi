@@ -7,6 +7,12 @@ from typing import Any
 class Error(RuntimeError):
     """What the compiler refuses or fails to do. It stays usable afterwards."""
 
+class BadIndexError(Error):
+    """A kernel met an index that is out of range. It has written its outputs all the same."""
+
+class OutputMismatchError(Error):
+    """An output that was given to `into` has another shape or type than the result."""
+
 class Node:
     @staticmethod
     def constant(number: float, /) -> Node: ...
@@ -31,6 +37,8 @@ class Layout:
     def of_spec(
         shape: Sequence[int], dtype: int, device: int | None, strides: Sequence[int], /
     ) -> Layout: ...
+    def placed(self, place: int, /) -> Layout:
+        """A spec as a tensor that overlaps only those of the same place. It must never be run on."""
 
 class Importer:
     def __init__(

@@ -91,6 +91,8 @@ class Source:
         self._restarts = 0
         self.is_ours = False
         """Whether the function is the package's own, and so runs no code of the user's."""
+        self.recordings: dict[tuple[Type, ...], Recording] | None = None
+        """If a dict, one trace serves all calls of the same types. None then carries a gradient."""
 
     @classmethod
     def of_body(cls, body: Body, options: Options) -> Source:

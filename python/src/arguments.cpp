@@ -1,5 +1,7 @@
 #include "arguments.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 
 namespace fusewright::python {
@@ -11,6 +13,10 @@ constexpr int kMaxNesting = 32;
 
 // A tensor without memory has its offset for an address, and no offset is as great as this.
 constexpr uintptr_t kSurelyAnAddress = uintptr_t{1} << 40;
+
+// Where specs are taken to lie for an `into`: above all real memory, and further apart than any array is
+// long.
+constexpr uintptr_t kFirstImaginaryAddress = uintptr_t{1} << 60, kImaginaryStride = uintptr_t{1} << 44;
 
 // Each node of the arguments starts its part of the key with one of these, in the lowest byte.
 enum Tag : int64_t {
@@ -26,6 +32,7 @@ enum Tag : int64_t {
   kNamed,
   kConstant,
   kOutputs,
+  kInPlace,
   kOverlap
 };
 
@@ -209,7 +216,7 @@ void Arguments::read(nb::handle tree, int depth) {
   } else if (role.is(Py_Ellipsis)) {
     indirect = true;
   } else if (!role.is_type()) {
-    add_array(tree, *nb::inst_ptr<Importer>(role));
+    if (by_identity_.empty() || !add_in_place(tree)) add_array(tree, *nb::inst_ptr<Importer>(role));
   } else if (!role.is(nb::handle(&PyTuple_Type))) {
     add_number(tree, to_number(call(role, tree)));
   } else {
@@ -228,18 +235,50 @@ void Arguments::read_addresses(nb::handle leaf) {
 void Arguments::read_outputs(nb::handle tree) {
   first_output_ = leaves.size();
   words_.push_back(kOutputs);
+  for (size_t i = 0; i < first_output_; ++i) by_identity_.emplace_back(word_for(leaves[i]), i);
+  std::ranges::sort(by_identity_);
   read(tree);
-  std::pmr::vector<std::pair<intptr_t, intptr_t>> extents(leaves.size(), &arena_);
+  add_overlaps();
+}
+
+// Sorting keeps this quick for an optimiser's step, which writes to thousands of arrays.
+void Arguments::add_overlaps() {
+  struct Extent {
+    intptr_t begin, end;
+    int64_t leaf;
+  };
+  std::pmr::vector<bool> is_written(leaves.size(), false, &arena_), is_repeat(leaves.size(), false, &arena_);
+  for (auto [output, argument] : in_place_) is_written[argument] = is_repeat[output] = true;
+  std::pmr::vector<Extent> extents(&arena_);
+  extents.reserve(leaves.size());
   for (size_t i = 0; i < leaves.size(); ++i) {
-    if (slots[i].data) extents[i] = nb::inst_ptr<Importer>(role_of(leaves[i]))->read(leaves[i]).extent();
+    if (!slots[i].data || is_repeat[i]) continue;
+    auto [begin, end] = nb::inst_ptr<Importer>(role_of(leaves[i]))->read(leaves[i]).extent();
+    if (begin < end) extents.push_back({begin, end, static_cast<int64_t>(i)});
+    if (i >= first_output_) is_written[i] = true;
   }
-  for (size_t i = first_output_; i < leaves.size(); ++i) {
-    const auto [begin, end] = extents[i];
-    for (size_t other = 0; other < i; ++other) {
-      if (std::max(begin, extents[other].first) >= std::min(end, extents[other].second)) continue;
-      words_.insert(words_.end(), {kOverlap, int64_t(i), int64_t(other), begin - extents[other].first});
+  std::ranges::sort(extents, {}, [](const Extent& own) { return std::pair(own.begin, own.leaf); });
+  std::pmr::vector<std::array<int64_t, 3>> overlaps(&arena_);
+  for (auto a = extents.begin(); a != extents.end(); ++a) {
+    for (auto b = a + 1; b != extents.end() && b->begin < a->end; ++b) {
+      if (is_written[a->leaf] || is_written[b->leaf])
+        overlaps.push_back({a->leaf, b->leaf, b->begin - a->begin});
     }
   }
+  std::ranges::sort(overlaps);
+  for (auto [first, second, distance] : overlaps)
+    words_.insert(words_.end(), {kOverlap, first, second, distance});
+}
+
+bool Arguments::add_in_place(nb::handle output) {
+  auto found = std::ranges::lower_bound(by_identity_, std::pair(word_for(output), size_t{0}));
+  if (found == by_identity_.end() || found->first != word_for(output)) return false;
+  const size_t argument = found->second;
+  words_.push_back(kInPlace | static_cast<int64_t>(argument) << 8);
+  in_place_.emplace_back(leaves.size(), argument);
+  leaves.push_back(nb::borrow(output));
+  slots.push_back(slots[argument]);
+  return true;
 }
 
 void Arguments::add_number(nb::handle leaf, Number number) {
@@ -307,7 +346,13 @@ void bind_arguments(nb::module_& module) {
   auto of_spec = [](Shape shape, int dtype, DeviceIndex device, Strides strides) {
     return Layout{Spec{std::move(shape), DType(dtype), to_device(device), std::move(strides)}};
   };
+  auto placed = [](const Layout& layout, uintptr_t place) {
+    const Spec& spec = std::get<Spec>(layout.argument);
+    auto* address = std::bit_cast<void*>(kFirstImaginaryAddress + place * kImaginaryStride);
+    return Layout{view(address, spec.shape, spec.strides, spec.dtype, spec.device)};
+  };
   nb::class_<Layout>(module, "Layout")
+      .def("placed", placed)
       .def_static("of_number", [](nb::handle number) { return Layout{to_number(number)}; })
       .def_static("of_spec", of_spec, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<Importer>(module, "Importer")

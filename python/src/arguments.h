@@ -95,10 +95,16 @@ class Arguments {
   void add_number(nb::handle leaf, Number number);
   void add_array(nb::handle leaf, const Importer& importer);
   void add_constant(nb::handle constant, int depth);
+  /// For an output that is itself one of the arguments, and so need not be read again. False for any other.
+  bool add_in_place(nb::handle output);
+  void add_overlaps();
 
   nb::handle roles_;
   std::pmr::vector<int64_t> words_{&arena_};
   std::pmr::vector<nb::object> constants_{&arena_};
+  std::pmr::vector<std::pair<int64_t, size_t>> by_identity_{
+      &arena_};                                                    ///< The arguments of an `into`, sorted.
+  std::pmr::vector<std::pair<size_t, size_t>> in_place_{&arena_};  ///< An output's leaf, and its argument's.
   const Importer* importer_ = nullptr;
   size_t first_output_ = 0;
   bool any_requires_grad_ = false;

@@ -113,6 +113,22 @@ def test_into_updates_in_place_and_counts_the_writes(device):
         step.into((p, m), p, m, g, rate=0.5)
 
 
+def test_into_notices_when_an_array_updated_in_place_meets_another_argument():
+    add, x = fw.jit(lambda a, b: a + b.flip(0)), np.arange(8.0)
+    first = x[:4]
+    add.into(first, first, x[4:])
+    add.into(first, first, first)
+    assert x[:4].tolist() == [14] * 4
+    with pytest.raises(fw.Error, match="overlaps argument 1"):
+        add.into(first, first, x[2:6])
+
+
+def test_a_spec_that_is_both_argument_and_output_is_planned_in_place():
+    flip, spec = fw.jit(lambda x: x.flip(0) + 1), fw.Spec((1 << 16,))
+    assert flip.plan_into(fw.Spec((1 << 16,)), spec).scratch_bytes == 0
+    assert flip.plan_into(spec, spec).scratch_bytes >= 4 << 16
+
+
 def test_into_checks_its_outputs_at_every_call():
     flip, x, other = fw.jit(lambda x: x.flip(0) + 1), np.arange(8.0), np.zeros(4)
     flip.into(other, x[:4])

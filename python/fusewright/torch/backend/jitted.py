@@ -1,7 +1,7 @@
 """A region as a function for `fw.jit`."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from operator import getitem
 from typing import Any
@@ -15,6 +15,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import fusewright as fw
 from fusewright._aten import Result
+from fusewright._call import Call
+from fusewright._core import BadIndexError
 
 from .nodes import base_of, example_of, name_of
 from .operations import Operations
@@ -22,12 +24,11 @@ from .regions import Region
 from .sizes import MAX_SHAPES, Bindings, evaluate, expression_of
 from .statistics import run_in_pytorch
 from .updates import Update
-from .writing import Reuse, Writer, reusing
+from .writing import Reuse, Reuser, Writer
 
 logger = logging.getLogger(__package__)
 
 _MAX_NAMES = 8
-_BAD_INDEX = "is out of range"
 _count_modes = torch._C._len_torch_dispatch_stack
 
 
@@ -66,6 +67,7 @@ class JittedRegion:
         symbols |= {symbol for _, x in spares for symbol in free_symbols(example_of(x).shape)}
         self.symbols = sorted(symbols, key=str)
         # Each dynamic shape has a function of its own, though they share their kernels.
+        self._traced_for = lru_cache(MAX_SHAPES)(self._trace_for)
         self.for_sizes = lru_cache(MAX_SHAPES)(self._for_sizes)
         """From a value for each of `symbols`, the function of `inputs` that gives `outputs`."""
 
@@ -110,7 +112,30 @@ class JittedRegion:
                 outputs[at] = _in_memory_of(layout, outputs[at], supported[self.outputs[at]].result)
             return (*outputs, *(values[update.value] for update in self.updates))
 
-        return fw.jit(body, name=self._name, **self._numerics)
+        function = fw.jit(body, name=self._name, **self._numerics)
+        function._source.is_ours, function._source.recordings = True, {}
+        return function
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for regions that do the same to the same layouts, as those of two layers do."""
+        numbers = {node: at for at, node in enumerate([*self.inputs, *self._traced])}
+        operations = [self._operations.supported[node] for node in self._traced]
+        described: Any = (
+            [(own.args, own.kwargs, own.result) for own in operations],
+            self.outputs,
+            [(update.target, update.value) for update in self.updates],
+            [pair for pair in self._spares if pair[0] in self.outputs],
+        )
+        return (
+            (self._name, self._device, *self.symbols),
+            tuple(
+                (node.target, own.lowering)
+                for node, own in zip(self._traced, operations, strict=True)
+            ),
+            repr(fx.node.map_arg(described, lambda node: f"%{numbers[node]}")),
+            repr([_kind_of(example_of(node)) for node in self.inputs]),
+        )
 
     @property
     def bytes(self) -> int:
@@ -118,8 +143,20 @@ class JittedRegion:
 
     def plan_for(self, target: str) -> fw.Plan:
         """For the example that was traced."""
+        specs = self._specs("cuda" if target.startswith("sm_") else "cpu")
+        return self.jit(self._operations.sizes.examples).plan_for(target, *specs)
+
+    def prepare(self) -> None:
+        """Traces and compiles for the example, which a first call is nearly always like."""
+        function = self._traced_for(*(self._operations.sizes.examples[x] for x in self.symbols))
+        specs = self._specs(self._device)
+        if isinstance(function, fw.Function):
+            Call(function._source, (tuple(specs), {})).prepare()
+        else:
+            function.prepare(specs)
+
+    def _specs(self, device: object) -> list[Any]:
         examples = self._operations.sizes.examples
-        device = "cuda" if target.startswith("sm_") else "cpu"
 
         def spec(node: fx.Node) -> Any:
             x = example_of(node)
@@ -134,17 +171,24 @@ class JittedRegion:
             )
             return fw.Spec(shape, x.dtype, device, strides)
 
-        marker = fw.Spec((0,), device=device)
-        return self.jit(examples).plan_for(target, *map(spec, self.inputs), marker)
+        return [*map(spec, self.inputs), *[fw.Spec((0,), device=device)] * self._needs_marker()]
+
+    def _needs_marker(self) -> bool:
+        """A function learns its device from its arguments, so it must have a tensor among them."""
+        return all(not torch.is_tensor(example_of(x)) or self._is_on_host(x) for x in self.inputs)
 
     def _is_on_host(self, node: fx.Node) -> bool:
         """Whether it is a 0-d CPU tensor, which a GPU region takes as a number."""
         return torch.is_tensor(example_of(node)) and example_of(node).device != self._device
 
+    def _trace_for(self, *sizes: int) -> fw.Function[..., Any] | Writer | Reuser:
+        bindings = dict(zip(self.symbols, sizes, strict=True))
+        return self._writing(bindings) if self.updates or self._spares else self.jit(bindings)
+
     def _for_sizes(self, *sizes: int) -> Callable[..., Any]:
         bindings = dict(zip(self.symbols, sizes, strict=True))
         writes = bool(self.updates or self._spares)
-        function = self._taking_inputs(self._writing(bindings) if writes else self.jit(bindings))
+        function = self._taking_inputs(self._traced_for(*sizes))
         label = f"fusewright::{self._name}"
 
         def in_pytorch(*arguments: Any) -> tuple[Tensor, ...]:
@@ -159,7 +203,7 @@ class JittedRegion:
                 with _RecordFunctionFast(label), _disable_current_modes():
                     return function(*arguments)
             except (fw.Error, TypeError) as refusal:
-                if writes and _BAD_INDEX in str(refusal):
+                if writes and isinstance(refusal, BadIndexError):
                     raise  # The inputs have changed, so PyTorch might not see the fault.
                 failure = str(refusal) if all(map(has_ordinary_memory, arguments)) else None
             # If the data is at fault, this raises PyTorch's error.
@@ -172,7 +216,7 @@ class JittedRegion:
 
         return region
 
-    def _writing(self, bindings: Bindings) -> Callable[..., Any]:
+    def _writing(self, bindings: Bindings) -> Writer | Reuser:
         def sized(layout: Any) -> Any:
             return layout._replace(shape=tuple(evaluate(n, bindings) for n in layout.shape))
 
@@ -185,13 +229,11 @@ class JittedRegion:
             for result, x in self._spares
             if result in self.outputs
         ]
-        return reusing(writer, candidates) if candidates else writer
+        return Reuser(writer, candidates) if candidates else writer
 
     def _taking_inputs(self, function: Callable[..., Any]) -> Callable[..., Any]:
         on_host = [at for at, node in enumerate(self.inputs) if self._is_on_host(node)]
-        tensors = sum(torch.is_tensor(example_of(node)) for node in self.inputs)
-        # A function learns its device from its arguments.
-        marker = [self._device] * (tensors == len(on_host))
+        marker = [self._device] * self._needs_marker()
 
         def converting(*arguments: Any) -> Any:
             given = [*arguments, *(torch.empty(0, device=device) for device in marker)]
@@ -218,6 +260,12 @@ class JittedRegion:
         for update in self.updates:
             values[update.target].copy_(values[update.value])
         return outputs
+
+
+def _kind_of(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return type(x)
+    return x.dtype, x.device, [expression_of(n) for n in (*x.shape, *x.stride())]
 
 
 def has_ordinary_memory(x: Any) -> bool:

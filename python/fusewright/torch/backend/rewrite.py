@@ -1,7 +1,9 @@
 """Writes a graph anew, with a call to a jitted function in place of each region."""
 
 import copy
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import accumulate
 from operator import getitem, mul
@@ -24,6 +26,9 @@ from .updates import find_updates
 
 Boxed = Callable[[list[Any]], Any]
 """Empties its list of arguments, so that each is freed after its last use."""
+
+# More would mostly wait for NVRTC's lock.
+_MAX_COMPILING_THREADS = 16
 
 
 def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, Any]) -> Boxed:
@@ -48,7 +53,7 @@ def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, 
     batch_copies(graph, writer.results)
     restride_views(graph, {*writer.results, *inputs})
     call_directly(graph)
-    run = boxed(module, graph)
+    run = _prepared_first(boxed(module, graph), list(writer.distinct.values()))
     if plain is None:  # Dynamo guards the inputs.
         return run
     return _guarded(run, inputs, cache(lambda: boxed(module, for_any_strides(plain))))
@@ -58,6 +63,23 @@ def boxed(module: fx.GraphModule, graph: fx.Graph) -> Boxed:
     graph.set_codegen(fx.graph._BoxedCodeGen())
     run: Boxed = fx.GraphModule(module, graph).forward
     return run
+
+
+def _prepared_first(run: Boxed, regions: list[JittedRegion]) -> Boxed:
+    """The first call compiles all the regions side by side, and not each when it is reached."""
+
+    def preparing(arguments: list[Any]) -> Any:
+        if len(regions) > 1:
+            pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_COMPILING_THREADS))
+            try:
+                # What fails here fails again when it is called, and is dealt with then.
+                wait([pool.submit(region.prepare) for region in regions])
+            finally:
+                pool.shutdown(cancel_futures=True)
+            regions.clear()
+        return run(arguments)
+
+    return preparing
 
 
 def _guarded(run: Boxed, inputs: list[fx.Node], make_plain: Callable[[], Boxed]) -> Boxed:
@@ -100,6 +122,8 @@ class _Writer:
         self.graph = fx.Graph()
         self.results: set[fx.Node] = set()
         """The nodes of the new graph that hold the regions' outputs."""
+        self.distinct: dict[Hashable, JittedRegion] = {}
+        """Equal regions all call the first one's function, so that it is traced only once."""
         self._report = report
         self._operations = operations
         self._unvisited = iter(old.nodes)
@@ -127,12 +151,13 @@ class _Writer:
             return
         self._report.functions.append(jitted)
         arguments = tuple(self._outputs.get(node) or self._value(node) for node in jitted.inputs)
+        for_sizes = self.distinct.setdefault(jitted.identity, jitted).for_sizes
         if jitted.symbols:
             sizes = tuple(map(self._size, jitted.symbols))
-            function = self.graph.call_function(jitted.for_sizes, sizes)
+            function = self.graph.call_function(for_sizes, sizes)
             results = self.graph.call_method("__call__", (function, *arguments))
         else:
-            results = self.graph.call_function(jitted.for_sizes(), arguments)
+            results = self.graph.call_function(for_sizes(), arguments)
         for at, node in enumerate(jitted.outputs):
             self._outputs[node] = self.graph.call_function(getitem, (results, at))
             self._outputs[node].meta["val"] = example_of(node)
