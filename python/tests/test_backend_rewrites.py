@@ -1,5 +1,6 @@
 """What the back end changes around the operations that stay with PyTorch."""
 
+import itertools
 import math
 
 import pytest
@@ -9,7 +10,7 @@ from compiled import assert_same, check, compiled, left, outcome, randn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fusewright as fw
-from fusewright.torch.backend import attention, products
+from fusewright.torch.backend import attention, interleaving, products
 
 
 class Calls(TorchDispatchMode):
@@ -130,11 +131,14 @@ def test_a_padded_product_can_be_changed_in_place(device, padding_everything):
 
 
 def test_padding_adds_no_guard_on_a_dynamic_length(device, padding_everything):
-    ours, report = compiled(lambda x, w: x @ w.t())
+    ours, report = compiled(lambda x, w: x @ w)
     for length in (8, 5):
-        x, w = (randn(n, 8, device=device, dtype=torch.float16, grad=False) for n in (length, 11))
+        x, w = (
+            randn(*shape, device=device, dtype=torch.float16, grad=False)
+            for shape in [(length, 8), (8, 11)]
+        )
         torch._dynamo.mark_dynamic(x, 0)
-        torch.testing.assert_close(ours(x, w), x @ w.t(), rtol=4e-3, atol=4e-3)
+        torch.testing.assert_close(ours(x, w), x @ w, rtol=4e-3, atol=4e-3)
     assert [graph.regions for graph in report.graphs] == [[("constant_pad_nd",), ("clone",)]]
 
 
@@ -150,6 +154,25 @@ def test_a_large_product_gets_aligned_rows(width, device, padding_everything):
     assert len(calls.arguments) == 3
     for *_, a, b in calls.arguments:
         assert (max(a.stride()) % 8, max(b.stride()) % 8, b.shape[1] % 8) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("width", "has_bias"), [(16, False), (13, True)])
+def test_inference_stores_unaligned_logits_once(width, has_bias, device, padding_everything):
+    shapes = [(19, width), (139, width), (139,)][: 2 + has_bias]
+    inputs = [randn(*shape, device=device, dtype=torch.float16, grad=False) for shape in shapes]
+    ours, report = compiled(lambda *xs: F.linear(*xs), fullgraph=True)
+    (got,), _ = assert_same(F.linear, ours, inputs, rtol=4e-3, atol=4e-3)
+    assert got.is_contiguous() and len(report.graphs[0].regions) == has_bias
+    with Calls(torch.ops.aten.bmm) as calls:
+        ours(*inputs)
+    a, b = calls.arguments[0]
+    assert {n % 8 for n in (*a.stride()[:2], b.stride(0), b.stride(2), b.shape[2])} == {0}
+
+
+def test_an_interleaved_product_fills_every_element(device):
+    for rows, columns in itertools.product((3, 8, 21), (9, *range(137, 144))):
+        a, b = (torch.randint(-9, 9, (n, 5), device=device).double() for n in (rows + 1, columns))
+        assert torch.equal(interleaving.multiply(a[1:], b.t()), a[1:] @ b.t())
 
 
 def test_a_convolutions_bias_is_added_and_summed_in_our_regions(device, padding_everything):

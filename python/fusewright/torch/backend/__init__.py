@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import aot_eager
@@ -63,6 +64,7 @@ def compile_graph(
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
+    wanted = (getattr(x, "requires_grad", False) for x in example_inputs)
     try:
         drop_plain_masks(module)
         keep_interpolations_whole(module)
@@ -71,7 +73,7 @@ def compile_graph(
             fw_compiler=partial(compile_aten, "forward"),
             bw_compiler=partial(compile_aten, "backward"),
             partition_fn=split_joint_graph,
-            decompositions=decompositions(),
+            decompositions=decompositions(torch.is_grad_enabled() and any(wanted)),
             keep_inference_input_mutations=True,
         )(module, example_inputs)
     except TorchDynamoException:  # Such as its request to trace again.

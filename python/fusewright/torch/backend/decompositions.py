@@ -19,13 +19,14 @@ from .dropout import native_dropout, native_dropout_backward
 aten = torch.ops.aten
 
 
-def decompositions() -> Decompositions:
+def decompositions(trains: bool = True) -> Decompositions:
+    """Whether a backward may follow changes only which is the quicker way."""
     own: Decompositions = {
         aten.native_dropout.default: native_dropout,
         aten.native_dropout_backward.default: native_dropout_backward,
-        aten.mm.default: products.mm,
+        aten.mm.default: partial(products.mm, trains),
         aten.bmm.default: products.outer,
-        aten.addmm.default: products.addmm,
+        aten.addmm.default: partial(products.addmm, trains),
         aten.convolution.default: products.convolution,
         aten.convolution_backward.default: products.convolution_backward,
         aten.max_pool2d_with_indices_backward.default: pooling.max_pool_backward,

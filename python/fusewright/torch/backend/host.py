@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from fusewright._aten import DTYPES
 
+from .interleaving import mm_interleaved, multiply
 from .nodes import example_of, returned_nodes
 from .simplify import RESHAPES
 
@@ -26,7 +27,7 @@ _RESTRIDES = (
     aten.transpose.int,
     aten.unsqueeze.default,
 )
-_PRODUCTS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
+_PRODUCTS = (aten.addmm.default, aten.bmm.default, aten.mm.default, mm_interleaved)
 
 _guards: Any = torch._C._dynamo.guards
 reinterpret = _guards._reinterpret_tensor
@@ -42,6 +43,7 @@ _DIRECT: dict[Any, Any] = {
     aten.t.default: torch.t,
     aten.transpose.int: torch.transpose,
     aten.view.default: torch.Tensor.view,
+    mm_interleaved: multiply,
 }
 
 

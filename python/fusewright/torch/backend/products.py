@@ -15,17 +15,18 @@ from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import pad
 
+from .interleaving import ALIGNED_ELEMENTS, mm_interleaved
+
 _DEVICES = ("cuda",)
-_ALIGNED_ELEMENTS = 8
 # Padding copies a matrix, which pays only if each of its elements meets hundreds of others.
 _MIN_EXTENT = 512
 # A smaller product is over in about the time that the copies take to launch.
 _MIN_MULTIPLIES = 2**32
 
 
-def mm(a: Tensor, b: Tensor) -> Any:
+def mm(trains: bool, a: Tensor, b: Tensor) -> Any:
     product = outer(a, b)
-    return addmm(None, a, b) if product is NotImplemented else product
+    return addmm(trains, None, a, b) if product is NotImplemented else product
 
 
 def outer(a: Tensor, b: Tensor) -> Any:
@@ -34,7 +35,7 @@ def outer(a: Tensor, b: Tensor) -> Any:
     return (a * b).contiguous() if is_outer and a.dtype == b.dtype else NotImplemented
 
 
-def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
+def addmm(trains: bool, bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
     if scales or (bias is not None and bias.ndim != 1) or not _is_worth_padding(a, b):
         return NotImplemented
     rows, columns = a.shape[0], b.shape[1]
@@ -44,6 +45,9 @@ def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
     more_columns = _shortfall(columns)
     if not (more_rows or more_terms or more_columns):
         return NotImplemented
+    # A backward's products need the gradient padded, which can then take the padded result's memory.
+    if more_columns and not trains and _is_transposed(b) and not _is_transposed(a):
+        return _interleaved(bias, a, b)
     a, b = _padded(a, more_rows, more_terms), _padded(b, more_terms, more_columns)
     if bias is None:
         product = torch.mm(a, b)
@@ -52,6 +56,14 @@ def addmm(bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any) -> Any:
         product = torch.addmm(bias, a, b)
     # Autograd would forbid changing a returned view in place.
     return torch.ops.aten._unsafe_view(product[:rows, :columns].contiguous(), (rows, columns))
+
+
+def _interleaved(bias: Tensor | None, a: Tensor, b: Tensor) -> Any:
+    """A batched product would spend a pass on a bias, so that becomes one more term."""
+    if bias is not None:
+        a, b = pad(a, (0, 1), value=1), torch.cat([b.t(), bias.expand(b.shape[1])[:, None]], 1).t()
+    more_terms = _shortfall(a.shape[1])
+    return mm_interleaved(_padded(a, 0, more_terms), _padded(b, more_terms, 0))
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
@@ -92,7 +104,7 @@ def _is_worth_padding(a: Tensor, b: Tensor) -> bool:
 
 
 def _shortfall(extent: int | torch.SymInt) -> int:
-    return -extent % _ALIGNED_ELEMENTS if isinstance(extent, int) else 0
+    return -extent % ALIGNED_ELEMENTS if isinstance(extent, int) else 0
 
 
 def _is_transposed(x: Tensor) -> bool:

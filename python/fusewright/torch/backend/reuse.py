@@ -13,6 +13,7 @@ import torch
 from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .interleaving import mm_interleaved
 from .nodes import base_of, example_of, name_of, readers_of, returned_nodes
 from .operations import Operations
 from .regions import Region, times_of
@@ -92,7 +93,7 @@ def _is_spare(node: fx.Node, operations: Operations) -> bool:
     def is_known(x: fx.Node) -> bool:
         if x.target is getitem:
             return is_known(x.all_input_nodes[0])
-        is_atens = getattr(x.target, "namespace", None) == "aten"
+        is_atens = getattr(x.target, "namespace", None) == "aten" or x.target is mm_interleaved
         return is_atens or x.op == "placeholder" or x in operations.supported
 
     return (
