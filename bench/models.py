@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs whole models in bf16 under PyTorch eager, Inductor and our back end, and writes a CSV.
 
-Each model and mode has a process of its own. They all compile at once, from empty caches, and are
-then timed in turn while the others are idle.
+Each model and mode has a process of its own. They compile from empty caches, by default all at
+once, and are then timed in turn while the others are idle.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, fields
 from typing import Any
+from unittest.mock import patch
 
 from child import CONTEXT, Child, failure
 
@@ -61,16 +62,18 @@ class Row:
     error: str = ""
     other_gpu_ms: float | None = None
     peak_mb: float | None = None
+    own_first_call_s: float | None = None
 
 
 # The steps that a worker has compiled and checked, and has yet to time.
 _prepared: list[tuple[Row, Callable[[], Any] | None]] = []
 _turn: Any = nullcontext()
+_compiling: Any = nullcontext()
 
 
-def start_worker(turn: Any) -> None:
-    global _turn
-    _turn = turn
+def start_worker(turn: Any, compiling: Any) -> None:
+    global _turn, _compiling
+    _turn, _compiling = turn, compiling
 
 
 @contextmanager
@@ -92,6 +95,31 @@ def seconds(action: Callable[[], Any], device: str, times: int = 1) -> float:
         action()
     synchronize()
     return (time.perf_counter() - start) / times
+
+
+@contextmanager
+def timing_tracers() -> Iterator[Callable[[], float]]:
+    """Gives the seconds spent so far in Dynamo and in AOTAutograd's tracing, which no back end avoids."""
+    from torch._dynamo.utils import compilation_time_metrics as metrics
+    from torch._functorch import aot_autograd
+
+    def in_dynamo() -> float:
+        whole, backend = "_compile.compile_inner", "OutputGraph.call_user_compiler"
+        return sum(metrics.get(whole, ())) - sum(metrics.get(backend, ()))
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            spans.append(time.perf_counter() - start)
+            return result
+
+        return call
+
+    spans = [-in_dynamo()]
+    stages = ("create_aot_state", "aot_stage1_graph_capture")
+    with patch.dict(vars(aot_autograd), {x: timed(getattr(aot_autograd, x)) for x in stages}):
+        yield lambda: sum(spans) + in_dynamo()
 
 
 def step_of(model: Any, batch: tuple[Any, ...], mode: str, backend: str) -> Callable[[], list[Any]]:
@@ -183,8 +211,11 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
                 # A first compile loads the compiler, which a process does only once.
                 torch.compile(lambda x: x + 1, backend=backend)(torch.ones(8, device=device))
             first, results = step_of(own, batch, mode, backend), []
-            with _turn if backend == "eager" else nullcontext():
-                row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
+            with _turn if backend == "eager" else _compiling:
+                with timing_tracers() as in_tracers:
+                    row.first_call_s = seconds(lambda: results.extend(first()), device)  # noqa: B023
+                    row.own_first_call_s = row.first_call_s - in_tracers()
+
                 found = errors(results, exact)
                 results.clear()
                 seconds(first, device)  # With its state set up, a step may be compiled again.
@@ -253,21 +284,27 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--kernels", type=int, default=0, metavar="N", help="lists the slowest other kernels"
     )
+    parser.add_argument(
+        "--at-once", type=int, metavar="N", help="first calls; 1 gives each all the cores"
+    )
     parser.add_argument("--tiny", action="store_true", help="sizes that only try the script")
     options = parser.parse_args()
-    if min(options.repeat, options.layers) < 1:
-        parser.error("--repeat and --layers must be at least 1")
+
     options.jobs = [
         (n, mode) for n in options.models for mode in MODELS[n] if mode in options.modes
     ]
     if not options.jobs:
         parser.error("none of these models runs in these modes")
+    options.at_once = len(options.jobs) if options.at_once is None else options.at_once
+    if min(options.repeat, options.layers, options.at_once) < 1:
+        parser.error("--repeat, --layers and --at-once must be at least 1")
     return options
 
 
 def run_all(options: argparse.Namespace) -> Iterator[Row]:
     turn = CONTEXT.Semaphore(REFERENCES_AT_ONCE)
-    children = {job: Child(start_worker, turn) for job in options.jobs}
+    compiling = CONTEXT.Semaphore(options.at_once)
+    children = {job: Child(start_worker, turn, compiling) for job in options.jobs}
     with ThreadPoolExecutor(len(children)) as threads:
         prepared = {
             job: threads.submit(child.call, prepare, *job, options, patience=options.patience)
@@ -291,7 +328,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         for name in ("TORCHINDUCTOR", "TRITON", "FUSEWRIGHT"):
             os.environ[f"{name}_CACHE_DIR"] = os.path.join(caches, name)
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+        share = len(os.sched_getaffinity(0)) // options.at_once
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(share, 4)))
         for row in run_all(options):
             cells = asdict(row).values()
             writer.writerow(f"{cell:.4g}" if isinstance(cell, float) else cell for cell in cells)

@@ -159,6 +159,7 @@ def test_models_checks_and_times_a_model(device):
     assert result.returncode == 0, result.stderr
     rows = list(csv.DictReader(result.stdout.splitlines()))
     assert [row["backend"] for row in rows] == ["eager", "fusewright"]
+    assert 0 < float(rows[1]["own_first_call_s"]) < 0.9 * float(rows[1]["first_call_s"])
     assert all(float(row["step_ms"]) > 0 for row in rows)
 
 
