@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 
@@ -7,6 +8,10 @@ import torch
 # Tests count compilations, so they start from an empty kernel cache and leave the user's alone.
 _kernel_cache = tempfile.TemporaryDirectory()
 os.environ["FUSEWRIGHT_CACHE_DIR"] = _kernel_cache.name
+
+
+# Pytest listens to each logger that does not propagate, and PyTorch would then print every graph.
+logging.getLogger("torch.__trace").propagate = True
 
 
 def pytest_runtest_setup(item):

@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import fusewright as fw
 from fusewright.torch.backend import Report, cudagraphs, reuse
+from fusewright.torch.backend.jitted import JittedRegion
 
 
 def launches_of(action):
@@ -169,6 +170,20 @@ def test_a_chain_of_residual_sums_is_not_made_again_from_its_start():
 
     backward = check(function, randn(64, 64), randn(64, 64), rtol=1e-3, atol=1e-3).graphs[1]
     assert max(region.count("add") for region in backward.regions) <= 4
+
+
+def test_an_activation_that_two_regions_need_is_neither_saved_nor_stored():
+    def excited(x, w):
+        y = F.silu(x.sin())
+        return y * (y.mean(0) @ w)
+
+    x = randn(256, 16)
+    ours, report = compiled(excited)
+    assert_same(excited, ours, [x, randn(16, 16, grad=False)])
+    result = ours(x, randn(16, 16, grad=False))
+    saved = result.grad_fn.saved_tensors
+    assert [kept.data_ptr() for kept in saved if kept.shape == x.shape] == [x.data_ptr()]
+    assert [region.count("sin") for region in report.graphs[1].regions] == [1, 1]
 
 
 def test_independent_results_and_the_tensors_of_lists_share_a_region(device):
@@ -409,6 +424,24 @@ def test_dropout_follows_the_generator_with_or_without_gradients(device):
     torch.manual_seed(3)
     assert torch.equal(ours(x.requires_grad_())[0], first)
     assert torch.equal(first, 2 * mask) and not torch.equal(first, second)
+
+
+def test_equal_regions_are_traced_once_and_compiled_before_any_runs(device, monkeypatch):
+    def function(x, w):
+        for scale in (2.125, 2.125, -2.125, 2.125):
+            x = (x @ w).sin() * scale
+        return x
+
+    def prepare(region):
+        unpatched(region)
+        prepared.append(fw.stats().compilations)
+
+    prepared, unpatched = [], JittedRegion.prepare
+    monkeypatch.setattr(JittedRegion, "prepare", prepare)
+    check(
+        function, *(randn(3, 3, device=device, grad=False) for _ in range(2)), atol=1e-3, rtol=1e-3
+    )
+    assert len(prepared) == 2 and max(prepared) == fw.stats().compilations
 
 
 def test_layers_that_are_alike_share_their_kernels(device):

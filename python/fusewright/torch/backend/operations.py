@@ -1,20 +1,21 @@
 """Decides which nodes of a graph we can run, and says of the others why not."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from operator import getitem, mul
-from typing import Any
+from typing import Any, TypeVar
 
 import sympy
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 import fusewright as fw
 from fusewright._aten import DTYPES, Lowering, Result, Unsupported, lower, lowering_for
+from fusewright._call import Call
+from fusewright._source import Options, Source
 
 from .dropout import dropout_mask
 from .limits import why_slower
@@ -23,6 +24,7 @@ from .simplify import lowering_in_context
 from .sizes import Bindings, Sizes, evaluate, expression_of
 
 aten = torch.ops.aten
+T = TypeVar("T")
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_scaled_")
 _COPIES = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy_.default)
@@ -33,6 +35,8 @@ _OPERAND_TYPES |= {"number", "Optional[number]"}
 _trials: dict[tuple[Lowering, str], str | None] = {}
 _MAX_TRIALS = 4096
 _UNKNOWN_EXTENT = 4096
+# It leaves room for weights and statistics.
+_ABOUT_ONE = 1.125
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,16 @@ class Operation:
 
     @cached_property
     def operands(self) -> list[fx.Node]:
-        return [leaf for leaf in tree_leaves((self.args, self.kwargs)) if isinstance(leaf, fx.Node)]
+        return _instances((self.args, self.kwargs), fx.Node)
+
+    @cached_property
+    def sizes(self) -> list[sympy.Expr]:
+        """Those that are not plain ints."""
+        return _instances((self.args, self.kwargs, self.result), sympy.Expr)
 
     @cached_property
     def symbols(self) -> set[sympy.Symbol]:
-        leaves = tree_leaves((self.args, self.kwargs, self.result))
-        return {s for leaf in leaves if isinstance(leaf, sympy.Expr) for s in leaf.free_symbols}
+        return {symbol for size in self.sizes for symbol in size.free_symbols}
 
     def filled(self, values: Mapping[fx.Node, Any], bindings: Bindings) -> Any:
         """(result, args, kwargs), with values for the operands and the sizes."""
@@ -61,6 +69,8 @@ class Operation:
             return values[leaf] if isinstance(leaf, fx.Node) else evaluate(leaf, bindings)
 
         everything: Any = (self.result, self.args, self.kwargs)
+        if not self.sizes:
+            return self.result, *fx.node.map_arg(everything[1:], values.__getitem__)
         return fx.node.map_aggregate(everything, concrete)
 
     def trace(self, values: Mapping[fx.Node, Any], bindings: Bindings) -> Any:
@@ -75,6 +85,7 @@ class Operations:
         self.supported: dict[fx.Node, Operation] = {}
         self.refusals: dict[fx.Node, str] = {}
         self._repeated: set[fx.Node] = set()
+        self._layouts: dict[int, tuple[torch.Tensor, Result, bool]] = {}
         for node in graph.nodes:
             if self.sizes.is_derived(node):
                 self._repeated.add(node)
@@ -106,13 +117,17 @@ class Operations:
 
     def elements(self, node: fx.Node) -> int:
         """In the example that was traced. A size that depends on data counts as a large one."""
-        tensors = filter(torch.is_tensor, tree_leaves(example_of(node)))
+        tensors = _instances(example_of(node), torch.Tensor)
         return max((math.prod(map(self._estimate, x.shape)) for x in tensors), default=1)
 
     def bytes(self, *nodes: fx.Node) -> int:
         """Likewise. An axis that is broadcast counts once."""
-        tensors = filter(torch.is_tensor, tree_leaves(list(map(example_of, nodes))))
+        tensors = _instances(list(map(example_of, nodes)), torch.Tensor)
         return sum(x.itemsize * math.prod(map(self._estimate, _stored_extents(x))) for x in tensors)
+
+    def is_about_one(self, node: fx.Node, sources: Iterable[fx.Node]) -> bool:
+        """Whether reading all its sources costs about as much as reading the node."""
+        return self.bytes(*sources) <= _ABOUT_ONE * self.bytes(node)
 
     def dense_layout(self, node: fx.Node) -> Result | None:
         """None if the tensor has gaps or overlaps, or is not of a kind that we take."""
@@ -155,14 +170,14 @@ class Operations:
         assert isinstance(node.target, torch._ops.OpOverload)
         if example_of(node) is None or any(example_of(x) is None for x in node.all_input_nodes):
             raise Unsupported("PyTorch traced no value for it")
-        types = {argument.name: str(argument.type) for argument in node.target._schema.arguments}
+        types = _parameter_types(node.target)
         args = tuple(map(self._argument, node.args, types.values()))
         kwargs = {key: self._argument(value, types[key]) for key, value in node.kwargs.items()}
         value = example_of(node)
         gaps_matter = not is_view(node) and not _is_only_copied(node)
         result = fx.node.map_aggregate(value, lambda own: self._result(own, gaps_matter))
         result = result if isinstance(result, Result) else list(result)
-        device = next(tensor.device for tensor in tree_leaves(value) if tensor is not None)
+        device = _instances(value, torch.Tensor)[0].device
         operation = Operation(lowering, args, kwargs, result, device)
         if not operation.symbols <= self.sizes.examples.keys():
             raise Unsupported("a size depends on data")
@@ -177,6 +192,15 @@ class Operations:
     def _result(self, tensor: Any, gaps_matter: bool) -> Any:
         if tensor is None:
             return None
+        if id(tensor) not in self._layouts:  # The entry holds the tensor, and so its id.
+            self._layouts[id(tensor)] = tensor, *self._layout(tensor)
+        _, layout, has_gaps = self._layouts[id(tensor)]
+        if gaps_matter and has_gaps:
+            raise Unsupported("its result has gaps in memory")
+        return layout
+
+    def _layout(self, tensor: Any) -> tuple[Result, bool]:
+        """And whether it has gaps or overlaps."""
         if not isinstance(tensor, torch.Tensor):
             raise Unsupported("its result is not a tensor")
         if tensor.dtype not in DTYPES:
@@ -189,15 +213,16 @@ class Operations:
         shape = tuple(map(expression_of, tensor.shape))
         extents, strides = self._examples(shape), self._examples(tensor.stride())
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        if gaps_matter and 0 not in extents:
-            (offset,) = self._examples((tensor.storage_offset(),))
-            steps = accumulate((extents[axis] for axis in reversed(order)), mul, initial=1)
-            dense = zip(reversed(order), steps, strict=False)
-            if offset or any(extents[axis] > 1 and strides[axis] != step for axis, step in dense):
-                raise Unsupported("its result has gaps in memory")
-        return Result(shape, DTYPES[tensor.dtype], tuple(order))
+        steps = accumulate((extents[axis] for axis in reversed(order)), mul, initial=1)
+        dense = zip(reversed(order), steps, strict=False)
+        has_gaps = expression_of(tensor.storage_offset()) != 0 or any(
+            extents[axis] > 1 and strides[axis] != step for axis, step in dense
+        )
+        return Result(shape, DTYPES[tensor.dtype], tuple(order)), has_gaps and 0 not in extents
 
     def _examples(self, sizes: tuple[Any, ...]) -> list[int]:
+        if all(type(size) is int for size in sizes):
+            return list(sizes)
         expressions = list(map(expression_of, sizes))
         if not all(map(self.sizes.is_known, expressions)):
             raise Unsupported("a size depends on data")
@@ -225,7 +250,7 @@ class Operations:
             if len(_trials) == _MAX_TRIALS:
                 _trials.clear()
             try:
-                fw.jit(trial).plan(1)
+                _ = Call(Source(trial, Options("trial", eager=False)), ((1,), {})).recording
                 _trials[key] = None
             except Exception as refusal:  # noqa: BLE001
                 _trials[key] = str(refusal) or type(refusal).__name__
@@ -243,6 +268,21 @@ class Operations:
         if value.device != operation.device and (value.dim() or value.device.type != "cpu"):
             raise Unsupported("it moves data between devices")
         return Result(tuple(self._examples(like.shape)), like.dtype)
+
+
+def _instances(tree: Any, kind: type[T]) -> list[T]:
+    """Many times quicker than PyTorch's `tree_leaves`."""
+    if isinstance(tree, kind):
+        return [tree]
+    parts = tree.values() if isinstance(tree, dict) else tree
+    if not isinstance(tree, tuple | list | dict):
+        return []
+    return [x for part in parts if type(part) is not int for x in _instances(part, kind)]
+
+
+@cache
+def _parameter_types(operator: Any) -> dict[str, str]:
+    return {argument.name: str(argument.type) for argument in operator._schema.arguments}
 
 
 def _stored_extents(x: torch.Tensor) -> list[Any]:

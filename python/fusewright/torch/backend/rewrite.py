@@ -18,6 +18,7 @@ from .jitted import JittedRegion, has_ordinary_memory
 from .nodes import base_of, example_of, is_barrier, launches, name_of
 from .operations import Operations
 from .regions import Region, schedule
+from .repeating import repeat_shared_results
 from .report import GraphReport
 from .reuse import find_reuses
 from .simplify import RESHAPES, inline_literals, share_repeats, shorten_views
@@ -36,9 +37,12 @@ def rewrite(module: fx.GraphModule, report: GraphReport, numerics: Mapping[str, 
     shorten_views(module.graph)
     share_repeats(module.graph)
     operations = Operations(module.graph)
-    writer = _Writer(module.graph, operations, report)
     steps = schedule(module.graph, operations)
     is_backward = report.kind == "backward"
+    if is_backward and repeat_shared_results(module.graph, steps, operations):
+        operations = Operations(module.graph)
+        steps = schedule(module.graph, operations)
+    writer = _Writer(module.graph, operations, report)
     # Nothing guards the strides of what a backward writes to.
     updates = {} if is_backward else find_updates(module.graph, steps, operations)
     reuses = find_reuses(module.graph, steps, operations, is_backward)

@@ -11,6 +11,7 @@ from typing import Any
 
 import networkx
 import torch
+from networkx.algorithms.flow import boykov_kolmogorov
 from torch import fx
 from torch._functorch.partitioners import NodeInfo, must_recompute
 from torch.utils.checkpoint import CheckpointPolicy
@@ -82,7 +83,9 @@ def choose_saved(joint: fx.Graph, parts: NodeInfo) -> list[fx.Node]:
                 connect(exists, "backward" if is_backward else (user.name, "runs"))
         if node in gradients:
             connect(exists, "backward")
-    _, (forward, backward) = networkx.minimum_cut(network, "forward", "backward")
+    _, (forward, backward) = networkx.minimum_cut(
+        network, "forward", "backward", flow_func=boykov_kolmogorov
+    )
     saved = []
     for node in list(joint.nodes):
         is_recomputed = (node.name, "runs") in backward
@@ -154,13 +157,25 @@ class _Costs:
             cost = read * _REDUCTION if _reduces(node) else own * _POINTWISE
             if any(word in name_of(node) for word in _WINDOWS):
                 cost += 2 * _BYTE * operations.bytes(node, *node.all_input_nodes)
-        if self._feeds_another_region(node):  # Or residual sums would be made again from the first.
+        # Or residual sums would be made again from the first.
+        if self._feeds_another_region(node) and not operations.is_about_one(
+            node, self._sources(node)
+        ):
             cost += 2 * _BYTE * operations.bytes(node)
         return cost
 
     def _forward_readers(self, node: fx.Node) -> Iterator[fx.Node]:
         readers = filter(self._parts.is_required_fw, readers_of(node))
         return (x for x in readers if not is_number(x) and not is_check(x))
+
+    def _sources(self, node: fx.Node) -> set[fx.Node]:
+        """The inputs of its region that it depends on."""
+        own, found, waiting = self._regions[node], {node}, [node]
+        while waiting:
+            new = set(self._operations.sources(waiting.pop())) - found
+            found |= new
+            waiting += [x for x in new if self._regions.get(x) is own]
+        return {x for x in found if self._regions.get(x) is not own}
 
     def _is_stored(self, node: fx.Node) -> bool:
         if node not in self._regions:
