@@ -28,7 +28,7 @@ class Backend {
 
   /// Throws, with the cause and the remedy, if kernels cannot run on the device.
   virtual Target target(Device device) const = 0;
-  /// Source to machine code: an object file, a cubin, or PTX for a GPU that is newer than NVRTC.
+  /// Source to machine code: an object file, a cubin, or PTX where NVRTC can make no cubin.
   virtual std::string compile(const std::string& source, const Target& target) const = 0;
   /// All that `compile`'s result depends on besides the source: the compiler, its version and its options.
   virtual std::string recipe(const Target& target) const = 0;

@@ -163,8 +163,15 @@ const Nvrtc& nvrtc() {
   return opened.get(open_nvrtc);
 }
 
+bool makes_cubins_for(int sm) {
+  const Nvrtc& api = nvrtc();
+  // Version 12.0 crashes as it assembles some scans for sm_90.
+  if (sm >= 90 && std::pair(api.major, api.minor) < std::pair(12, 1)) return false;
+  return std::ranges::binary_search(api.architectures, sm);
+}
+
 std::string compile_to_binary(const std::string& source, int sm) {
-  if (!std::ranges::binary_search(nvrtc().architectures, sm)) return compile_to_ptx(source, sm);
+  if (!makes_cubins_for(sm)) return compile_to_ptx(source, sm);
   return compile(source, fmt::format("sm_{}", sm), nvrtc().get_cubin_size, nvrtc().get_cubin);
 }
 

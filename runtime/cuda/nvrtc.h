@@ -43,7 +43,8 @@ struct Nvrtc {
 /// Throws, with the cause and the remedy, if there is none that suits the driver.
 const Nvrtc& nvrtc();
 
-/// A cubin, or PTX if NVRTC does not know the architecture. A failure throws with the compiler's log.
+bool makes_cubins_for(int sm);
+/// A cubin, or else PTX for the driver to assemble. A failure throws with the compiler's log.
 std::string compile_to_binary(const std::string& source, int sm);
 std::string compile_to_ptx(const std::string& source, int sm);
 /// What `compile_to_binary` depends on besides the source.
