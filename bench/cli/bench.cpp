@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <set>
 
 #include "bench/calls.h"
 #include "bench/cli/cases.h"
@@ -97,14 +96,7 @@ std::vector<Case> chosen_cases(const BenchOptions& options) {
     throw Error(
         "bench: no case matches; --list names them, and -s, --transpose and --broadcast change micro's");
   }
-  // On one shape, an operator's cases would all be alike.
-  std::set<std::pair<std::string, std::string>> operators;
-  std::vector<Case> changed;
-  for (const Case& chosen : cases) {
-    if (!options.reshaping.shape || operators.emplace(chosen.suite, chosen.op).second)
-      changed.push_back(reshaped(chosen, options.reshaping));
-  }
-  return changed;
+  return reshaped(cases, options.reshaping);
 }
 
 /// A device, with the memory that it and the host had before the pools grew.

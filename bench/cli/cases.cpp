@@ -62,11 +62,12 @@ std::vector<Case> all_cases(const Variants& variants) {
   return cases;
 }
 
-Case case_named(const std::string& name) {
-  for (const Case& candidate : all_cases(variants_in(name))) {
-    if (candidate.name() == name || candidate.suite + "/" + candidate.op == name) return candidate;
-  }
-  throw Error("unknown case '{}'; `fusewright bench --list` names them all", name);
+std::vector<Case> cases_named(const std::string& name) {
+  std::vector<Case> cases = all_cases(variants_in(name));
+  std::erase_if(
+      cases, [&](const Case& other) { return other.name() != name && other.suite + "/" + other.op != name; });
+  if (cases.empty()) throw Error("unknown case '{}'; `fusewright bench --list` names them all", name);
+  return cases;
 }
 
 std::vector<Argument> specs_of(const Case& chosen, Device device) {

@@ -11,9 +11,9 @@ inline constexpr int64_t kMaxSize = int64_t{1} << 24;
 
 std::vector<Case> all_cases(const Variants& variants);
 
-/// Any size and variant of a `micro` case is found from its name, and `suite/operator` stands for that
-/// operator's first case. Throws if there is no such case.
-Case case_named(const std::string& name);
+/// The case of this name, or every case of a `suite/operator`. Any size and variant of a `micro` case is
+/// found from its name. Throws if there is none.
+std::vector<Case> cases_named(const std::string& name);
 
 /// The inputs as specs and numbers, for planning.
 std::vector<Argument> specs_of(const Case& chosen, Device device);

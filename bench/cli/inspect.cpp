@@ -10,7 +10,7 @@ namespace fusewright::cli {
 namespace {
 
 std::vector<Plan> plans_of(const DumpOptions& options) {
-  const Case chosen = reshaped(case_named(options.name), options.reshaping);
+  const Case chosen = reshaped(cases_named(options.name), options.reshaping).front();
   const std::string target = options.target.empty() ? target_name(default_device()) : options.target;
   return bench::plans_for(target, options.eager ? chosen.workload.eager : chosen.workload.fused,
                           specs_of(chosen, cpu));

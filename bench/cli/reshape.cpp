@@ -34,6 +34,10 @@ Shape following(Shape shape, const Shape& from, const Shape& to) {
     if (shape.back() == from.back() && ir::numel(shape) == shape.back()) return {to.back()};
     throw Error("it needs a shape of rank {}, not {}", from.size(), to.size());
   }
+  // One value for each row, as a log-sum-exp has, goes with the leading axes.
+  const bool is_leading = shape.size() < from.size() && std::equal(shape.begin(), shape.end(), from.begin());
+  if (is_leading && !std::equal(shape.rbegin(), shape.rend(), from.rbegin()))
+    return {to.begin(), to.begin() + std::ssize(shape)};
   for (size_t back = 1; back <= std::min(shape.size(), from.size()); ++back) {
     int64_t& extent = shape[shape.size() - back];
     size_t axis = from.size() - back;
@@ -75,35 +79,58 @@ void change(Random& input, const Random& first, const Shape& shape, const Reshap
   if (wanted.layout && is_like_first) input.strides = strides_for(input.shape, *wanted.layout);
 }
 
+Case changed(Case chosen, const Reshaping& wanted) try {
+  const Random first = std::get<Random>(chosen.inputs.front());
+  const Shape shape = wanted.shape ? parse_shape(*wanted.shape) : first.shape;
+  const std::vector<Input> cotangents(chosen.inputs.end() - chosen.cotangents, chosen.inputs.end());
+  chosen.inputs.resize(chosen.inputs.size() - cotangents.size());
+  for (Input& input : chosen.inputs) {
+    if (auto* random = std::get_if<Random>(&input)) change(*random, first, shape, wanted);
+  }
+  const auto outputs = planned_outputs(chosen.workload.fused.front().function, specs_of(chosen, cpu));
+  for (size_t i = 0; i < cotangents.size(); ++i) {
+    const Spec& output = outputs[i].spec;
+    chosen.inputs.emplace_back(
+        Random{output.shape, output.dtype, std::get<Random>(cotangents[i]).values, output.strides});
+  }
+  const DType dtype = wanted.dtype.value_or(first.dtype);
+  if (wanted.shape) {
+    chosen.shape = shape_name(shape, dtype);
+  } else if (dtype != first.dtype) {
+    chosen.shape += fmt::format("_as_{}", dtype);
+  }
+  if (wanted.layout) chosen.shape += "_" + *wanted.layout;
+  return chosen;
+} catch (const Error& error) {
+  throw BadUsage("{}/{}: {}", chosen.suite, chosen.op, error.what());
+}
+
+/// Beside a first input with an extent of 1, such as a single token, it is unclear whether another input's 1
+/// is the same axis or a broadcast. So each operator's first case without one is preferred.
+std::vector<Case> one_of_each_operator(const std::vector<Case>& cases) {
+  auto is_unclear = [](const Case& chosen) {
+    return std::ranges::count(std::get<Random>(chosen.inputs.front()).shape, 1) > 0;
+  };
+  std::vector<Case> kept;
+  for (const Case& next : cases) {
+    const auto earlier = std::ranges::find_if(
+        kept, [&](const Case& other) { return other.suite == next.suite && other.op == next.op; });
+    if (earlier == kept.end()) {
+      kept.push_back(next);
+    } else if (is_unclear(*earlier) && !is_unclear(next)) {
+      *earlier = next;
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
-Case reshaped(Case chosen, const Reshaping& wanted) {
-  if (!wanted.shape && !wanted.dtype && !wanted.layout) return chosen;
-  try {
-    const Random first = std::get<Random>(chosen.inputs.front());
-    const Shape shape = wanted.shape ? parse_shape(*wanted.shape) : first.shape;
-    const std::vector<Input> cotangents(chosen.inputs.end() - chosen.cotangents, chosen.inputs.end());
-    chosen.inputs.resize(chosen.inputs.size() - cotangents.size());
-    for (Input& input : chosen.inputs) {
-      if (auto* random = std::get_if<Random>(&input)) change(*random, first, shape, wanted);
-    }
-    const auto outputs = planned_outputs(chosen.workload.fused.front().function, specs_of(chosen, cpu));
-    for (size_t i = 0; i < cotangents.size(); ++i) {
-      const Spec& output = outputs[i].spec;
-      chosen.inputs.emplace_back(
-          Random{output.shape, output.dtype, std::get<Random>(cotangents[i]).values, output.strides});
-    }
-    const DType dtype = wanted.dtype.value_or(first.dtype);
-    if (wanted.shape) {
-      chosen.shape = shape_name(shape, dtype);
-    } else if (dtype != first.dtype) {
-      chosen.shape += fmt::format("_as_{}", dtype);
-    }
-    if (wanted.layout) chosen.shape += "_" + *wanted.layout;
-    return chosen;
-  } catch (const Error& error) {
-    throw BadUsage("{}/{}: {}", chosen.suite, chosen.op, error.what());
-  }
+std::vector<Case> reshaped(std::vector<Case> cases, const Reshaping& wanted) {
+  if (!wanted.shape && !wanted.dtype && !wanted.layout) return cases;
+  if (wanted.shape) cases = one_of_each_operator(cases);
+  for (Case& chosen : cases) chosen = changed(std::move(chosen), wanted);
+  return cases;
 }
 
 }  // namespace fusewright::cli

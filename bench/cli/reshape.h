@@ -17,7 +17,8 @@ struct Reshaping {
 
 inline const std::vector<std::string> kLayouts = {"contiguous", "transposed", "channels-last"};
 
-/// The case as it is, if nothing is asked. Throws `BadUsage` if its operator cannot take what is.
-Case reshaped(Case chosen, const Reshaping& wanted);
+/// The cases as they are, if nothing is asked. On one shape an operator's cases would all be alike, so a
+/// shape leaves one of each. Throws `BadUsage` if an operator cannot take what is asked.
+std::vector<Case> reshaped(std::vector<Case> cases, const Reshaping& wanted);
 
 }  // namespace fusewright::cli

@@ -30,6 +30,8 @@ expect_program(TakesOneCaseOfEachOperatorOnYourShape "bench --list -k models/lay
 expect_program(DumpsYourShapeAndLayout
                "dump models/group_norm_silu_channels_last --shape 2x64x3x5 --dtype f32 --layout transposed --target sm_90" 0
                "f32.2,64,3,5. = tensor argument 0.*f32.64. = tensor argument 1" "^$")
+expect_program(GivesEveryInputYourCountOfTokens "dump serving/merge_attention --shape 5x3x64 --target sm_90" 0
+               "f32.5,3. = tensor argument 1" "^$")
 expect_program(DumpsTheEagerPlan "dump micro/scale/8 --eager --target sm_90" 0 "^scale for sm_90: 3 kernels" "^$")
 expect_program(InfoSaysWhyThereIsNoGpu "info" 0 "/absent/libcuda.so" "^$")
 

@@ -17,7 +17,7 @@ size_t kernels(const cli::Case& chosen, const std::vector<bench::Call>& calls, c
 }
 
 Spec input(const std::string& name, int position) {
-  return std::get<Spec>(specs_of(cli::case_named(name), cpu)[position]);
+  return std::get<Spec>(specs_of(cli::cases_named(name).front(), cpu)[position]);
 }
 
 class Suites : public testing::TestWithParam<std::string> {};
@@ -111,7 +111,7 @@ TEST(Cases, LookupsAndServingFormulasAreOneLaunchOnAGpu) {
         "serving/expert_router/8192x128_bf16", "serving/selective_scan/32x1x4096_bf16",
         "serving/add_rms_norm_fp8_groups/1x7168_bf16", "serving/merge_attention/8192x32x128_bf16",
         "serving/selective_scan/4x2048x4096_bf16", "serving/add_rms_norm_fp8_groups/8192x7168_bf16"}) {
-    const cli::Case chosen = cli::case_named(name);
+    const cli::Case chosen = cli::cases_named(name).front();
     EXPECT_EQ(kernels(chosen, chosen.workload.fused, "sm_90"), 1) << name;
   }
 }
@@ -143,11 +143,11 @@ TEST(Cases, ANameSelectsItsSizeAndVariant) {
   EXPECT_EQ(input("micro/add/100_transpose", 1).strides, (Strides{1, 100}));
   EXPECT_EQ(input("micro/add/100_broadcast", 1).shape, (Shape{1, 100}));
   EXPECT_EQ(input("micro/add/100_transpose_broadcast", 1).shape, (Shape{100, 1}));
-  EXPECT_THAT([] { cli::case_named("micro/add/0"); }, FailsWith("unknown case 'micro/add/0'"));
+  EXPECT_THAT([] { cli::cases_named("micro/add/0"); }, FailsWith("unknown case 'micro/add/0'"));
 }
 
 TEST(Cases, InputsAreDistinctRepeatableAndInTheirRange) {
-  const cli::Case chosen = cli::case_named("pointwise/add/medium3d");
+  const cli::Case chosen = cli::cases_named("pointwise/add/medium3d").front();
   const auto values = [&](int i) {
     return std::get<Tensor>(arguments_of(chosen, cpu)[i]).to_vector<float>();
   };
