@@ -38,7 +38,7 @@ Executable::Executable(Program program, const Target& target, Device device)
       ranges_(std::move(program.graph.ranges)),
       index_checks_(std::move(program.index_checks)),
       outputs_(outputs_of(program, device)) {
-  const auto kernels = KernelLoader(target, device).kernels_for(program.launches);
+  const auto kernels = kernels_for(program.launches, target, device);
   bool has_temporaries = false;  // A call without them allocates no list either.
   for (Launch& launch : program.launches) {
     std::string().swap(launch.source);  // Unlike `clear`, this frees it.

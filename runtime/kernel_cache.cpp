@@ -123,17 +123,16 @@ std::shared_ptr<const Kernel> load_kernel(const Wanted& wanted, const Target& ta
 
 }  // namespace
 
-KernelLoader::KernelLoader(const Target& target, Device device)
-    : target_(target), device_(device), recipe_(recipe_of(target)) {}
-
-std::vector<std::shared_ptr<const Kernel>> KernelLoader::kernels_for(std::span<const Launch> launches) const {
+std::vector<std::shared_ptr<const Kernel>> kernels_for(std::span<const Launch> launches, const Target& target,
+                                                       Device device) {
   static Lazy<LruCache<Entry>> lazy_cache;
   LruCache<Entry>& cache = lazy_cache.get([] { return LruCache<Entry>(kMaxCachedKernels); });
   const std::optional<DiskCache> disk = DiskCache::of_user();
+  const Digest recipe = recipe_of(target);
   std::vector<Wanted> wanted, missing;
   std::set<const Entry*> seen;
   for (const Launch& launch : launches) {
-    Digest key = code_key(recipe_, launch.source);
+    Digest key = code_key(recipe, launch.source);
     std::shared_ptr<Entry> entry = cache.find(key);
     if (!entry) entry = cache.insert(key, std::make_shared<Entry>());
     wanted.push_back({&launch, key, entry});
@@ -142,12 +141,12 @@ std::vector<std::shared_ptr<const Kernel>> KernelLoader::kernels_for(std::span<c
       missing.push_back(wanted.back());
     }
   }
-  if (missing.size() > 1) compile_side_by_side(std::move(missing), target_);
+  if (missing.size() > 1) compile_side_by_side(std::move(missing), target);
 
   std::vector<std::shared_ptr<const Kernel>> kernels;
   for (const Wanted& kernel : wanted) {
     check_for_interrupt();
-    kernels.push_back(load_kernel(kernel, target_, device_));
+    kernels.push_back(load_kernel(kernel, target, device));
   }
   return kernels;
 }

@@ -11,19 +11,10 @@ namespace fusewright::runtime {
 /// loads a new one more slowly for each that it has; the disk cache brings one back in under a millisecond.
 inline constexpr size_t kMaxCachedKernels = 1024;
 
-/// Finds the kernels of one plan, so that the compiler's recipe is worked out once for them all.
-class KernelLoader {
- public:
-  KernelLoader(const Target& target, Device device);
-
-  /// One for each launch. Those whose code neither the process nor the disk cache has compile side by side.
-  std::vector<std::shared_ptr<const Kernel>> kernels_for(std::span<const Launch> launches) const;
-
- private:
-  Target target_;
-  Device device_;
-  Digest recipe_;
-};
+/// A loaded kernel for each launch. Those whose code neither the process nor the disk cache has are compiled
+/// side by side.
+std::vector<std::shared_ptr<const Kernel>> kernels_for(std::span<const Launch> launches, const Target& target,
+                                                       Device device);
 
 /// Gives `load` the source's code, from the disk cache or else from the compiler. If it throws on what the
 /// disk held, it gets fresh code.
