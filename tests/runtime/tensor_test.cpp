@@ -22,14 +22,14 @@ Tensor counting(const Shape& shape, DType dtype = f32, Device device = cpu) {
 }
 
 /// Host tensors are storage even in a build without the CPU back end.
-class Tensors : public OnBackend {
+class TensorsOnDevice : public OnBackend {
   void SetUp() override {
     if (device().is_cuda()) OnBackend::SetUp();
   }
 };
-ON_EVERY_DEVICE(Tensors);
+ON_EVERY_DEVICE(TensorsOnDevice);
 
-TEST_P(Tensors, HoldEveryType) {
+TEST_P(TensorsOnDevice, HoldEveryType) {
   for (DType dtype : {u8, i8, i32, i64, f16, bf16, f32, f64}) {
     EXPECT_THAT(counting({2, 2}, dtype, device()).transpose(0, 1).to_vector<int>(), ElementsAre(0, 2, 1, 3));
     EXPECT_THAT(zeros({3}, dtype, device()).to_vector<int>(), ElementsAre(0, 0, 0));
@@ -39,7 +39,7 @@ TEST_P(Tensors, HoldEveryType) {
   EXPECT_THAT(zeros({3, 0}, f32, device()).to(cpu).to_vector<int>(), ElementsAre());
 }
 
-TEST_P(Tensors, ViewsShareMemory) {
+TEST_P(TensorsOnDevice, ViewsShareMemory) {
   Tensor x = counting({3, 4}, i32, device());
   EXPECT_THAT(x.slice(-1, 1, kHuge, 2).slice(0, -2, 3).to_vector<int>(), ElementsAre(5, 7, 9, 11));
   EXPECT_THAT(x.slice(0, 1, 3, kHuge).to_vector<int>(), ElementsAre(4, 5, 6, 7));
@@ -49,7 +49,7 @@ TEST_P(Tensors, ViewsShareMemory) {
   EXPECT_THAT(x.slice(1, 3, 4).to_vector<int>(), ElementsAre(0, 0, 11));
 }
 
-TEST_P(Tensors, SelectAndReshapeShareMemoryWhereTheyCan) {
+TEST_P(TensorsOnDevice, SelectAndReshapeShareMemoryWhereTheyCan) {
   Tensor x = counting({2, 3, 4}, i32, device());
   EXPECT_THAT(x.select(1, -1).select(-1, 2).to_vector<int>(), ElementsAre(10, 22));
   EXPECT_EQ(x.reshape({-1, 2}).select(0, 7).select(0, 1).item<int>(), 15);
@@ -61,7 +61,7 @@ TEST_P(Tensors, SelectAndReshapeShareMemoryWhereTheyCan) {
   EXPECT_THAT([&] { x.item(); }, FailsWith("item: needs one element, got i32[2,3,4]"));
 }
 
-TEST_P(Tensors, TakeAndGiveValuesOfTheirOwnTypeOrAnother) {
+TEST_P(TensorsOnDevice, TakeAndGiveValuesOfTheirOwnTypeOrAnother) {
   std::vector<float> values{1.5, -2, 300};
   Tensor same = tensor(values, {3}, f32, device()), narrow = tensor(values, {3}, i8, device());
   values[0] = 0;
@@ -93,7 +93,7 @@ TEST(View, TakesItsPointersTypeUnlessGivenOne) {
   EXPECT_THAT([&] { type_of(static_cast<uint16_t*>(data)); }, FailsWith("give a type"));
 }
 
-TEST_P(Tensors, MovingKeepsTheOrderOfTheAxes) {
+TEST_P(TensorsOnDevice, MovingKeepsTheOrderOfTheAxes) {
   Tensor x = counting({2, 3, 4, 5}).channels_last();
   EXPECT_EQ(x.strides(), (Strides{60, 1, 15, 3}));
   Tensor moved = x.to(device());
@@ -103,7 +103,7 @@ TEST_P(Tensors, MovingKeepsTheOrderOfTheAxes) {
   EXPECT_EQ(moved.to_vector<int>(), counting({120}).to_vector<int>());
 }
 
-TEST_P(Tensors, CopiesBetweenLayoutsLeaveTheGapsAlone) {
+TEST_P(TensorsOnDevice, CopiesBetweenLayoutsLeaveTheGapsAlone) {
   for (Device from : {cpu, device()}) {
     Tensor all = zeros({3, 4}, i32, device());
     all.slice(1, 0, 4, 2).copy_from(counting({2, 3}, i32, from).transpose(0, 1));
@@ -111,19 +111,19 @@ TEST_P(Tensors, CopiesBetweenLayoutsLeaveTheGapsAlone) {
   }
 }
 
-TEST_P(Tensors, ASparseViewIsReadWithoutItsGaps) {
+TEST_P(TensorsOnDevice, ASparseViewIsReadWithoutItsGaps) {
   Tensor x = empty_strided({{2, 2}, i32, device(), {1 << 20, 1}});
   x.copy_from(counting({2, 2}, i32));
   EXPECT_THAT(x.to_vector<int>(), ElementsAre(0, 1, 2, 3));
 }
 
-TEST_P(Tensors, AnOverlappingCopyReadsTheOldValues) {
+TEST_P(TensorsOnDevice, AnOverlappingCopyReadsTheOldValues) {
   Tensor x = counting({5}, f32, device());
   x.slice(0, 1, 5).copy_from(x.slice(0, 0, 4));
   EXPECT_THAT(x.to_vector<int>(), ElementsAre(0, 0, 1, 2, 3));
 }
 
-TEST_P(Tensors, NegativeStridesWalkBackwards) {
+TEST_P(TensorsOnDevice, NegativeStridesWalkBackwards) {
   Tensor x = counting({4}, i32, device());
   EXPECT_THAT(view(static_cast<int*>(x.data()) + 3, {4}, {-1}, i32, device()).to_vector<int>(),
               ElementsAre(3, 2, 1, 0));
@@ -132,7 +132,7 @@ TEST_P(Tensors, NegativeStridesWalkBackwards) {
   EXPECT_THAT(backwards.to_vector<int>(), ElementsAre(0, 1, 2, 3));
 }
 
-TEST_P(Tensors, ASeedGivesTheSameValuesOnEveryDevice) {
+TEST_P(TensorsOnDevice, ASeedGivesTheSameValuesOnEveryDevice) {
   manual_seed(7);
   std::vector<float> first = randn({100}).to_vector<float>(), second = randn({100}).to_vector<float>();
   EXPECT_NE(first, second);
@@ -142,7 +142,7 @@ TEST_P(Tensors, ASeedGivesTheSameValuesOnEveryDevice) {
   EXPECT_EQ(randn({1 << 20}, f32, device()).slice(0, 0, 100).to_vector<float>(), second);
 }
 
-TEST_P(Tensors, PrintWithTheirTypeShapeAndDevice) {
+TEST_P(TensorsOnDevice, PrintWithTheirTypeShapeAndDevice) {
   std::string where = to_string(device());
   EXPECT_EQ(fmt::format("{}", tensor({0.1, 2, -3, 4}, {2, 2}, f32, device())),
             "f32[2,2] on " + where + ":\n[[0.1, 2],\n [-3, 4]]");
