@@ -8,8 +8,7 @@ target_include_directories(fusewright_tests PRIVATE . ${PROJECT_SOURCE_DIR})
 target_compile_options(fusewright_tests PRIVATE -O0)
 target_link_libraries(fusewright_tests PRIVATE fusewright GTest::gmock_main ${CMAKE_DL_LIBS})
 add_dependencies(fusewright_tests cuda_emulator)
-set_source_files_properties(compiler/golden_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS GOLDEN_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/compiler/golden")
+target_compile_definitions(fusewright_tests PRIVATE GOLDEN_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/compiler/golden")
 
 find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
 if(CUDA_HEADERS)
@@ -58,7 +57,8 @@ set(on_cuda *cuda_fused*:*cuda_eager*)
 # These compile hundreds of kernels, which differ from the fused ones only in being smaller.
 set(slow_in_eager Gradients.*_eager:Dropout.*_eager:LargeGraphs.*_eager)
 add_run(emulator FILTER ${on_cuda}-${slow_in_eager} SHARDS 4 ENVIRONMENT ${emulator_environment})
-add_run(host FILTER -${on_cuda} SHARDS 2)
+# scripts/test_nvrtc.sh compiles the fuzzed kernels, with two versions of NVRTC.
+add_run(host FILTER -${on_cuda}:GeneratedCuda.Fuzzed* SHARDS 2)
 # These spend their time in code that no sanitizer sees. The fuzzer's plans cover the compiler in their place.
 set(in_kernels *Schedules.*:FusedScans.*:*Tables.*:Accuracy.*:Dropout.*:LargeGraphs.*:GeneratedCuda.*)
 add_run(host SANITIZER address FILTER -*_eager*:*cuda_fused*:${in_kernels}:Plans.AThousand* SHARDS 2)

@@ -186,7 +186,8 @@ class Campaign {
         return std::nullopt;  // `into` may have run other schedules than the plan's.
     }
     try {
-      for (const std::string& schedule : schedules_of(trial, target())) {
+      for (const Launch& launch : launches_of(trial, target())) {
+        const std::string& schedule = launch.schedule;
         auto matches = [&](const ScheduleKind& kind) { return kind.matches(schedule); };
         if (std::ranges::none_of(kinds_, matches)) return "the fuzzer does not list the schedule " + schedule;
         for (size_t i = 0; counts && i < kinds_.size(); ++i) tally_.reached[i] += matches(kinds_[i]);

@@ -160,7 +160,7 @@ std::optional<std::string> find_fault(const Trial& trial, Device device,
   return fault;
 }
 
-std::vector<std::string> schedules_of(const Trial& trial, const Target& target) {
+std::vector<Launch> launches_of(const Trial& trial, const Target& target) {
   Arguments arguments;
   for (const Input& input : trial.inputs) {
     const auto* placement = std::get_if<Placement>(&input);
@@ -172,9 +172,7 @@ std::vector<std::string> schedules_of(const Trial& trial, const Target& target) 
     function = vjp(function, {trial.wrt}).flattened(static_cast<int>(trial.inputs.size()));
   Program program = runtime::compile({function.definition(), detail::borrow(arguments)}, target);
   require_writes_before_reads(program);
-  std::vector<std::string> schedules;
-  for (const Launch& launch : program.launches) schedules.push_back(launch.schedule);
-  return schedules;
+  return std::move(program.launches);
 }
 
 }  // namespace fusewright::fuzz

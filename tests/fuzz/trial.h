@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/launch.h"
 #include "compiler/reference/reference.h"
 #include "compiler/target.h"
 #include "fuzz/memory.h"
@@ -32,8 +33,8 @@ struct Trial {
 std::optional<std::string> find_fault(const Trial& trial, Device device,
                                       std::vector<reference::Coverage>* coverage = nullptr);
 
-/// The schedule of each kernel, for aligned inputs and new outputs.
+/// The launches, for aligned inputs and new outputs.
 /// Throws if a kernel reads what no earlier one has written.
-std::vector<std::string> schedules_of(const Trial& trial, const Target& target);
+std::vector<Launch> launches_of(const Trial& trial, const Target& target);
 
 }  // namespace fusewright::fuzz

@@ -1,4 +1,5 @@
 #include "support/gpu.h"
+#include "runtime/cuda/nvrtc.h"
 
 #include <dlfcn.h>
 
@@ -81,6 +82,14 @@ void OnEmulator::inject(const char* symbol, Result result, int times, int after)
   auto* function =
       reinterpret_cast<decltype(&emulator::emulator_inject)>(dlsym(RTLD_DEFAULT, "emulator_inject"));
   function(symbol, result, times, after);
+}
+
+void RealNvrtc::SetUp() {
+  try {
+    if (nvrtc().path.find("emulator") != std::string::npos) GTEST_SKIP() << "NVRTC is emulated";
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
 }
 
 }  // namespace fusewright::test

@@ -51,4 +51,10 @@ class OnEmulator : public OnBackend {
   static void inject(const char* symbol, runtime::gpu::Result result, int times = 1, int after = 0);
 };
 
+/// Skips the test unless the real NVRTC is installed. It needs no GPU.
+class RealNvrtc : public testing::Test {
+ protected:
+  void SetUp() override;
+};
+
 }  // namespace fusewright::test

@@ -2,7 +2,7 @@
 
 #include "runtime/cuda/nvrtc.h"
 
-#include "support/backends.h"
+#include "support/gpu.h"
 
 namespace fusewright::test {
 namespace {
@@ -13,16 +13,6 @@ using namespace runtime::gpu;
 constexpr const char* kSource =
     R"(extern "C" __global__ void kernel(float* x) { x[0] = x[1] * x[2] + x[3] / x[4]; })";
 
-class RealNvrtc : public testing::Test {
-  void SetUp() override {
-    try {
-      if (nvrtc().path.find("emulator") != std::string::npos) GTEST_SKIP() << "NVRTC is emulated";
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-};
-
 TEST_F(RealNvrtc, NeitherContractsNorApproximatesNorFlushes) {
   std::string ptx = compile_to_ptx(kSource, 90);
   EXPECT_THAT(ptx, HasSubstr("mul.rn.f32"));
@@ -32,6 +22,8 @@ TEST_F(RealNvrtc, NeitherContractsNorApproximatesNorFlushes) {
 
 TEST_F(RealNvrtc, GivesACubinForAKnownGpuAndPtxForANewerOne) {
   EXPECT_EQ(compile_to_binary(kSource, 75).substr(1, 3), "ELF");
+  const bool is_first_with_hopper = nvrtc().major == 12 && nvrtc().minor == 0;
+  EXPECT_EQ(makes_cubins_for(90), !is_first_with_hopper);
   EXPECT_THAT(compile_to_binary(kSource, 990), HasSubstr(".entry kernel"));
   EXPECT_THAT([] { compile_to_binary(kSource, 20); }, FailsWith("cannot compile for sm_20"));
 }
