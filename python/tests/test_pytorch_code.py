@@ -101,6 +101,21 @@ def test_pytorchs_spellings_have_pytorchs_meanings(device):
     check_values(SPELLINGS, sample((2, 3, 4), device=device))
 
 
+def test_operations_that_are_made_of_others_have_pytorchs_values_and_gradients():
+    table = {
+        "avg_pool3d": lambda x: F.avg_pool3d(x[None], 2, (1, 2, 3), 1, True, False),
+        "local_response_norm": lambda x: F.local_response_norm(x[None], 2, alpha=0.5),
+        "unfold": lambda x: F.unfold(x, 2, (1, 2), (0, 1)),
+        "fold": lambda x: F.fold(x.mT, (2, 4), 2),
+        "dot": lambda x: torch.dot(x[0, 0], x[1, 2]),
+        "cdist": lambda x: torch.cdist(x[0], x[1]) + torch.cdist(x[0], x[1], 1),
+        "hypot": lambda x: torch.hypot(x[0] * 1e30, x[1] * 1e30) * 1e-30,
+        "fake_quantize": lambda x: torch.fake_quantize_per_tensor_affine(x, 0.125, 1, -8, 7),
+    }
+    check_values(table, x := sample((2, 3, 4)), strides=False)
+    check_gradients(table, x)
+
+
 def test_a_number_is_a_number_and_keeps_its_precision():
     table = {
         "isinstance": lambda x, k: x * isinstance(k, float) * isinstance(k, numbers.Real),

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 from torch.utils._pytree import tree_leaves
 
-from . import losses
+from . import losses, quantization
 from .table import DTYPES, LOWERINGS, lowering_for, operators
 
 aten = torch.ops.aten
@@ -75,7 +75,7 @@ def where_possible(parts: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def _every() -> Decompositions:
     every = get_decompositions([getattr(aten, name) for name in _BY_PYTORCH.split()])
-    every |= _of_lists()
+    every |= _of_lists() | quantization.DECOMPOSITIONS
     for own in (losses.nll_loss_forward, losses.nll_loss_backward):
         names = f"{own.__name__} {own.__name__.replace('loss', 'loss2d')}"
         every |= dict.fromkeys(operators(names), own)

@@ -68,6 +68,16 @@ def round_to(result: Result, x: Value, decimals: int) -> Value:
     return result.converted(rounded)
 
 
+@lowers("hypot")
+def hypot(result: Result, a: Value, b: Value) -> Value:
+    """Scaled, so that the squares neither overflow nor vanish."""
+    a, b = (widened(result.converted(x)) for x in (a, b))
+    larger = fw.maximum(a.abs(), b.abs()).detach()
+    scale = fw.where(larger == 0, 1, larger)
+    length = scale * ((a / scale) ** 2 + (b / scale) ** 2).sqrt()
+    return result.converted(fw.where(a.isinf() | b.isinf(), math.inf, length))
+
+
 # A `Scalar` overload takes alpha by position.
 @lowers("add.Tensor add.Scalar")
 def add(_: Result, x: Value, other: Value, alpha: Value | None = None) -> Value:

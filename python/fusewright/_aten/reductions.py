@@ -62,6 +62,14 @@ def _norm(order: float, x: Value, **axes: Any) -> Value:
     return fw.sum(sizes, **axes) if order == 1 else fw.sum(sizes**order, **axes) ** (1 / order)
 
 
+lowers("dot vdot")(lambda result, a, b: result.converted((widened(a) * b).sum()))
+
+
+@lowers("_cdist_forward _euclidean_dist")
+def distances(result: Result, a: Value, b: Value, order: float = 2, _: Any = None) -> Value:
+    return result.converted(_norm(order, widened(a).unsqueeze(-2) - b.unsqueeze(-3), dim=-1))
+
+
 def _with_mean(spread: Callable[..., Value]) -> Callable[..., tuple[Value, Value]]:
     return lambda _, x, dim=None, correction=None, keepdim=False: (
         spread(x, dim, keepdim=keepdim, correction=correction),

@@ -1,5 +1,6 @@
 """Where PyTorch's own kernel is faster than our formula, even though ours would fuse."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -30,13 +31,17 @@ _MIN_SORTED_ROW = 32
 _POOLS = {
     aten.avg_pool2d.default: 1,
     aten.avg_pool2d_backward.default: 2,
+    aten.avg_pool3d.default: 1,
+    aten.avg_pool3d_backward.default: 2,
     aten.max_pool2d_with_indices.default: 1,
 }
 
 
 def overlaps_too_much(kernel: Sequence[int], stride: Sequence[int] = ()) -> bool:
-    stride = stride or kernel
-    return any(kernel[at] > _MAX_OVERLAP * stride[at] for at in (0, -1))
+    steps = itertools.cycle(stride or kernel)
+    return any(
+        size > _MAX_OVERLAP * next(steps) for size in [*kernel] * (3 if len(kernel) == 1 else 1)
+    )
 
 
 def why_slower(node: fx.Node, result: Any, args: Any) -> str | None:
@@ -49,6 +54,11 @@ def why_slower(node: fx.Node, result: Any, args: Any) -> str | None:
     if operator in (aten.unfold.default, aten.unfold_backward.default):
         is_slow = args[-2] > _MAX_UNFOLDED_OVERLAP * args[-1]
         return "its windows overlap too much" if is_slow else None
+    if operator is aten.col2im.default:
+        spans = [size * gap for size, gap in zip(args[2], itertools.cycle(args[3]))]
+        return "its windows overlap too much" if overlaps_too_much(spans, args[5]) else None
+    if operator is aten._euclidean_dist.default:
+        return "a matrix product"
     if operator is aten.topk.default and args[0].shape and args[1] > 1:
         visits = args[1] * args[0].shape[args[2] if len(args) > 2 else -1]
         return "its rows are too long" if visits > _MAX_TOPK_VISITS else None
