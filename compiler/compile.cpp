@@ -228,9 +228,8 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.outputs = output_layouts(traced, traced_layouts, request);
   program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
                                                      : passes::erase_calls(traced));
-  program.graph = passes::mark_statistics(program.graph);
+  program.graph = passes::mark_statistics(passes::select_small_scatters(std::move(program.graph)));
   program.graph.anchors.clear();
-  program.graph = passes::select_small_scatters(std::move(program.graph));
   program.graph =
       passes::unroll_local_reductions(std::move(program.graph), strides, request.target.batch_invariant);
   // The CPU can lay a tile across two reduced axes.

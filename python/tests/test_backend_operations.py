@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from compiled import assert_same, check, compiled, left, randn
 
-from fusewright.torch.backend import limits
+from fusewright.torch.backend import limits, reuse
 
 
 def arithmetic(x, y, w):
@@ -179,7 +179,7 @@ def test_operations_match_eager_and_are_all_fused(function, device):
     assert left(report) == {}
 
 
-def test_cross_entropy_builds_no_one_hot_matrix(device):
+def test_every_form_of_cross_entropy_is_fused(device):
     def losses(x, labels, weight):
         return [
             F.cross_entropy(x, labels),
@@ -192,7 +192,19 @@ def test_cross_entropy_builds_no_one_hot_matrix(device):
     labels = torch.tensor([2, -100, 0, 6], device=device)
     report = check(losses, randn(4, 7, device=device), labels, torch.rand(7, device=device))
     assert left(report) == {}
-    assert not any("scatter" in region for region in report.graphs[1].regions)
+
+
+def test_cross_entropys_gradient_sums_no_row_and_takes_the_logits_memory(monkeypatch):
+    def loss(x, labels):
+        return F.cross_entropy((x @ x).view(60, 30, 2, 1).float(), labels)
+
+    monkeypatch.setattr(reuse, "MIN_BYTES", 1)
+    report = check(
+        loss, randn(60, 60), torch.ones(60, 2, 1, dtype=torch.long), rtol=1e-3, atol=1e-4
+    )
+    region = report.graphs[1].functions[0]
+    assert "sum[1]" not in str(region.plan_for("sm_90"))
+    assert len(region._traced_for()._best.reuses) == 1
 
 
 def test_resampling_that_we_lack_stays_one_operation(device):

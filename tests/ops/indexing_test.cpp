@@ -68,6 +68,19 @@ TEST_P(Indexing, AFewIndicesIntoAComputedBaseAreSelectsThatStillReport) {
   expect_error({arguments[0], tensor({0, 0, 5, 0}, {2, 2}, i64, device()), arguments[2]}, marked, "index 5");
 }
 
+TEST_P(Indexing, TheSumOfAOneHotRowIsItsElement) {
+  Lambda centred = [](Value x, Value i, Value v) {
+    Value hot = scatter(full({3, 600}, 0, f32), 1, i, v, {.skip_invalid = true});
+    return Values{hot - x * sum(hot, 1, {.keepdim = true}), sum(hot, 0)};
+  };
+  const std::vector<Argument> arguments = {sample({3, 600}), tensor({599, -1, 0}, {3, 1}, i64, device()),
+                                           sample({3, 1})};
+  run(arguments, centred);
+  if (!is_eager()) {
+    EXPECT_EQ(to_string(define(centred).plan(arguments)).find("sum[1]"), std::string::npos);
+  }
+}
+
 TEST_P(Indexing, ALookupThroughAReshapeOfStridedPagesCopiesNothing) {
   Lambda keys = [](Value pages, Value slots) {
     return Values{index_select(reshape(select(pages, 1, 0), {-1, 8}), 0, slots)};

@@ -13,7 +13,6 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from .dropout import dropout_mask
 from .nodes import base_of, example_of, is_check, readers_of
-from .one_hot import compare_in_place_of_scatters
 from .operations import Operations
 from .pooling import max_pool_winners
 from .saving import choose_saved, must_save, overwritten_inputs
@@ -33,7 +32,6 @@ def split_joint_graph(
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     shorten_views(joint.graph)  # Autograd detaches the results that it keeps, which would pin them.
     share_seeds(joint.graph)
-    compare_in_place_of_scatters(joint.graph)
     for node in joint.graph.nodes:
         # The gradient finds the extreme by equality, which a recomputed value could miss by a bit.
         # One that is only a part of a softmax has no gradient.
