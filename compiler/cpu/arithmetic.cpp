@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "compiler/cpu/math.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::cpugen {
@@ -13,12 +12,19 @@ using ir::Fn;
 
 bool is_unsigned(DType dtype) { return detail::info(dtype).kind <= detail::TypeInfo::natural; }
 
-/// The bits of an f32 whose high half is the nearest bf16. LLVM's own conversion needs a newer runtime.
-Value bf16_rounded(const Value& value) {
+/// The bits of an f32 whose high half is the nearest bf16. The hardware's conversion flushes subnormals.
+Value bf16_rounded(const Value& value, LowBits low_bits) {
   Value bits = bitcast(value, Element::i32);
+  if (low_bits == LowBits::zero) return bits;
   Value odd = binary("lshr", bits, 16) & 1;
   Value rounded = bits + 0x7fff + odd;
-  return select(is_nan(value), 0x7fc00000, rounded);
+  // A NaN's low bits could carry into its sign.
+  return low_bits == LowBits::any ? select(is_nan(value), 0x7fc00000, rounded) : rounded;
+}
+
+Value high_halves(const Value& words) {
+  const Value halves = regrouped(words, Element::i16);
+  return shuffle(halves, halves, words.type.lanes, [](int lane) { return 2 * lane + 1; });
 }
 
 Value widened_f16(const Value& bits) { return cast("fpext", bitcast(bits, Element::f16), Element::f32); }
@@ -143,10 +149,16 @@ Value shift(Fn fn, const Value& a, const Value& count, DType dtype) {
 Value float_to_integer(const Value& value, DType to) {
   auto least = ir::convert(-std::numeric_limits<double>::infinity(), to).as<int64_t>();
   auto greatest = ir::convert(std::numeric_limits<double>::infinity(), to).as<int64_t>();
+  if (size_of(to) < size_of(i32)) {
+    // These limits are exact as floats.
+    Value bounded = select(value > least, value, least);
+    bounded = select(bounded < greatest, bounded, greatest);
+    return resize(cast("fptosi", select(is_nan(value), 0, bounded), Element::i32), register_element(to));
+  }
   Value result = cast("fptosi", value, to == i64 ? Element::i64 : Element::i32);
   result = select(value <= static_cast<double>(least), least, result);
   result = select(value >= static_cast<double>(greatest) + 1, greatest, result);
-  return resize(select(is_nan(value), 0, result), register_element(to));
+  return select(is_nan(value), 0, result);
 }
 
 }  // namespace
@@ -171,13 +183,11 @@ Value from_memory(const Value& stored, DType dtype) {
   }
 }
 
-Value to_memory(const Value& value, DType dtype, bool is_rounded) {
+Value to_memory(const Value& value, DType dtype, LowBits low_bits) {
   switch (dtype) {
     case boolean: return resize(value, Element::i8, false);
     case f16: return bitcast(cast("fptrunc", value, Element::f16), Element::i16);
-    case bf16:
-      return resize(binary("lshr", is_rounded ? bitcast(value, Element::i32) : bf16_rounded(value), 16),
-                    Element::i16);
+    case bf16: return high_halves(bf16_rounded(value, low_bits));
     case f8_e4m3: return resize(byte_float_code(value, 3, -6, 0x7f), Element::i8);
     case f8_e5m2: return resize(byte_float_code(value, 2, -14, 0x7c), Element::i8);
     case f8_e8m0: return resize(e8m0_code(value), Element::i8);
@@ -185,9 +195,11 @@ Value to_memory(const Value& value, DType dtype, bool is_rounded) {
   }
 }
 
-Value round_to(const Value& value, DType narrow) {
+Value round_to(const Value& value, DType narrow, LowBits low_bits) {
   if (narrow == f16) return cast("fpext", cast("fptrunc", value, Element::f16), Element::f32);
-  if (narrow == bf16) return bitcast(bf16_rounded(value) & -0x10000, Element::f32);
+  if (narrow == bf16)
+    return low_bits == LowBits::zero ? value
+                                     : bitcast(bf16_rounded(value, low_bits) & -0x10000, Element::f32);
   return from_memory(to_memory(value, narrow), narrow);
 }
 
@@ -205,7 +217,7 @@ Value convert(const Value& value, DType from, DType to) {
   return resize(value, element, !is_unsigned(from));
 }
 
-Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
+Value apply_fn(Fn fn, DType dtype, Operands operands, const Shortcuts& shortcuts) {
   const Value &a = operands.front(), &b = operands.back();
   bool floating = is_floating(dtype);
   switch (fn) {
@@ -216,7 +228,7 @@ Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
     case Fn::abs: return floating ? intrinsic("fabs", {a}) : dtype == u8 ? a : intrinsic("smax", {a, -a});
     case Fn::floor_divide:
     case Fn::remainder: return floating ? float_division(fn, a, b) : integer_division(fn, a, b, dtype);
-    case Fn::pow: return floating ? math_function(fn, approximate, operands) : integer_power(a, b, dtype);
+    case Fn::pow: return floating ? math_function(fn, shortcuts, operands) : integer_power(a, b, dtype);
     case Fn::minimum: return extreme(false, a, b, dtype);
     case Fn::maximum: return extreme(true, a, b, dtype);
     case Fn::eq: return a == b;
@@ -240,7 +252,7 @@ Value apply_fn(Fn fn, DType dtype, Operands operands, bool approximate) {
     case Fn::fmod: return truncated_remainder(a, b);
     case Fn::round: return intrinsic("roundeven", {a});
     case Fn::rsqrt: return 1 / intrinsic("sqrt", {a});
-    default: return math_function(fn, approximate, operands);
+    default: return math_function(fn, shortcuts, operands);
   }
 }
 

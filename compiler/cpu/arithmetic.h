@@ -2,8 +2,7 @@
 
 // The op table and the conversions, on scalars and vectors alike.
 
-#include "compiler/cpu/code.h"
-#include "compiler/ir/op_table.h"
+#include "compiler/cpu/math.h"
 
 namespace fusewright::cpugen {
 
@@ -11,14 +10,16 @@ namespace fusewright::cpugen {
 Element register_element(DType dtype);
 Element memory_element(DType dtype);
 
+/// What is known of the 16 bits that an f32 has beyond a bf16's, from the least to the most.
+enum class LowBits : uint8_t { any, zero_in_nans, zero };
+
 Value from_memory(const Value& stored, DType dtype);
-/// `is_rounded` says that a 16-bit type already holds the value exactly.
-Value to_memory(const Value& value, DType dtype, bool is_rounded = false);
+Value to_memory(const Value& value, DType dtype, LowBits low_bits = LowBits::any);
 
 /// `dtype` is that of the last operand.
-Value apply_fn(ir::Fn fn, DType dtype, Operands operands, bool approximate = false);
+Value apply_fn(ir::Fn fn, DType dtype, Operands operands, const Shortcuts& shortcuts = {});
 Value convert(const Value& value, DType from, DType to);
-Value round_to(const Value& value, DType narrow);
+Value round_to(const Value& value, DType narrow, LowBits low_bits);
 /// The bits of a float of type `real` as an integer, or such an integer as that float.
 Value reinterpret(const Value& value, DType real);
 

@@ -45,9 +45,16 @@ Element integer_of(int bits) {
 }
 
 std::string_view Type::name() const {
-#define WIDTHS(t) \
-  {t, "<2 x " t ">", "<4 x " t ">", "<8 x " t ">", "<16 x " t ">", "<32 x " t ">", "<64 x " t ">"}
-  static constexpr std::string_view kNames[][7] = {
+#define WIDTHS(t)  \
+  {t,              \
+   "<2 x " t ">",  \
+   "<4 x " t ">",  \
+   "<8 x " t ">",  \
+   "<16 x " t ">", \
+   "<32 x " t ">", \
+   "<64 x " t ">", \
+   "<128 x " t ">"}
+  static constexpr std::string_view kNames[][8] = {
       WIDTHS("i1"),  WIDTHS("i4"),   WIDTHS("i8"),    WIDTHS("i16"),    WIDTHS("i32"),
       WIDTHS("i64"), WIDTHS("half"), WIDTHS("float"), WIDTHS("double"), WIDTHS("ptr")};
 #undef WIDTHS

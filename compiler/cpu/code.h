@@ -20,7 +20,7 @@ Element integer_of(int bits);
 
 struct Type {
   Element element = Element::i64;
-  int lanes = 1;  ///< A power of two up to 64. One lane is a scalar.
+  int lanes = 1;  ///< A power of two up to 128. One lane is a scalar.
 
   bool is_float() const { return element >= Element::f16 && element <= Element::f64; }
   Type of(Element other) const { return {other, lanes}; }
@@ -149,6 +149,8 @@ Value library_function(std::string_view name, Operands operands);
 Value select(const Value& condition, const Value& a, const Value& b);
 inline Value is_nan(const Value& a) { return compare("fcmp uno", a, 0); }
 inline Value bitcast(const Value& a, Element to) { return cast("bitcast", a, to); }
+/// The same bits, as lanes of another width.
+Value regrouped(const Value& a, Element to);
 /// Widens or narrows an integer.
 Value resize(const Value& a, Element to, bool is_signed = true);
 
@@ -157,6 +159,9 @@ Value splat(const Value& a, int lanes);
 Value lane_of(const Value& a, const Value& lane);
 /// Lane k of the result is lane `pick(k)` of a and b, laid end to end.
 Value shuffle(const Value& a, const Value& b, int lanes, const std::function<int(int)>& pick);
+Value reversed(const Value& vector);
+/// One vector of them all. Their number is a power of two.
+Value end_to_end(Operands vectors);
 /// A mask as one integer, with a bit for each lane.
 Value mask_bits(const Value& mask);
 

@@ -1,6 +1,7 @@
 #include "compiler/cpu/combine.h"
 
-#include <limits>
+#include <cstdint>
+#include <optional>
 
 #include "compiler/cpu/arithmetic.h"
 
@@ -57,18 +58,19 @@ void States::set(const Value& index, const State& state) const {
     store(state[field], advance(arrays[field], elements[field], index));
 }
 
-Combiner::Combiner(Kind kind, DType dtype, bool is_long, bool ignores_nan)
+Combiner::Combiner(Kind kind, DType dtype, bool is_long, Order order, Element position)
     : kind_(kind),
       dtype_(dtype),
       state_type_(state_type(kind, dtype, is_long)),
-      ignores_nan_(ignores_nan),
+      order_(order),
+      position_(position),
       compensated_(is_long && dtype == f64 && kind == Kind::sum) {}
 
 State Combiner::identity(Code& code, int lanes) const {
   State state = {code.constant({register_element(state_type_), lanes}, ir::identity_of(kind_, dtype_))};
   if (compensated_) state.push_back(state[0]);
   if (ir::yields_position(kind_))
-    state.push_back(code.constant({Element::i64, lanes}, std::numeric_limits<int64_t>::max()));
+    state.push_back(code.constant({position_, lanes}, position_ == Element::i32 ? INT32_MAX : INT64_MAX));
   return state;
 }
 
@@ -77,13 +79,19 @@ State Combiner::lift(Operands operands, int lanes) const {
   // A few terms add well enough in their own precision, which leaves fewer to widen.
   if (kind_ == Kind::sum && is_floating(dtype_)) state = Combiner(kind_, dtype_, false).fold(state, lanes);
   if (state_type_ != dtype_) state[0] = convert(state[0], dtype_, state_type_);
+  if (ir::yields_position(kind_)) state[1] = resize(state[1], position_);
   if (compensated_) state.push_back(state[0].code->constant(state[0].type, 0));
   return fold(state, lanes);
 }
 
 State Combiner::merge(const State& a, const State& b) const {
   auto by = [&](Fn fn) { return State{apply_fn(fn, state_type_, {{a[0], b[0]}})}; };
-  if (ignores_nan_) return {select(kind_ == Kind::max ? b[0] > a[0] : b[0] < a[0], b[0], a[0])};
+  if (order_ == Order::by_bits) {
+    const Element bits = integer_of(bits_of(a[0].type.element));
+    return {bitcast(intrinsic("smax", {bitcast(a[0], bits), bitcast(b[0], bits)}), a[0].type.element)};
+  }
+  if (order_ == Order::ignores_nan)
+    return {select(kind_ == Kind::max ? b[0] > a[0] : b[0] < a[0], b[0], a[0])};
   switch (kind_) {
     case Kind::sum: return compensated_ ? compensated_sum(a, b) : by(Fn::add);
     case Kind::prod: return by(Fn::mul);
@@ -107,8 +115,21 @@ State Combiner::fold(State state, int lanes) const {
   return state;
 }
 
+Value Combiner::may_change(const State& state, const Value& elements) const {
+  const int lanes = state[0].type.lanes;
+  std::optional<Value> all_lose;
+  for (int first = 0; first < elements.type.lanes; first += lanes) {
+    Value pair[] = {shuffle(elements, elements, lanes, [&](int lane) { return first + lane; }), state[0]};
+    if (state_type_ != dtype_) pair[0] = convert(pair[0], dtype_, state_type_);
+    if (kind_ == Kind::argmin) std::swap(pair[0], pair[1]);
+    const Value loses = apply_fn(Fn::lt, state_type_, pair);
+    all_lose = all_lose ? *all_lose & loses : loses;
+  }
+  return mask_bits(*all_lose) != -1;
+}
+
 Value Combiner::result(const State& state) const {
-  if (ir::yields_position(kind_)) return state[1];
+  if (ir::yields_position(kind_)) return resize(state[1], Element::i64);
   if (!compensated_) return state_type_ == dtype_ ? state[0] : convert(state[0], state_type_, dtype_);
   // Once the sum is infinite, the compensation is NaN.
   Value total = state[0] + state[1];

@@ -10,19 +10,21 @@ namespace fusewright::cpugen {
 /// The state of one `fusion::Random` step. Make it before the kernel's loops.
 class Draws {
  public:
-  explicit Draws(Context& context);
+  Draws(Context& context, const fusion::Affine& index);
 
   /// `start` is the index at the run's start. `operands` are the seed, the salt and `fine`, which must be the
   /// same at every use.
   Value at(const Index& index, const Value& start, const Vector& vector, Operands operands) const;
 
  private:
-  Value neighbours(const Value& first, int lanes, Operands operands) const;
+  /// The draws from index `first` up. A walk that `descends` finds the next ones below it.
+  Value neighbours(const Value& first, int lanes, bool descends, Operands operands) const;
 
   Code& code_;
-  int counters_;
+  int in_flight_;  ///< The counters that are worked on side by side.
   Value window_;
-  Value base_;  ///< A variable: the index of the window's first draw.
+  Value counters_;  ///< Those in the window.
+  Value base_;      ///< A variable: the index of the window's first draw.
 };
 
 }  // namespace fusewright::cpugen

@@ -14,8 +14,8 @@ constexpr int kMinHeldCost = 4;
 
 }  // namespace
 
-std::vector<Held> Holder::choose(const std::vector<StepId>& roots,
-                                 const std::function<bool(StepId)>& is_available, size_t limit) {
+std::vector<StepId> Holder::costly(const std::vector<StepId>& roots, const Test& is_available,
+                                   int least_cost) const {
   std::vector<int> cost(context_.body.steps.size());
   for (StepId id = 0; id < std::ssize(cost); ++id) {
     const fusion::Step& step = context_.body.steps[id];
@@ -23,26 +23,63 @@ std::vector<Held> Holder::choose(const std::vector<StepId>& roots,
     cost[id] = printer_.is_supplied(id) ? 1 : cost_of(step, context_.body, context_.schedule);
     if (!printer_.is_supplied(id))
       for (StepId operand : context_.body.inputs_of(step))
-        cost[id] = std::min(cost[id] + cost[operand], kMinHeldCost);
+        cost[id] = std::min(cost[id] + cost[operand], least_cost);
   }
-  std::vector<Held> held;
   auto stops = [&](StepId id) { return printer_.is_supplied(id) || is_available(id); };
-  std::vector<StepId> available = needs_of(context_.body, roots, stops).held;
-  for (auto id = available.rbegin(); id != available.rend() && held.size() < limit; ++id) {
-    if (cost[*id] < kMinHeldCost) continue;
-    Element element = memory_element(context_.body.steps[*id].dtype);
-    held.push_back({*id, context_.parameters.buffer("held", element, context_.schedule.padded_run())});
-  }
-  count_ += held.size();
+  std::vector<StepId> found = needs_of(context_.body, roots, stops).held;
+  std::erase_if(found, [&](StepId id) { return cost[id] < least_cost; });
+  std::ranges::reverse(found);
+  return found;
+}
+
+int64_t Holder::extent_held(int axis) const {
+  return axis < context_.body.kept ? context_.schedule.batched_rows : context_.body.extents[axis];
+}
+
+Held Holder::with_array(StepId id, fusion::AxisSet axes) {
+  int64_t count = context_.schedule.padded_run();
+  for (int axis = 0; axis < context_.body.rank(); ++axis) count *= axes >> axis & 1 ? extent_held(axis) : 1;
+  return {id, context_.parameters.buffer("held", memory_element(context_.body.steps[id].dtype), count), axes};
+}
+
+std::vector<Held> Holder::choose_for_run(const std::vector<StepId>& roots, const Test& is_available) {
+  std::vector<Held> held;
+  for (StepId id : costly(roots, is_available, kMinHeldCost)) held.push_back(with_array(id, 0));
   return held;
 }
 
+std::vector<Held> Holder::choose_for_rows(const std::vector<StepId>& roots, const Test& is_available) {
+  const Schedule& schedule = context_.schedule;
+  fusion::AxisSet axes = context_.body.reduced_axes() & ~schedule.lane_axes();
+  if (schedule.batches_rows) axes |= fusion::AxisSet{1} << (context_.body.kept - 1);
+  std::vector<Held> held;
+  for (StepId id : costly(roots, is_available, schedule.holds_only_dearest ? kPolynomial : kMinHeldCost)) {
+    const int room =
+        schedule.holds_only_dearest && size_of(context_.body.steps[id].dtype) > size_of(f32) ? 2 : 1;
+    if (held_for_rows_ + room > schedule.held_values) continue;
+    held_for_rows_ += room;
+    held.push_back(with_array(id, axes));
+  }
+  return held;
+}
+
+Value Holder::address_of(const Held& value) {
+  context_.code.named("held");
+  Value place = printer_.vector.first;
+  int64_t pitch = context_.schedule.padded_run();
+  for (int axis = context_.body.rank() - 1; axis >= 0; --axis) {
+    if (!(value.axes >> axis & 1)) continue;
+    if (!pitches_.contains(axis)) pitches_[axis] = context_.parameters.fixed("held_pitch", pitch);
+    place = loops_.progress(axis) * pitches_[axis] + place;
+    pitch *= extent_held(axis);
+  }
+  return advance(value.array, memory_element(context_.body.steps[value.id].dtype), place);
+}
+
 void Holder::save(const std::vector<Held>& held) {
-  for (const auto& [id, array] : held) {
-    Value value = splat(printer_.value(id), printer_.vector.lanes);
-    context_.code.named("held");
-    value = to_memory(value, context_.body.steps[id].dtype);
-    store(value, advance(array, value.type.element, printer_.vector.first));
+  for (const Held& value : held) {
+    const Value lanes = splat(printer_.value(value.id), printer_.vector.lanes), address = address_of(value);
+    store(to_memory(lanes, context_.body.steps[value.id].dtype), address);
   }
 }
 
@@ -50,20 +87,22 @@ void Holder::recall(const std::vector<Held>& held) {
   for (const Held& value : held) {
     printer_.supply(value.id, [this, value] {
       DType dtype = context_.body.steps[value.id].dtype;
-      Type type{memory_element(dtype), printer_.vector.lanes};
-      context_.code.named("held");
-      return from_memory(load(type, advance(value.array, type.element, printer_.vector.first)), dtype);
+      return from_memory(load({memory_element(dtype), printer_.vector.lanes}, address_of(value)), dtype);
     });
   }
 }
 
-void Holder::hold_for_strip(Loops& loops, const Pass& work) {
+void Holder::forget(const std::vector<Held>& held) {
+  for (const Held& value : held) printer_.supply(value.id, nullptr);
+}
+
+void Holder::hold_for_strip(const Pass& work) {
   auto is_per_row = [&](StepId id) { return !(printer_.varies(id) & context_.body.reduced_axes()); };
-  std::vector<Held> held = choose(work.roots(context_.body), is_per_row, context_.body.steps.size());
+  std::vector<Held> held = choose_for_run(work.roots(context_.body), is_per_row);
   if (held.empty()) return;
   Pass ahead;
   for (const Held& value : held) ahead.values.push_back(value.id);
-  loops.along_run_masked(ahead, [&] { save(held); });
+  loops_.along_run_masked(ahead, [&] { save(held); });
   recall(held);
 }
 

@@ -10,11 +10,6 @@
 namespace fusewright::cpugen {
 namespace {
 
-Value reversed(const Value& vector) {
-  int lanes = vector.type.lanes;
-  return shuffle(vector, vector, lanes, [&](int lane) { return lanes - 1 - lane; });
-}
-
 /// Lane k of result j is element `place(j, k)` of the vectors laid end to end.
 std::vector<Value> rearranged(const std::vector<Value>& vectors, const std::function<int(int, int)>& place) {
   const int lanes = vectors[0].type.lanes;
@@ -110,7 +105,8 @@ Index::Index(Context& context, int access)
       pattern_(context.schedule.patterns[access]),
       is_uncached_(context.schedule.uncached[access]) {
   const fusion::Access& where = context.body.accesses[access];
-  element_ = memory_element(where.dtype);
+  dtype_ = where.dtype;
+  element_ = memory_element(dtype_);
 
   origin_ = context.parameters.add(
       name_, Element::ptr,
@@ -183,15 +179,31 @@ Value Index::is_negative(const Value& start, const Vector& vector) const {
   return pattern_ == Pattern::contiguous ? lanes < 0 - first : lanes > first;
 }
 
+std::optional<Value> Index::whole_at(const Value& start, const Vector& vector,
+                                     const Computed& computed) const {
+  // Copies are padded, so they need no mask.
+  if (pattern_ == Pattern::transposed || pattern_ == Pattern::periodic)
+    return shifted(start, to_first_lane(vector));
+  const auto& [guard, offset] = computed;
+  if (pattern_ != Pattern::contiguous || vector.mask || (guard && guard->type.lanes > 1)) return std::nullopt;
+  const Value first = shifted(offset ? shifted(start, *offset) : start, to_first_lane(vector));
+  // Where all lanes agree, an unwanted load reads other memory instead.
+  return guard ? select(*guard, first, context_.code.variable("unused", {element_, vector.lanes})) : first;
+}
+
+Value Index::read(const Value& start, const Vector& vector, const Computed& computed) const {
+  const std::optional<Value> whole = whole_at(start, vector, computed);
+  if (whole && dtype_ == bf16 && context_.schedule.vector_bytes == 32 && vector.lanes >= 8)
+    return load_widening_bf16(*whole, vector.lanes);
+  return from_memory(whole ? cpugen::load({element_, vector.lanes}, *whole) : load(start, vector, computed),
+                     dtype_);
+}
+
 Value Index::load(const Value& start, const Vector& vector, const Computed& computed) const {
   const auto& [guard, offset] = computed;
   if (offset && offset->type.lanes == 1) return load(shifted(start, *offset), vector, {guard});
   int lanes = vector.lanes, vector_bytes = context_.schedule.vector_bytes;
   Type type{element_, lanes};
-  // Where all lanes agree, an unwanted load reads other memory instead.
-  if (guard && guard->type.lanes == 1 && !offset && pattern_ == Pattern::contiguous && !vector.mask)
-    return cpugen::load(
-        type, select(*guard, shifted(start, to_first_lane(vector)), context_.code.variable("unused", type)));
   std::optional<Value> mask = vector.mask;
   if (guard) mask = mask ? *mask & *guard : splat(*guard, lanes);
   // Beyond its piece an address may not be mapped, and there even a load of no lanes is slow.
@@ -205,8 +217,7 @@ Value Index::load(const Value& start, const Vector& vector, const Computed& comp
   if (pattern_ == Pattern::uniform || lanes == 1) return cpugen::load({element_}, if_wanted(start));
 
   Value first = shifted(start, to_first_lane(vector));
-  // Copies are padded, so they need no mask.
-  if (pattern_ == Pattern::transposed || pattern_ == Pattern::periodic) return cpugen::load(type, first);
+
   if (pattern_ == Pattern::contiguous)
     return load_lanes(type, {.pointer = if_wanted(first), .mask = mask}, vector_bytes);
   if (pattern_ == Pattern::reversed) {
@@ -247,8 +258,10 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
                   const Computed& computed) const {
   if (computed.guard) {
     Vector wanted = vector;
-    if (computed.guard->type.lanes > 1)
+    if (computed.guard->type.lanes > 1) {
       wanted.mask = vector.mask ? *vector.mask & *computed.guard : *computed.guard;
+      wanted.is_tail = false;
+    }
     Value any = computed.guard->type.lanes > 1 ? mask_bits(*wanted.mask) != 0 : *computed.guard;
     return context_.code.branch("wanted", any,
                                 [&] { store(value, start, wanted, {.offset = computed.offset}); });
@@ -279,6 +292,9 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
     if (vector.mask) footprint.mask = reversed(*vector.mask);
   } else if (pattern_ != Pattern::contiguous) {
     footprint.offsets = from_first_lane(vector);
+  } else {
+    // AMD's masked store of whole words takes as long as dozens of plain ones, which only a long run hides.
+    footprint.is_prefix = vector.is_tail && (bits_of(element_) < 32 || context_.schedule.has_short_runs);
   }
   store_lanes(lanes, footprint, context_.schedule.vector_bytes);
 }

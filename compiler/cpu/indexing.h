@@ -46,6 +46,7 @@ struct Vector {
   int lanes = 1;
   Value first = 0;                  ///< Counted from the run's start.
   std::optional<Value> mask = {};   ///< In a tail, the lanes that lie within the run.
+  bool is_tail = false;             ///< The mask has no other source.
   std::optional<Value> fresh = {};  ///< In a tail that overlaps the vector before it, the lanes that do not.
 };
 
@@ -104,6 +105,8 @@ class Index {
   /// The rest take its value at the start of the run. Those of copied operands take the copy's address.
   Value in_lanes(const Value& start, const Vector& vector) const;
   Value is_negative(const Value& start, const Vector& vector) const;
+  /// In the type that registers hold.
+  Value read(const Value& start, const Vector& vector, const Computed& computed) const;
   /// In the type that memory holds.
   Value load(const Value& start, const Vector& vector, const Computed& computed = {}) const;
   void store(const Value& value, const Value& start, const Vector& vector,
@@ -116,6 +119,8 @@ class Index {
 
  private:
   void add_strides(const fusion::Affine& affine);
+  /// Where a load finds all of its lanes side by side, if it does.
+  std::optional<Value> whole_at(const Value& start, const Vector& vector, const Computed& computed) const;
   Value to_first_lane(const Vector& vector) const;
   Value from_first_lane(const Vector& vector) const;
 
@@ -123,6 +128,7 @@ class Index {
   std::string name_;
   Pattern pattern_;
   bool is_uncached_ = false;
+  DType dtype_ = i64;
   Element element_ = Element::i64;
   Value origin_;
   std::vector<Value> strides_;

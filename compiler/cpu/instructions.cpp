@@ -93,6 +93,11 @@ Value cast(std::string_view opcode, const Value& a, Element to) {
   return a.code->define(a.type.of(to), "{} {:t} to {}", opcode, a, a.type.of(to).name());
 }
 
+Value regrouped(const Value& a, Element to) {
+  const Type type{to, a.type.lanes * bits_of(a.type.element) / bits_of(to)};
+  return a.code->define(type, "bitcast {:t} to {}", a, type.name());
+}
+
 Value resize(const Value& a, Element to, bool is_signed) {
   return cast(to < a.type.element ? "trunc" : is_signed ? "sext" : "zext", a, to);
 }
@@ -156,6 +161,18 @@ Value shuffle(const Value& a, const Value& b, int lanes, const std::function<int
     picks.append(lane ? ", i32 " : "i32 ") += std::to_string(pick(lane));
   return a.code->define({a.type.element, lanes}, "shufflevector {:t}, {:t}, <{} x i32> <{}>", a, b, lanes,
                         picks);
+}
+
+Value reversed(const Value& vector) {
+  const int lanes = vector.type.lanes;
+  return shuffle(vector, vector, lanes, [&](int lane) { return lanes - 1 - lane; });
+}
+
+Value end_to_end(Operands vectors) {
+  size_t half = vectors.size() / 2;
+  if (half == 0) return vectors[0];
+  Value low = end_to_end(vectors.first(half)), high = end_to_end(vectors.last(half));
+  return shuffle(low, high, 2 * low.type.lanes, [](int lane) { return lane; });
 }
 
 Value mask_bits(const Value& mask) {

@@ -24,9 +24,10 @@ Loops::Loops(Context& context, Printer& printer)
       printer_(printer),
       runs_ahead_(context.parameters.fixed("runs_ahead", context.schedule.runs_ahead)),
       points_ahead_(context.parameters.fixed("points_ahead", context.schedule.points_ahead)) {
-  for (int axis = 0; axis < context.body.rank(); ++axis)
-    ranges_.push_back(
-        {0, context.parameters.fixed(fmt::format("extent{}", axis), context.body.extents[axis])});
+  for (int axis = 0; axis < context.body.rank(); ++axis) {
+    extents_.push_back(context.parameters.fixed(fmt::format("extent{}", axis), context.body.extents[axis]));
+    ranges_.push_back({0, extents_[axis]});
+  }
 }
 
 void Loops::locate_block(const Value& block) {
@@ -63,15 +64,22 @@ void Loops::for_each(AxisSet axes, const Pass& work, const Action& body) {
   along_axis(axis, ranges_[axis], [&] { for_each(axes & ~(AxisSet{1} << axis), work, body); });
 }
 
-void Loops::for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body) {
+void Loops::in_pieces(int axis, const Value& size, const Action& body) {
   Range whole = ranges_[axis];
-  context_.code.loop(fmt::format("tile{}", axis), whole.begin, whole.end, size, [&](const Value& begin) {
-    context_.code.named("tile");
+  context_.code.loop(fmt::format("piece{}", axis), whole.begin, whole.end, size, [&](const Value& begin) {
+    context_.code.named("piece");
     ranges_[axis] = {begin, intrinsic("smin", {begin + size, whole.end})};
-    // A piece too short to transpose is copied with some of the one before it.
-    body({intrinsic("smin", {begin, ranges_[axis].end - kTransposeSide}), ranges_[axis].end});
+    printer_.in_scope(body);
   });
   ranges_[axis] = whole;
+}
+
+void Loops::for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body) {
+  in_pieces(axis, size, [&] {
+    // A piece too short to transpose is copied with some of the one before it.
+    const auto [begin, end] = ranges_[axis];
+    body({intrinsic("smin", {begin, end - kTransposeSide}), end});
+  });
 }
 
 void Loops::for_each_tile(const Pass& work, const Action& body) {
@@ -158,7 +166,7 @@ void Loops::along_tail(const Range& tail, const Action& body) {
   auto step = [&](const Value& first) {
     code.named("mask");
     Value left = resize(tail.end - first, Element::i32);
-    at_vector({lanes, first, code.lane_numbers({Element::i32, lanes}) < left}, body);
+    at_vector({lanes, first, code.lane_numbers({Element::i32, lanes}) < left, /*is_tail=*/true}, body);
   };
   context_.schedule.one_vector ? step(tail.begin)
                                : void(code.loop("tail", tail.begin, tail.end, lanes, step));
@@ -180,19 +188,28 @@ void Loops::along_run_masked(const Pass& work, const Action& body) {
   printer_.in_scope([&] { along_tail({0, start_run(work)}, body); });
 }
 
+/// Where the run that is to be prefetched starts.
+Value Loops::start_ahead(int access) {
+  const Index& index = printer_.index(access);
+  const int next = context_.schedule.next_axis;
+  const bool is_looked_up = !context_.body.accesses[access].index.terms.empty();
+  context_.code.named("ahead");
+  Value lead = points_ahead_ * index.stride(context_.schedule.lane_axis);
+  if (!is_looked_up) {
+    if (next >= 0) lead = lead + runs_ahead_ * index.stride(next);
+    return index.shifted(printer_.start_of(access), lead);
+  }
+  const Value place = intrinsic("smin", {printer_.position[next] + runs_ahead_, extents_[next] - 1});
+  return index.shifted(printer_.start_elsewhere(access, next, place), lead);
+}
+
 void Loops::along_run(const Pass& work, const Action& body, const std::vector<int>* for_next_row) {
   const Schedule& schedule = context_.schedule;
   printer_.in_scope([&] {
     Value count = start_run(work);
     std::map<int, Value> ahead;
     for (int access : for_next_row ? *for_next_row : work.accesses(context_.body)) {
-      if (!schedule.prefetched[access]) continue;
-      const Index& index = printer_.index(access);
-      Value start = printer_.start_of(access);
-      context_.code.named("ahead");
-      Value lead = points_ahead_ * index.stride(schedule.lane_axis);
-      if (schedule.next_axis >= 0) lead = lead + runs_ahead_ * index.stride(schedule.next_axis);
-      ahead.emplace(access, index.shifted(start, lead));
+      if (schedule.prefetched[access]) ahead.emplace(access, start_ahead(access));
     }
 
     int lanes = schedule.lanes * schedule.unroll;

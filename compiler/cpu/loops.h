@@ -19,6 +19,10 @@ class Loops {
   /// Loops over the block's part of `axes`, other than the lane axes. If the tile axis is among them, its
   /// loop is innermost, and the transposed operands of `work` are copied a tile at a time.
   void for_each(fusion::AxisSet axes, const Pass& work, const Action& body);
+  /// Narrows the block to one piece of the axis after another.
+  void in_pieces(int axis, const Value& size, const Action& body);
+  /// How far the loop along the axis has come within the block, or within its piece.
+  Value progress(int axis) const { return printer_.position[axis] - ranges_[axis].begin; }
   /// Loops over the run, with whole vectors first and masked ones in the tail. It prefetches what the work
   /// will soon touch or, if given, `for_next_row`.
   void along_run(const Pass& work, const Action& body, const std::vector<int>* for_next_row = nullptr);
@@ -32,12 +36,14 @@ class Loops {
   void along_tail(const Range& tail, const Action& body);
   void along_overlapping_tail(const Range& tail, const Action& body);
   void along_axis(int axis, const Range& range, const Action& body);
+  Value start_ahead(int access);
   void for_each_piece(int axis, const Value& size, const std::function<void(const Range&)>& body);
   void for_each_tile(const Pass& work, const Action& body);
   void repeat_short_run(int access);
 
   Context& context_;
   Printer& printer_;
+  std::vector<Value> extents_;
   std::vector<Range> ranges_;
   Value runs_ahead_, points_ahead_;
 };

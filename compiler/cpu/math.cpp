@@ -1,5 +1,5 @@
 // The f32 coefficients are minimax fits of the relative error, rounded one at a time from the lowest power
-// up. Those for f64 are Taylor series.
+// up. Those for f64 are Taylor series, but for erf's, which are Chebyshev fits.
 
 #include "compiler/cpu/math.h"
 
@@ -44,6 +44,11 @@ Value polynomial(const Value& x, const std::vector<double>& c) {
   return sum;
 }
 
+std::vector<double> times(double factor, std::vector<double> c) {
+  for (double& coefficient : c) coefficient *= factor;
+  return c;
+}
+
 /// x times `scale` is nearest the integer n, which `tag` holds in its low bits, with `offset` added.
 struct Nearest {
   Value tag, n;
@@ -60,14 +65,16 @@ Value less_ln2s(const Value& x, const Value& n) {
   return fma(n, is_double(x) ? -2.3190468138462996e-17 : 1.9046542e-9, fma(n, -ln2, x));
 }
 
-/// (e^r - 1 - r) / r^2. Here and below, "near zero" is within half an octave.
-Value exp_curvature(const Value& r) {
-  if (!is_double(r)) return polynomial(r, {0.49999997, 0.16666545, 0.041667435, 0.008366452, 0.001387089});
-  std::vector<double> c = {0.5};
-  for (int power = 3; power <= 13; ++power) c.push_back(c.back() / power);
-  return polynomial(r, c);
+/// (e^r - 1 - r) / r^2, times a power of two. Here and below, "near zero" is within half an octave.
+Value exp_curvature(const Value& r, double factor = 1) {
+  std::vector<double> c = {0.49999997, 0.16666545, 0.041667435, 0.008366452, 0.001387089};
+  if (is_double(r)) c = {0.5};
+  for (int power = 3; is_double(r) && power <= 13; ++power) c.push_back(c.back() / power);
+  return polynomial(r, times(factor, c));
 }
-Value exp_near_zero(const Value& r) { return fma(fma(exp_curvature(r), r, 1), r, 1); }
+Value exp_near_zero(const Value& r, double factor = 1) {
+  return fma(fma(exp_curvature(r, factor), r, factor), r, factor);
+}
 Value expm1_near_zero(const Value& r) {
   Value square = r * r;
   return fma(square, exp_curvature(r), r);
@@ -84,12 +91,16 @@ Value scale(const Value& x, const Value& tag) {
   return partly * power_of_two(both - half);
 }
 
-Value exp(const Value& x) {
-  Value bounded = at_most(x, overflowing(x));
-  Nearest octaves(bounded, log2e, 2 * bias(x));
-  Value result = scale(exp_near_zero(less_ln2s(bounded, octaves.n)), octaves.tag);
+Value exp(const Value& x, const Shortcuts& known = {}) {
+  Value bounded = known.is_never_positive ? x : at_most(x, overflowing(x));
+  if (known.is_added_to_one) bounded = at_least(bounded, 2 * negligible(x));
+  // Where only one end of the range matters, the polynomial can take a fixed part of the scale.
+  const int fixed = known.is_added_to_one ? 1 : known.is_never_positive ? -64 : 0;
+  Nearest octaves(bounded, log2e, fixed ? bias(x) - fixed : 2 * bias(x));
+  const Value fraction = exp_near_zero(less_ln2s(bounded, octaves.n), std::ldexp(1, fixed));
+  Value result = fixed ? fraction * power_of_two(bits(octaves.tag)) : scale(fraction, octaves.tag);
   // Not a clamp: underflow is slow, and masked attention is full of -inf.
-  return select(x < vanishing(x), 0, result);
+  return known.is_added_to_one ? result : select(x < vanishing(x), 0, result);
 }
 
 Value exp2(const Value& x) {
@@ -109,13 +120,14 @@ Value expm1(const Value& x) {
   return select(magnitude(x) < std::ldexp(0.5, -fraction_bits(x)), x, result);
 }
 
-Value tanh(const Value& x) {
-  Value twice = at_most(magnitude(x) * 2, -negligible(x));
+Value tanh(const Value& x, const Shortcuts& known) {
+  Value twice = at_most((known.is_never_negative ? x : magnitude(x)) * 2, -negligible(x));
   Nearest octaves(twice, log2e, bias(x));
   Value near_zero = expm1_near_zero(fma(octaves.n, -ln2, twice));
   Value scale = power_of_two(bits(octaves.tag));
   Value expm1 = fma(scale, near_zero, scale - 1);
-  return with_sign_of(expm1 / (expm1 + 2), x);
+  Value size = expm1 / (expm1 + 2);
+  return known.is_never_negative ? size : with_sign_of(size, x);
 }
 
 /// e^a / 2 for an a that is not negative. It is finite a little beyond where e^a is.
@@ -154,22 +166,46 @@ Value erf(const Value& x) {
   return with_sign_of(fma(scale, near_zero, scale - 1), x);
 }
 
-// The rough forms serve 16-bit results. They are within 4e-7, but lose what is near the subnormals.
+/// For f64: a series below 1, and from there 1 - e^(-a²) p(u) with u = (a - 2) / (a + 2).
+Value double_erf(const Value& x) {
+  const Value a = at_most(magnitude(x), 6), square = a * a, u = (a - 2) / (a + 2);
+  const Value excess =
+      polynomial(square, {0.12837916709551256, -0.37612638903183543, 0.11283791670945006,
+                          -0.02686617064323777, 0.0052239776071164225, -0.0008548325975389692,
+                          0.00012055294904839707, -1.492473690741966e-05, 1.6447424703317362e-06,
+                          -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10});
+  const Value scaled = polynomial(
+      u, {0.25539567631050575, -0.4271858474139579, 0.24165819424246987, -0.07897858101585253,
+          0.00373289240349224, 0.006997461747753573, -0.0008471431980760424, -0.0009819773208131022,
+          4.3554202452705896e-05, 0.00017436697232946864, 2.754312818566672e-05, -2.7647305443610053e-05,
+          -1.4067532694582058e-05, 1.820143195975009e-06, 3.917059299925389e-06});
+  const Value small = fma(a, excess, a), large = fma(-scaled, exp(-square, {.is_never_positive = true}), 1);
+  return with_sign_of(select(a < 1, small, large), x);
+}
+
+// The rough forms serve 16-bit results. They are within 7e-7, but lose what is near the subnormals.
 
 /// 2^r, times `factor`.
 Value rough_exp2_near_zero(const Value& r, double factor) {
-  std::vector<double> c = {1, 0.693147, 0.24022242, 0.055507336, 0.009671516, 0.0013264737};
-  for (double& coefficient : c) coefficient *= factor;
-  return polynomial(r, c);
+  return polynomial(r, times(factor, {1, 0.693147, 0.24022242, 0.055507336, 0.009671516, 0.0013264737}));
 }
 
-Value rough_exp(const Value& x) {
-  Value bounded = at_most(x, overflowing(x));
+Value rough_exp(const Value& x, const Shortcuts& known) {
+  Value bounded = known.is_never_positive ? x : at_most(x, overflowing(x));
+  if (known.is_added_to_one) bounded = at_least(bounded, 2 * negligible(x));
   // One octave is left to the polynomial, since 2^n alone may overflow.
   Nearest octaves(bounded, log2e, bias(x) - 1);
   Value fraction = rough_exp2_near_zero(fma(bounded, log2e, -octaves.n), 2);
   Value result = fraction * power_of_two(bits(octaves.tag));
-  return select(x < -86, 0, result);
+  return known.is_added_to_one ? result : select(x < -86, 0, result);
+}
+
+/// A ratio of polynomials, which has passed 1 where x is clamped.
+Value rough_tanh(const Value& x) {
+  const Value bounded = at_least(at_most(x, 8.25), -8.25), square = bounded * bounded;
+  const Value odd = bounded * polynomial(square, {1, 0.12841463, 0.0028610423, 1.0476321e-05});
+  const Value even = polynomial(square, {1, 0.46174604, 0.02344595, 0.00022605379, 2.1603142e-07});
+  return at_least(at_most(odd / even, 1), -1);
 }
 
 /// The fit is of the absolute error.
@@ -241,13 +277,19 @@ Value logarithm(const Value& x, Value (*of_parts)(const Decomposed&)) {
   return with_log_limits(x, of_parts(parts));
 }
 
-Value log1p(const Value& x) {
+Value log1p(const Value& x, const Shortcuts& known = {}) {
   Value sum = x + 1;
   Decomposed parts(sum);
   // What the sum lost to rounding goes back into f.
   Value lost = x - (sum - 1);
-  parts.f = fma(lost, power_of_two(intrinsic("smax", {bias(x) - parts.exponent, 0})), parts.f);
-  return with_log_limits(sum, with_sign_of(natural_log(parts), x));
+  const bool is_bounded = known.is_never_negative && known.is_at_most_one;
+  const Value inverse = bias(x) - parts.exponent;
+  parts.f = fma(lost, power_of_two(is_bounded ? inverse : intrinsic("smax", {inverse, 0})), parts.f);
+  // A NaN comes through `lost`.
+  Value result = natural_log(parts);
+  if (is_bounded) return result;
+  return known.is_never_negative ? select(x < kInfinity, result, x)
+                                 : with_log_limits(sum, with_sign_of(result, x));
 }
 
 /// log(1 + excess), or where `a` is so large that computing the excess may have overflowed, log(2a).
@@ -295,7 +337,8 @@ Value erfc(const Value& x) {
   Value scaled = t * polynomial(t, {0.28209869107, 0.28197166572, 0.24855094851, 0.16232222286, 0.15757080492,
                                     -0.26930257027, 0.59971030257, -1.1636826708, 1.213405427, -0.70277910766,
                                     0.21924391531, -0.02910962894});
-  Value tail = cast("fptrunc", scaled * exp(-(a * a)), Element::f32), mirrored = 2 - tail;
+  Value tail = cast("fptrunc", scaled * exp(-(a * a), {.is_never_positive = true}), Element::f32),
+        mirrored = 2 - tail;
   return select(x < 0, mirrored, tail);
 }
 
@@ -331,8 +374,9 @@ Value or_library(const Value& usual, const Value& rare, std::string_view name, O
 // Up to here, three parts of pi leave enough bits near every zero.
 constexpr float kLargestReduced = 0x1p15;
 
-/// For f32, a - n pi.
+/// a - n pi.
 Value less_pis(const Value& a, const Value& n) {
+  if (is_double(a)) return fma(n, 2.9947698097183397e-33, fma(n, -1.2246467991473532e-16, fma(n, -pi, a)));
   return fma(n, 3.430249e-15F, fma(n, 8.742278e-8F, fma(n, -pi, a)));
 }
 
@@ -343,10 +387,13 @@ Value sine(const Value& x, bool is_cosine) {
   Value n = is_cosine ? half_turns.n - 0.5 : half_turns.n;
   Value r = less_pis(a, n);
   Value square = r * r;
-  Value slope = polynomial(square, {-0.16666667, 0.0083333505, -0.000198431, 2.7627711e-6, -2.5520563e-8});
+  std::vector<double> c = {-0.16666667, 0.0083333505, -0.000198431, 2.7627711e-6, -2.5520563e-8};
+  if (is_double(x)) c = {-1.0 / 6};
+  for (int power = 5; is_double(x) && power <= 21; power += 2) c.push_back(-c.back() / (power * (power - 1)));
+  Value slope = polynomial(square, c);
   Value near_zero = at_least(at_most(fma(r * square, slope, r), 1), -1);
-  Value odd = bits(half_turns.tag) << 31;
-  Value sign = is_cosine ? odd : odd ^ (bits(x) & std::numeric_limits<int32_t>::min());
+  Value odd = bits(half_turns.tag) << (bits_of(x.type.element) - 1);
+  Value sign = is_cosine ? odd : odd ^ bits(x) ^ bits(a);
   Value reduced = real(bits(near_zero) ^ sign);
   return or_library(reduced, a > kLargestReduced, is_cosine ? "cos" : "sin", {&x, 1});
 }
@@ -363,20 +410,20 @@ Value tangent(const Value& x) {
   return or_library(reduced, a > kLargestReduced, "tan", {&x, 1});
 }
 
-Value inline_function(Fn fn, bool rough, Operands operands) {
+Value inline_function(Fn fn, const Shortcuts& known, Operands operands) {
   const Value& x = operands.front();
   switch (fn) {
     case Fn::pow: return single_power(operands);
-    case Fn::exp: return rough ? rough_exp(x) : exp(x);
+    case Fn::exp: return known.is_rough ? rough_exp(x, known) : exp(x, known);
     case Fn::exp2: return exp2(x);
     case Fn::expm1: return expm1(x);
     case Fn::log: return logarithm(x, natural_log);
     case Fn::log2: return logarithm(x, binary_log);
-    case Fn::log1p: return log1p(x);
+    case Fn::log1p: return log1p(x, known);
     case Fn::sin: return sine(x, false);
     case Fn::cos: return sine(x, true);
-    case Fn::tanh: return tanh(x);
-    case Fn::erf: return rough ? rough_erf(x) : erf(x);
+    case Fn::tanh: return known.is_rough ? rough_tanh(x) : tanh(x, known);
+    case Fn::erf: return is_double(x) ? double_erf(x) : known.is_rough ? rough_erf(x) : erf(x);
     case Fn::log10: return logarithm(x, decimal_log);
     case Fn::tan: return tangent(x);
     case Fn::asin: return angle(x, root(fma(-x, x, 1)));
@@ -395,17 +442,25 @@ Value inline_function(Fn fn, bool rough, Operands operands) {
 
 }  // namespace
 
-Value math_function(Fn fn, bool approximate, Operands operands) {
-  const ir::FnInfo about = ir::info(fn);
+bool has_formula(Fn fn, DType dtype) {
+  return dtype == f32 || ir::info(fn).cost == ir::Cost::polynomial || fn == Fn::erf || fn == Fn::sin ||
+         fn == Fn::cos;
+}
+
+Value math_function(Fn fn, const Shortcuts& known, Operands operands) {
+  const std::string_view name = ir::info(fn).name;
   const Value& x = operands.front();
-  if (is_double(x) && about.cost != ir::Cost::polynomial) return library_function(about.name, operands);
-  bool rough = approximate && (fn == Fn::exp || fn == Fn::erf);
+  const DType dtype = is_double(x) ? f64 : f32;
+  if (!has_formula(fn, dtype)) return library_function(name, operands);
   int lanes = std::max(x.type.lanes, operands.back().type.lanes);
   std::vector<Value> vectors;
   for (const Value& operand : operands) vectors.push_back(splat(operand, lanes));
   return x.code->call_helper(
-      fmt::format("{}{}.{}x{}", rough ? "rough_" : "", about.name, is_double(x) ? "f64" : "f32", lanes),
-      {"x", "y"}, vectors, [&](Operands inputs) { return inline_function(fn, rough, inputs); });
+      fmt::format("{}{}{}{}{}{}.{}x{}", known.is_rough ? "rough_" : "", name,
+                  known.is_never_negative ? ".from_0" : "", known.is_never_positive ? ".up_to_0" : "",
+                  known.is_at_most_one ? ".up_to_1" : "", known.is_added_to_one ? ".beside_1" : "", dtype,
+                  lanes),
+      {"x", "y"}, vectors, [&](Operands inputs) { return inline_function(fn, known, inputs); });
 }
 
 Value truncated_remainder(const Value& a, const Value& b) {

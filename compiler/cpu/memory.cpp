@@ -33,6 +33,20 @@ void copy_kept_lanes(Type type, const Footprint& footprint, const Value& lanes, 
       });
 }
 
+/// Stores the first few lanes in pieces of halving size, on branches that repeat from run to run.
+void store_prefix(const Value& value, const Footprint& to) {
+  const Element element = value.type.element;
+  const Value count = intrinsic("ctpop", {resize(mask_bits(*to.mask), Element::i64, false)});
+  const Value lanes = value.code->variable("lanes", value.type);
+  store(value, lanes);
+  for (int size = value.type.lanes; size > 0; size /= 2) {
+    value.code->branch("piece", (count & size) != 0, [&] {
+      const Value first = count & (-2 * size);
+      store(load({element, size}, advance(lanes, element, first)), advance(to.pointer, element, first));
+    });
+  }
+}
+
 /// The operands that LLVM's masked accesses share: the addresses, their alignment and the mask.
 std::string masked_operands(Type type, const Footprint& footprint) {
   const Value& pointer = footprint.pointer;
@@ -109,15 +123,37 @@ Value load_lanes(Type type, const Footprint& from, int vector_bytes) {
     copy_kept_lanes(type, from, lanes, false);
     store(load(type, lanes), result);
   };
-  // A guard mostly keeps all lanes or none.
-  Action load_all = [&] { store(load(type, from.pointer), result); };
-  from.offsets ? load_some() : code.branch("all_lanes", mask_bits(*from.mask) == -1, load_all, load_some);
+  if (from.offsets) return load_some(), load(type, result);
+  // Within one page, lanes that are not wanted can be read beside those that are.
+  constexpr int kPageBytes = 4096;
+  const Value place = cast("ptrtoint", from.pointer, Element::i64) & (kPageBytes - 1);
+  code.branch(
+      "one_page", place <= kPageBytes - type.lanes * bits_of(type.element) / 8,
+      [&] { store(select(*from.mask, load(type, from.pointer), 0), result); }, load_some);
   return load(type, result);
+}
+
+Value load_widening_bf16(const Value& pointer, int lanes) {
+  constexpr int kLanes = 8;
+  std::vector<Value> vectors;
+  for (int first = 0; first < lanes; first += kLanes) {
+    // The load fills both halves of a register, and each then picks its own four. The fence keeps LLVM from
+    // merging the two steps into shuffles across the halves.
+    const Value packed = load({Element::f32, kLanes / 2}, advance(pointer, Element::i16, first));
+    const Value twice = shuffle(packed, packed, kLanes, [](int lane) { return lane % (kLanes / 2); });
+    const Value halves = regrouped(intrinsic("arithmetic.fence", {twice}), Element::i16);
+    auto pick = [](int half) { return half % 2 ? half / kLanes * kLanes + half / 2 : 2 * kLanes + half; };
+    vectors.push_back(
+        regrouped(shuffle(halves, pointer.code->constant(halves.type, 0), 2 * kLanes, pick), Element::f32));
+  }
+  return end_to_end(vectors);
 }
 
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   Code& code = *to.pointer.code;
   if (!to.mask && !to.offsets) return store(value, to.pointer);
+
+  if (to.is_prefix && vector_bytes < 64) return store_prefix(value, to);
   if (!needs_loop(value.type, to, vector_bytes)) {
     return code.line("call void @llvm.masked.{}({:t}, {})", to.offsets ? "scatter" : "store", value,
                      masked_operands(value.type, to));

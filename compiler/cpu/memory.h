@@ -1,6 +1,6 @@
 #pragma once
 
-// Moving vectors to and from memory. Lanes that a mask leaves out touch nothing.
+// Moving vectors to and from memory. Lanes that a mask leaves out are not written, and cannot fault.
 
 #include <optional>
 
@@ -13,9 +13,13 @@ struct Footprint {
   Value pointer;
   std::optional<Value> offsets = {};  ///< Of each lane, in elements; without them the lanes are adjacent.
   std::optional<Value> mask = {};
+  bool is_prefix = false;  ///< The mask keeps the first few lanes, so they can be stored in pieces.
 };
 
+/// If a mask keeps no lane, the pointer must still be readable.
 Value load_lanes(Type type, const Footprint& from, int vector_bytes);
+/// Whole vectors of bf16s as f32s, in one AVX2 instruction each beside the load.
+Value load_widening_bf16(const Value& pointer, int lanes);
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes);
 
 inline constexpr int kLineBytes = 64;

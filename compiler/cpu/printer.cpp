@@ -1,6 +1,8 @@
 #include "compiler/cpu/printer.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/ir/graph.h"
@@ -11,7 +13,10 @@ namespace fusewright::cpugen {
 
 using namespace fusion;
 
-Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(context) {
+Printer::Printer(Context& context)
+    : position(context.body.rank(), 0),
+      context_(context),
+      facts_(find_facts(context.body, context.schedule.lane_axes())) {
   const Body& body = context.body;
   for (int access = 0; access < std::ssize(body.accesses); ++access) indices_.emplace_back(context, access);
   for (const Step& step : body.steps) {
@@ -20,7 +25,7 @@ Printer::Printer(Context& context) : position(context.body.rank(), 0), context_(
       index = static_cast<int>(indices_.size());
       indices_.emplace_back(context, *affine, fmt::format("index{}", indices_.size() - body.accesses.size()));
     }
-    if (step.as<Random>()) draws_.emplace(&step - body.steps.data(), context);
+    if (step.as<Random>()) draws_.try_emplace(&step - body.steps.data(), context, step.as<Random>()->index);
     index_of_.push_back(index);
     // Skeletons give every row its own result, whether or not they differ.
     AxisSet kept = body.kept_axes();
@@ -48,19 +53,39 @@ Value Printer::start_of(int index) {
   return known_[key] ? *known_[key] : remember(key, indices_[index].at(position));
 }
 
-Value Printer::value(StepId id) {
-  return known_[id] ? *known_[id] : remember(id, sources_[id] ? sources_[id]() : evaluate(id));
+Value Printer::start_elsewhere(int access, int axis, const Value& place) {
+  const Value here = std::exchange(position[axis], place);
+  const std::vector<std::optional<Value>> known = known_;
+  for (size_t key = 0; key < known_.size(); ++key)
+    if (key >= varies_.size() || varies_[key] >> axis & 1) known_[key].reset();
+  Value start;
+  in_scope([&] {
+    start = start_of(access);
+    start = indices_[access].shifted(start, *offset_of(access));
+  });
+  position[axis] = here;
+  known_ = known;
+  return start;
 }
 
-Computed Printer::computed_for(int id) {
-  const Access& access = context_.body.accesses[id];
-  Computed computed;
-  if (access.guard) computed.guard = value(*access.guard);
-  for (const ComputedTerm& term : access.index.terms) {
+Value Printer::value(StepId id) {
+  if (known_[id]) return *known_[id];
+  const Value result = sources_[id] ? sources_[id]() : evaluate(id);
+  return remember(id, facts_[id].takes_plain_nan ? select(is_nan(result), NAN, result) : result);
+}
+
+std::optional<Value> Printer::offset_of(int access) {
+  std::optional<Value> offset;
+  for (const ComputedTerm& term : context_.body.accesses[access].index.terms) {
     Value distance = value(term.step) * context_.parameters.fixed("pitch", term.stride);
-    computed.offset = computed.offset ? *computed.offset + distance : distance;
+    offset = offset ? *offset + distance : distance;
   }
-  return computed;
+  return offset;
+}
+
+Computed Printer::computed_for(int access) {
+  const std::optional<StepId>& guard = context_.body.accesses[access].guard;
+  return {guard ? std::optional(value(*guard)) : std::nullopt, offset_of(access)};
 }
 
 const std::vector<int>* Printer::bundle_of(int access) const {
@@ -97,8 +122,7 @@ Value Printer::evaluate(StepId id) {
       ir::Match{
           [&](const Load& load) {
             if (const std::vector<int>* bundle = bundle_of(load.access)) return load_bundled(id, *bundle);
-            return from_memory(index->load(start, lanes, computed_for(load.access)),
-                               body.accesses[load.access].dtype);
+            return index->read(start, lanes, computed_for(load.access));
           },
           [&](const Literal& literal) {
             return code.constant({register_element(step.dtype)}, ir::convert(literal.value, step.dtype));
@@ -116,7 +140,10 @@ Value Printer::evaluate(StepId id) {
           [&](const Random&) { return draws_.at(id).at(*index, start, lanes, operands); },
           [&](const Apply& apply) {
             code.named(ir::info(apply.fn).name);
-            return apply_fn(apply.fn, operand_type(), operands, apply.approximate);
+            const Facts& of_operand = facts_[step.operands[0]];
+            return apply_fn(apply.fn, operand_type(), operands,
+                            {apply.approximate, of_operand.is_never_negative, of_operand.is_never_positive,
+                             of_operand.is_at_most_one, facts_[id].is_added_to_one});
           },
           [&](const Convert& op) {
             code.named("convert");
@@ -125,7 +152,7 @@ Value Printer::evaluate(StepId id) {
           },
           [&](const Round& round) {
             code.named("rounded");
-            return round_to(operands[0], round.to);
+            return round_to(operands[0], round.to, facts_[step.operands[0]].low_bits);
           },
           [&](const Entry&) -> Value { throw Error("internal: an entry is used outside its loop"); },
           [&](const ScatterSum&) -> Value { throw Error("internal: a scatter's sum is used too early"); },
@@ -143,11 +170,11 @@ void Printer::write(const Pass& pass) {
   std::map<int, Value> bundled;
   for (const Store& store : pass.stores) {
     DType dtype = body.accesses[store.access].dtype;
-    const Round* round = body.steps[store.value].as<Round>();
+
     Value start = start_of(store.access);
     const Index& index = indices_[store.access];
     context_.code.named(index.name());
-    Value stored = to_memory(value(store.value), dtype, round && round->to == dtype);
+    Value stored = to_memory(value(store.value), dtype, facts_[store.value].low_bits);
     if (bundle_of(store.access)) {
       bundled.emplace(store.access, splat(stored, vector.lanes));
     } else {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "compiler/cpu/draws.h"
+#include "compiler/cpu/facts.h"
 #include "compiler/cpu/indexing.h"
 #include "compiler/fusion/passes.h"
 
@@ -40,6 +41,12 @@ class Printer {
   /// From now on the step comes from `source`. Every reduction and scan needs one.
   void supply(fusion::StepId id, std::function<Value()> source) { sources_[id] = std::move(source); }
   bool is_supplied(fusion::StepId id) const { return bool(sources_[id]); }
+  /// In this scope, the step has this value.
+  const Value& remember(int key, Value value);
+  bool is_known(fusion::StepId id) const { return known_[id].has_value(); }
+
+  /// Where the run of an access with terms would start if the loop along `axis` were at `place`.
+  Value start_elsewhere(int access, int axis, const Value& place);
 
   Index& index(int access) { return indices_[access]; }
   /// Where the run starts, for an access or another index.
@@ -49,6 +56,8 @@ class Printer {
 
  private:
   Value evaluate(fusion::StepId id);
+  /// The sum of the access's terms.
+  std::optional<Value> offset_of(int access);
   Computed computed_for(int access);
   /// The bundle of the access, if the current vector can move it whole.
   const std::vector<int>* bundle_of(int access) const;
@@ -56,12 +65,12 @@ class Printer {
   /// The steps that the work needs, down to those that are known or supplied.
   fusion::Needs unknown_in(const Pass& work) const;
   int start_key(int index) const { return static_cast<int>(varies_.size()) + index; }
-  const Value& remember(int key, Value value);
 
   Context& context_;
   std::vector<Index> indices_;  ///< Of the accesses, and then of the steps that have their own.
   std::vector<int> index_of_;   ///< For each step, or -1.
   std::map<fusion::StepId, Draws> draws_;
+  std::vector<Facts> facts_;
   std::vector<fusion::AxisSet> varies_;
   std::vector<std::function<Value()>> sources_;
   std::vector<std::optional<Value>> known_;  ///< Steps, and then the start of each index's run.

@@ -22,7 +22,7 @@ class RowWriter {
         block_(block),
         pass_(pass),
         in_columns_(schedule_.skeleton == Skeleton::columns),
-        holder_(context, printer),
+        holder_(context, printer, loops),
         width_(in_columns_ ? schedule_.padded_run() : 1) {}
 
  protected:
@@ -32,10 +32,14 @@ class RowWriter {
   }
   const Vector& here() const { return printer_.vector; }
   /// The rows that the loops are at.
-  Vector rows() const { return in_columns_ ? here() : Vector{}; }
+  Vector rows() const {
+    return in_columns_ ? here()
+                       : Vector{.first = schedule_.batches_rows ? loops_.progress(body_.kept - 1) : 0};
+  }
 
   States on_stack(const std::string& name, const State& like) {
     return {like, [&](Element element) {
+              if (schedule_.batches_rows) return code_.buffer(name, element, kMaxBatchedRows);
               if (schedule_.one_vector) return code_.variable(name, {element, schedule_.lanes});
               return in_columns_ ? parameters_.buffer(name, element, width_)
                                  : code_.variable(name, {element});
@@ -67,11 +71,14 @@ class RowWriter {
     code_.branch(name, condition, [&] { printer_.in_scope(body); });
   }
 
-  /// Runs `body` on each vector of the block's part of the rows, and then makes the work's stores.
-  void at_each_point(const Pass& work, const Action& body, const std::vector<int>* for_next_row = nullptr) {
+  /// Runs `body` on each vector of the run, and then makes the work's stores.
+  void along_run(const Pass& work, const Action& body, const std::vector<int>* for_next_row = nullptr) {
+    loops_.along_run(work, [&] { body(), printer_.write(work); }, for_next_row);
+  }
+  /// Runs `body` on each run of the block's part of the rows.
+  void at_each_run(const Pass& work, const Action& body) {
     printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
-    auto at_vector = [&] { body(), printer_.write(work); };
-    loops_.for_each(body_.reduced_axes(), work, [&] { loops_.along_run(work, at_vector, for_next_row); });
+    loops_.for_each(body_.reduced_axes(), work, body);
   }
 
   const fusion::Body& body_;

@@ -26,7 +26,7 @@ constexpr int64_t kWorkPerThread = 256 * 1024;
 constexpr int64_t kWidestStep = 64;
 // A narrow strip takes narrower vectors, down to those that every processor has.
 constexpr int kFewestLanes = 4;
-// In shorter runs, unrolling only makes the tail longer.
+// In shorter runs, the tail matters.
 constexpr int64_t kMinUnrolledRun = 128;
 // The processor overlaps the steps of a shorter map by itself.
 constexpr int kMinUnrolledCost = 40;
@@ -43,9 +43,12 @@ constexpr int64_t kMaxShortSum = 56;
 // since a block may round up to nearly twice as many, few enough to keep their rounding error small.
 constexpr int64_t kMinSummedRows = 32, kMaxSummedRows = 128;
 
-// Copies and partial results live on the stack, and should stay in the second-level cache.
-constexpr int64_t kMaxStackBytes = 512 * 1024;
-constexpr int64_t kMaxHeldRow = kMaxStackBytes / kMaxHeldValues / sizeof(double);
+// A pass may leave this many values for later ones. In a longer row they leave the first-level cache.
+constexpr int64_t kMaxHeldValues = 4, kMaxNearHeldRow = 16 * 1024;
+// A longer row does not stay in cache between passes, beside the next one.
+constexpr int64_t kMaxRereadRow = 256 * 1024;
+// A longer row hides the merging of its lanes by itself.
+constexpr int64_t kMaxBatchedRow = 256, kBatchPoints = 1024;
 // Both sides of a tile span several cache lines.
 constexpr int64_t kTileRows = 64, kTileColumns = 256;
 // A page of f32s, within which the hardware prefetches.
@@ -109,13 +112,13 @@ bool should_fold(const Body& body, Schedule schedule) {
 }
 
 /// A state on the stack waits for its own store at every row, unless the strip is wide enough to hide that.
-/// So a narrow strip is one masked vector: of two registers if need be, where AVX-512 masks every access.
+/// So a narrow strip is one masked vector, of two registers if need be.
 void fit_lanes_to_strip(const Body& body, Schedule& schedule) {
   int64_t width = body.extents[schedule.lane_axis];
   auto is_adjacent = [&](const fusion::Access& access) {
     return std::abs(access.index.strides[schedule.lane_axis]) <= 1;
   };
-  bool may_widen = schedule.vector_bytes == 64 && std::ranges::all_of(body.accesses, is_adjacent);
+  bool may_widen = std::ranges::all_of(body.accesses, is_adjacent);
   int widest = schedule.lanes * (may_widen ? 2 : 1);
   schedule.one_vector = width <= widest;
   if (schedule.one_vector) schedule.lanes = std::max(ir::ceil_pow2(width, widest), kFewestLanes);
@@ -254,6 +257,15 @@ void choose_block(const Body& body, Schedule& schedule) {
   if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
 }
 
+/// The points that the innermost loop walks.
+int64_t run_length(const Schedule& schedule) {
+  int64_t run = schedule.block[schedule.lane_axis];
+  if (schedule.folded) run *= schedule.block[schedule.lane_axis - 1];
+  return schedule.tile_axis < 0 ? run : std::min(run, schedule.tile_columns);
+}
+
+bool is_narrow(const fusion::Access& access) { return size_of(access.dtype) < size_of(f32); }
+
 /// The cost of the dearest path through the steps of one pass.
 int64_t longest_chain(const Body& body, const Schedule& schedule) {
   std::vector<int64_t> chains;
@@ -267,28 +279,45 @@ int64_t longest_chain(const Body& body, const Schedule& schedule) {
   return std::ranges::max(chains);
 }
 
-int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
-  if (schedule.is_invariant && schedule.skeleton == Skeleton::rows)
-    return body.extents.back() < kMinUnrolledRun ? 1 : 4;
-  if (body.rank() == 0 || schedule.block[schedule.lane_axis] < kMinUnrolledRun ||
-      std::ranges::any_of(schedule.patterns, is_gathered) || !schedule.bundles.empty())
-    return 1;
-  if (cost > kMaxUnrolledCost) {
-    const int64_t chain = longest_chain(body, schedule);
-    return chain > kLookAhead && 2 * chain > cost ? 4 : 1;
-  }
-  // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
-  // Along a row, the four are added up before they are widened.
-  auto waits = [&](const fusion::Step& step) { return is_polynomial(step, body, schedule); };
-  if (schedule.skeleton == Skeleton::rows || std::ranges::any_of(body.steps, waits)) return 4;
-  return cost >= kMinUnrolledCost ? 2 : 1;
+/// The most vectors in flight that leave no more of a short run to its tail.
+int unroll_that_fits(int64_t run, int lanes) {
+  for (int unroll : {4, 2})
+    if (run >= kMinUnrolledRun || (run > lanes && run % (unroll * lanes) < lanes)) return unroll;
+  return 1;
 }
 
-/// The points that the innermost loop walks.
-int64_t run_length(const Schedule& schedule) {
-  int64_t run = schedule.block[schedule.lane_axis];
-  if (schedule.folded) run *= schedule.block[schedule.lane_axis - 1];
-  return schedule.tile_axis < 0 ? run : std::min(run, schedule.tile_columns);
+int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
+  if (schedule.is_invariant && schedule.skeleton == Skeleton::rows)
+    return unroll_that_fits(body.extents.back(), schedule.lanes);
+  if (body.rank() == 0 || schedule.one_vector || std::ranges::any_of(schedule.patterns, is_gathered) ||
+      !schedule.bundles.empty())
+    return 1;
+  const int most = unroll_that_fits(run_length(schedule), schedule.lanes);
+  if (cost > kMaxUnrolledCost) {
+    const int64_t chain = longest_chain(body, schedule);
+    return chain > kLookAhead && 2 * chain > cost ? most : 1;
+  }
+  // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
+  // Along a row, the four are added up before they are widened. Narrow results are packed in pairs.
+  auto waits = [&](const fusion::Step& step) { return is_polynomial(step, body, schedule); };
+  if (schedule.skeleton == Skeleton::rows || std::ranges::any_of(body.steps, waits) ||
+      std::ranges::any_of(body.accesses, is_narrow))
+    return most;
+  return cost >= kMinUnrolledCost ? std::min(most, 2) : 1;
+}
+
+/// Decides how the rows skeleton carries a row from one pass to the next.
+void choose_holding(const Body& body, Schedule& schedule) {
+  const bool has_one_run = body.rank() == body.kept + 1;
+  const int64_t points = body.row_length() / body.extents.back() * schedule.padded_run();
+  schedule.rereads_rows = !schedule.split && body.phases() + (store_phase(body) == body.phases()) > 1 &&
+                          points <= kMaxRereadRow && (has_one_run || schedule.tile_axis < 0);
+  if (!schedule.rereads_rows) return;
+  schedule.holds_only_dearest = points > kMaxNearHeldRow;
+  schedule.held_values = static_cast<int>(std::min(kMaxHeldValues, kMaxStackBytes / size_of(f32) / points));
+  schedule.batches_rows = has_one_run && body.kept > 0 && schedule.tile_axis < 0 && points <= kMaxBatchedRow;
+  if (schedule.batches_rows)
+    schedule.batched_rows = std::min<int64_t>(kBatchPoints / points, kMaxBatchedRows);
 }
 
 /// Whether runs fill whole lines, if the first starts one. Part of a line is very slow to store uncached.
@@ -321,14 +350,13 @@ bool should_overlap_tail(const Body& body, const Schedule& schedule) {
       schedule.tile_axis >= 0 || has_side_reductions(body) || schedule.is_invariant ||
       std::ranges::count(schedule.uncached, true) > 0)
     return false;
-  auto is_narrow = [&](const fusion::Access& access) {
-    return size_of(access.dtype) < size_of(f32) && schedule.vector_bytes < 64;
-  };
+
   auto may_change = [](const fusion::Access& access) { return access.aliased; };
   const int64_t run = body.extents[schedule.lane_axis];
   return run >= schedule.lanes && run == schedule.block[schedule.lane_axis] &&
          std::ranges::none_of(body.accesses, may_change) &&
-         (std::ranges::any_of(body.accesses, is_narrow) || !schedule.bundles.empty());
+         ((schedule.vector_bytes < 64 && std::ranges::any_of(body.accesses, is_narrow)) ||
+          !schedule.bundles.empty());
 }
 
 /// A guarded load's index may run far past its tensor, or over what a plain load brings in anyway.
@@ -341,25 +369,45 @@ bool is_worth_prefetching(const Body& body, const std::vector<bool>& plain, int 
   return span.high - span.low <= elements + elements / kMinLeadsInAxis;
 }
 
+/// Whether the step can be evaluated at a point that the loops have yet to reach.
+bool can_look_ahead(const Body& body, fusion::StepId step) {
+  return std::ranges::none_of(steps_beneath(body, {step}), [&](fusion::StepId id) {
+    const fusion::Step& own = body.steps[id];
+    return own.phase > 0 || own.as<fusion::Scan>() || own.as<fusion::GroupReduce>();
+  });
+}
+
 void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
   int next = schedule.tile_axis >= 0                  ? schedule.tile_axis
              : schedule.skeleton == Skeleton::columns ? body.rank() - 1
+             : schedule.rereads_rows                  ? body.kept - 1
                                                       : schedule.lane_axis - 1 - schedule.folded;
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
-    bool is_reread = next >= 0 && body.accesses[access].index.strides[next] == 0;
+    const fusion::Affine& index = body.accesses[access].index;
+    // The run of a looked-up row can be fetched ahead if its index is already known.
+    auto is_known = [&](const fusion::ComputedTerm& term) {
+      return next >= 0 && next < body.kept && term.varies >> next & 1 &&
+             !(term.varies & body.reduced_axes()) && can_look_ahead(body, term.step);
+    };
+    if (!index.terms.empty()) {
+      schedule.prefetched.push_back(is_dense(schedule.patterns[access]) && schedule.tile_axis < 0 &&
+                                    std::ranges::all_of(index.terms, is_known));
+      continue;
+    }
+    bool is_reread = next >= 0 && index.strides[next] == 0;
     bool is_fetched = body.is_stored(access) ? !schedule.uncached[access]
                                              : plain[access] || is_worth_prefetching(body, plain, access);
-    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) && is_fetched && !is_reread &&
-                                  body.accesses[access].index.terms.empty());
+    schedule.prefetched.push_back(is_dense(schedule.patterns[access]) && is_fetched && !is_reread);
   }
   for (const std::vector<int>& bundle : schedule.bundles)
     for (int access : std::span(bundle).subspan(1)) schedule.prefetched[access] = false;
   schedule.points_ahead = kPrefetchedPoints;
   if (next < 0) return;
   schedule.next_axis = next;
-  int64_t run = run_length(schedule), runs = ceil_div(kPrefetchedPoints, run);
+  const int64_t run = schedule.rereads_rows ? body.row_length() : run_length(schedule);
+  const int64_t runs = std::max(ceil_div(kPrefetchedPoints, run), schedule.batched_rows);
   bool is_short = run < kMinLeadsInAxis * kPrefetchedPoints && body.extents[next] >= kMinLeadsInAxis * runs;
-  if (is_short || schedule.holds_values) schedule.runs_ahead = runs, schedule.points_ahead = 0;
+  if (is_short || schedule.rereads_rows) schedule.runs_ahead = runs, schedule.points_ahead = 0;
 }
 
 }  // namespace
@@ -379,18 +427,22 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   int64_t cost = std::ssize(body.stores);
   for (const fusion::Step& step : body.steps) cost += cost_of(step, body, schedule);
   schedule.unroll = choose_unroll(body, schedule, cost);
+
   int64_t terms = body.row_length();
   if (body.scan) {
     if (body.scan->has_gate) terms = 0;
   } else if (schedule.skeleton == Skeleton::rows) {
     int64_t run = body.extents.back(), step = int64_t{schedule.lanes} * schedule.unroll;
-    schedule.holds_values = body.rank() == body.kept + 1 && run <= kMaxHeldRow && store_phase(body) > 0;
+    choose_holding(body, schedule);
     terms = terms / run * (run / step + ceil_div(run % step, schedule.lanes));
   }
   choose_uncached(body, target, schedule);
   choose_prefetches(body, plain, schedule);
+  schedule.has_short_runs = body.rank() > 0 && run_length(schedule) < kMinUnrolledRun;
   schedule.overlaps_tail = should_overlap_tail(body, schedule);
   schedule.long_sums = terms > kMaxShortSum;
+  schedule.sums_in_pieces =
+      schedule.long_sums && schedule.tile_axis < 0 && body.extents.back() >= kTermsBeforeWidening / 2;
   int64_t paying = ir::numel(body.extents) / ceil_div(kWorkPerThread, cost);
   schedule.threads =
       std::clamp<int64_t>(std::min(paying, schedule.blocks_along(body, body.all_axes())), 1, INT32_MAX);

@@ -8,13 +8,6 @@ namespace {
 
 using fusion::Body, fusion::StepId;
 
-Value end_to_end(Operands vectors) {
-  size_t half = vectors.size() / 2;
-  if (half == 0) return vectors[0];
-  Value low = end_to_end(vectors.first(half)), high = end_to_end(vectors.last(half));
-  return shuffle(low, high, 2 * low.type.lanes, [](int lane) { return lane; });
-}
-
 class ScanWriter : public RowWriter {
  public:
   using RowWriter::RowWriter;
@@ -25,7 +18,7 @@ class ScanWriter : public RowWriter {
     if (scan_.last) supply(*scan_.last, [this] { return get(state_)[0]; });
     const Pass& steps = passes_[kSteps];
     loops_.for_each(body_.kept_axes(), steps, [&] {
-      if (in_columns_) holder_.hold_for_strip(loops_, steps);
+      if (in_columns_) holder_.hold_for_strip(steps);
       if (schedule_.split) return write_part(share);
       start_from_initial();
       walk(kSteps);
@@ -88,12 +81,13 @@ class ScanWriter : public RowWriter {
   /// Goes through the block's stretch of time. In a split schedule, it can find the span too.
   void walk(ScanPass pass) {
     bool takes_steps = pass == kSteps;
-    at_each_point(passes_[pass], [&] {
+    auto at_vector = [&] {
       auto operand = [&](StepId id) { return splat(printer_.value(id), here().lanes); };
       Steps steps{operand(scan_.gate), operand(scan_.input), operand(scan_.reset)};
       code_.named("scan");
       in_columns_ ? step_channels(steps, takes_steps) : step_lanes(steps, takes_steps);
-    });
+    };
+    at_each_run(passes_[pass], [&] { along_run(passes_[pass], at_vector); });
   }
 
   void step_channels(const Steps& steps, bool takes_steps) {

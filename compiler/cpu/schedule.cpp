@@ -1,5 +1,6 @@
 #include "compiler/cpu/schedule.h"
 
+#include "compiler/cpu/math.h"
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
 #include "compiler/ir/scalar.h"
@@ -12,7 +13,7 @@ using fusion::AxisSet, fusion::Body;
 using ir::ceil_div;
 
 // Costs, in instructions for each vector.
-constexpr int kSlowInstruction = 5, kPolynomial = 20, kDoublePolynomial = 60;
+constexpr int kSlowInstruction = 5, kDoublePolynomial = 60;
 
 }  // namespace
 
@@ -48,15 +49,17 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
     return 1 + ir::is_narrow(body.accesses[load->access].dtype);
   }
   if (const auto* random = step.as<fusion::Random>())
-    return schedule.pattern_of(body, random->index) == Pattern::contiguous ? kPolynomial : 6 * kPolynomial;
+    return is_dense(schedule.pattern_of(body, random->index)) ? kPolynomial : 6 * kPolynomial;
   const auto* apply = step.as<fusion::Apply>();
   if (!apply) return step.as<fusion::Round>() ? kSlowInstruction : 1;
   const int each_lane = kPolynomial * schedule.lanes;
   switch (info(apply->fn).cost) {
     case ir::Cost::simple: return 1;
     case ir::Cost::slow_instruction: return kSlowInstruction;
-    case ir::Cost::polynomial: return step.dtype == f64 ? kDoublePolynomial : kPolynomial;
-    case ir::Cost::f32_polynomial: return step.dtype == f32 ? kPolynomial : each_lane;
+    case ir::Cost::polynomial:
+    case ir::Cost::f32_polynomial:
+      if (!has_formula(apply->fn, step.dtype)) return each_lane;
+      return step.dtype == f64 ? kDoublePolynomial : kPolynomial;
     case ir::Cost::power: return step.dtype == f32 ? 2 * kDoublePolynomial : each_lane;
     case ir::Cost::long_division: return is_floating(step.dtype) ? 2 * kPolynomial : each_lane;
   }
@@ -64,7 +67,7 @@ int cost_of(const fusion::Step& step, const Body& body, const Schedule& schedule
 }
 
 bool is_polynomial(const fusion::Step& step, const Body& body, const Schedule& schedule) {
-  return step.as<fusion::Apply>() && (step.varies & schedule.lane_axes()) &&
+  return (step.as<fusion::Apply>() || step.as<fusion::Random>()) && (step.varies & schedule.lane_axes()) &&
          cost_of(step, body, schedule) == kPolynomial;
 }
 
@@ -79,6 +82,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
       fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
   if (schedule.one_vector) text += ", one vector wide";
   if (!schedule.bundles.empty()) text += ", bundled";
+  if (schedule.batches_rows) text += ", in batches";
   if (schedule.overlaps_tail) text += ", overlapping tails";
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);

@@ -37,8 +37,12 @@ inline bool is_gathered(Pattern pattern) {
 
 /// Only shorter runs are folded.
 inline constexpr int kMaxFoldedRun = 64;
-/// The most values that the rows skeleton holds from one pass for the next.
-inline constexpr int kMaxHeldValues = 4;
+/// Copies, held values and partial results live on the stack, and should stay in the second-level cache.
+inline constexpr int64_t kMaxStackBytes = 512 * 1024;
+/// The most rows that go through each pass together.
+inline constexpr int kMaxBatchedRows = 16;
+/// A strip's long sums take this many terms in their own precision before they are widened.
+inline constexpr int kTermsBeforeWidening = 32;
 /// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.
 /// Asking this far ahead covers memory's latency.
 inline constexpr int64_t kPrefetchedPoints = 512;
@@ -51,7 +55,8 @@ struct Schedule {
   int lane_axis = -1;
   bool folded = false;      ///< The lanes run on across the ends of the last axis, along the one before it.
   bool one_vector = false;  ///< A run needs no loop, so a strip's states stay in registers.
-  bool overlaps_tail = false;  ///< A run's last vector ends where the run does, so memory needs no mask.
+  bool has_short_runs = false;  ///< Tails are a good part of the work.
+  bool overlaps_tail = false;   ///< A run's last vector ends where the run does, so memory needs no mask.
   int tile_axis = -1;  ///< Where there are transposed operands, the axis on which they are contiguous.
   int next_axis = -1;  ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
@@ -60,13 +65,19 @@ struct Schedule {
   std::vector<bool> prefetched;  ///< Of each access: whether it streams from or to memory.
   std::vector<bool> uncached;    ///< Of each access: whether it is stored straight to memory.
   bool long_sums = false;        ///< Too many terms meet in one lane for their own precision.
-  bool holds_values = false;     ///< Rows stay in cache between passes, and so can costly values.
+  bool sums_in_pieces = false;   ///< A strip's long sums take `kTermsBeforeWidening` at a time.
+  bool rereads_rows = false;     ///< Rows stay in cache between passes.
+  /// How many costly f32s one pass can leave for the next. Only polynomials pay if `holds_only_dearest`.
+  int held_values = 0;
+  bool holds_only_dearest = false;
+  /// Several rows go through each pass together, so that none waits for the merging of its own lanes.
+  bool batches_rows = false;
   bool is_invariant = false;  ///< The order in which a row is merged follows from its length and its stride.
   bool split = false;         ///< Blocks share a row, and pass partial results through scratch memory.
 
   // The source does not depend on the rest.
   Shape block;  ///< The extents of a block of work.
-  int64_t tile_rows = 0, tile_columns = 0;
+  int64_t tile_rows = 0, tile_columns = 0, batched_rows = 1;
   int64_t runs_ahead = 0, points_ahead = 0;  ///< How far prefetches lead, along the next axis and the run.
   int threads = 1;
 
@@ -85,9 +96,11 @@ Schedule choose_schedule(const fusion::Body& body, const Target& target);
 /// One line, without extents.
 std::string describe(const Schedule& schedule, const fusion::Body& body);
 
+/// About how many instructions a polynomial takes for each vector.
+inline constexpr int kPolynomial = 20;
 /// About how many instructions a step takes for each vector.
 int cost_of(const fusion::Step& step, const fusion::Body& body, const Schedule& schedule);
-/// Whether the step takes a polynomial for each vector.
+/// Whether the step takes a polynomial, or a draw, for each vector.
 bool is_polynomial(const fusion::Step& step, const fusion::Body& body, const Schedule& schedule);
 
 }  // namespace fusewright::cpugen

@@ -28,6 +28,7 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"reduce rows", " 1x"}},
       {{"reduce", " 2x"}},
       {{"reduce rows", " 4x"}},
+      {{"reduce rows", "in batches"}},
       {{"reduce rows", "reversed"}},
       {{"reduce rows", "spaced"}},
       {{"reduce rows", "strided"}},

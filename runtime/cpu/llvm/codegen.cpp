@@ -28,7 +28,8 @@ namespace fusewright::runtime {
 namespace {
 
 // Part of the disk cache's key, so it changes with the options and passes below.
-constexpr std::string_view kSettings = "O1 pic strict-fp no-lsr always-inline mem2reg early-cse dce";
+constexpr std::string_view kSettings =
+    "O1 pic strict-fp no-lsr source-order always-inline mem2reg early-cse dce";
 
 Host detect_host() {
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
@@ -49,8 +50,15 @@ const char* instruction_set(const llvm::Triple& triple, int vector_bytes) {
 const llvm::Target& start_llvm(const llvm::Triple& triple) {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
+  auto set = [](const char* option, const char* value) {
+    llvm::cl::getRegisteredOptions()[option]->addOccurrence(0, option, value);
+  };
   // Kernels index every operand by one counter already, and strength reduction is slow on deep nests.
-  llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "disable-lsr", "true");
+  set("disable-lsr", "true");
+  // Vectors in flight must advance in step. To save registers, the schedulers would finish one at a time.
+  set("enable-misched", "false");
+  set("pre-RA-sched", "source");
+
   std::string problem;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple.str(), problem);
   if (!target) throw Error("compile: {}", problem);

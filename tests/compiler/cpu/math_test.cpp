@@ -34,14 +34,15 @@ TEST_P(CpuMath, F64FunctionsAreWithinFourUlp) {
   for (uint64_t k = 0; k < 20'000; ++k) x.push_back(std::bit_cast<double>(k * 0x9e3779b97f4a7c15));
   for (double v = -3; v < 3; v += 0.000731) x.push_back(v);
   for (double v = -1080; v < 1030; v += 0.173) x.push_back(v);
+  for (int k = 1; k < 20'000; k += 37) x.push_back(k * (M_PI / 2));
   for (double edge :
        {0.0, DBL_TRUE_MIN, DBL_MIN, 1.0, 709.782712893384, 745.1332191019412, 1024.0, 1075.0, DBL_MAX, kInf})
     for (double v : {std::nextafter(edge, 0), edge, std::nextafter(edge, kInf)}) x.insert(x.end(), {v, -v});
 
   std::pair<Value (*)(Value), long double (*)(long double)> functions[] = {
-      {exp, expl},     {exp2, exp2l},   {expm1, expm1l}, {log, logl},   {log2, log2l},
-      {log1p, log1pl}, {tanh, tanhl},   {log10, log10l}, {sinh, sinhl}, {cosh, coshl},
-      {asinh, asinhl}, {acosh, acoshl}, {atanh, atanhl}};
+      {exp, expl},     {exp2, exp2l},   {expm1, expm1l}, {log, logl},   {log2, log2l},   {log1p, log1pl},
+      {tanh, tanhl},   {log10, log10l}, {sinh, sinhl},   {cosh, coshl}, {asinh, asinhl}, {acosh, acoshl},
+      {atanh, atanhl}, {erf, erfl},     {sin, sinl},     {cos, cosl}};
   for (const auto& f : functions) {
     for_results([&](Value v) { return Values{f.first(v)}; }, {tensor(x, {std::ssize(x)}, f64)},
                 [&](const Reals& y) {
@@ -50,6 +51,35 @@ TEST_P(CpuMath, F64FunctionsAreWithinFourUlp) {
                         << "function " << &f - functions << " of " << x[i];
                 });
   }
+}
+
+TEST_P(CpuMath, KnowingTheRangeOfAnOperandChangesNoBit) {
+  Reals x = {kNan, kInf, -kInf, 0, -0.0};
+  for (double v = -120; v < 120; v += 0.0371) x.push_back(v);
+  // A product with a one that comes at run time hides the range.
+  auto both = [](Value v, Value zero) {
+    auto all = [&](const std::function<Value(Value)>& seen) {
+      return stack({exp(seen(-abs(v))), 1 + seen(exp(v * 0.99)), log1p(seen(exp(-abs(v)))),
+                    log1p(seen(exp(v))), tanh(seen(abs(v)))},
+                   0);
+    };
+    return Values{all([](Value y) { return y; }), all([&](Value y) { return y * (zero + 1); })};
+  };
+  const Tensor input = tensor(x, {std::ssize(x)});
+  const auto known = define([&](Value v, Value zero) { return Values{both(v, zero)[0]}; })(input, 0.0);
+  const auto hidden = define([&](Value v, Value zero) { return Values{both(v, zero)[1]}; })(input, 0.0);
+  EXPECT_TRUE(Exactly(known[0], reals(hidden[0])));
+}
+
+TEST_P(CpuMath, TheRoughTanhReachesOneAndGoesNoFurther) {
+  Reals x = {kInf};
+  for (double v = 5; v < 12; v += 1.0 / 256) x.push_back(v);
+  for_results([](Value v) { return Values{(1 - tanh(v)) * 16384}; }, {tensor(x, {std::ssize(x)}, f16)},
+              [&](const Reals& y) {
+                EXPECT_EQ(y.front(), 0);
+                EXPECT_EQ(y.back(), 0);
+                EXPECT_GE(std::ranges::min(y), 0);
+              });
 }
 
 Values power(Value a, Value b) { return {pow(a, b)}; }

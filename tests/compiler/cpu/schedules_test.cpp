@@ -92,6 +92,30 @@ TEST_P(CpuSchedules, TheTailOfANarrowRowOverlapsTheVectorBeforeIt) {
   for (int64_t length : {49, 197}) expect("reduce rows", {sample({9, length}, bf16)}, centred);
 }
 
+TEST_P(CpuSchedules, ShortRowsGoThroughEachPassTogether) {
+  expect("in batches", {sample({3, 37, 48}, bf16).slice(1, 0, 35)},
+         [](Value x) { return Values{softmax(layer_norm(x), -1), amax(abs(x), -1)}; });
+}
+
+TEST_P(CpuSchedules, ARowOfSeveralRunsHoldsItsCostlyValues) {
+  auto lambda = [](Value x) { return Values{softmax(tanh(x), {0, 2})}; };
+  expect("reduce rows", {sample({3, 2, 141})}, lambda);
+  // Once in the whole vectors and once in the tail, beside the definition of each.
+  const std::string source = define(lambda).plan_for("avx2", Spec{{8, 4, 5000}}).kernels()[0].source();
+  int count = 0;
+  for (size_t at = 0; (at = source.find("@tanh", at)) != std::string::npos; ++at) ++count;
+  EXPECT_EQ(count, 4);
+}
+
+TEST_P(CpuSchedules, ANanWithEveryBitSetIsStillOneInBf16) {
+  auto nans = [](const Shape& shape) {
+    return define([](Value x) { return Values{bitcast(x * 0 - 1, f32)}; })(sample(shape, i32))[0];
+  };
+  Function scaled = define([](Value x, Value y) { return Values{cast(x * y, bf16)}; });
+  for (const Shape& shape : {Shape{3, 1}, Shape{3, 40}})
+    for (double y : reals(scaled(sample({3, 40}, bf16), nans(shape))[0])) ASSERT_TRUE(std::isnan(y));
+}
+
 TEST_P(CpuSchedules, OperandsThatStreamArePrefetchedOnceALine) {
   auto prefetches = [](const Lambda& lambda, const auto&... specs) {
     std::string source = define(lambda).plan_for("avx512", specs...).kernels()[0].source();
@@ -364,7 +388,7 @@ TEST_P(CpuSchedules, LengthsShareAFewSources) {
     for (const Plan::Kernel& kernel : function.plan(Spec{{40, length}}, Spec{{length}}).kernels())
       if (!std::ranges::count(sources, kernel.source())) sources.push_back(kernel.source());
   }
-  EXPECT_LE(sources.size(), 8);
+  EXPECT_LE(sources.size(), 10);
 }
 
 INSTANTIATE_TEST_SUITE_P(, CpuSchedules, testing::Values(Backend{cpu, false}), backend_name);
