@@ -26,6 +26,8 @@ constexpr int64_t kVectorRun = 8;
 constexpr int64_t kMaxEqualPieces = 4;
 // The steps of a stencil that a point takes, and how far apart its taps may be.
 constexpr int64_t kMaxStencilSteps = 8;
+// Each step is one more stream, and those at a stride of whole pages compete for one set of a CPU's cache.
+constexpr int64_t kMaxCpuStencilSteps = 2;
 // A vector for each of more than these would not fit a GPU thread's registers.
 constexpr size_t kMaxStencilAccesses = 48;
 // Each takes registers in every thread.
@@ -255,7 +257,9 @@ std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Ta
     } else if (const int64_t most = has_stencil(body, axis)                        ? kMaxStencilSteps
                                     : target.is_cuda() && shares_loads(body, axis) ? kMaxSharingRows
                                                                                    : 0) {
-      for (int64_t count = 2; count <= most && !takes_several; ++count)
+      for (int64_t count = 2;
+           count <= (target.is_cuda() ? most : std::min(most, kMaxCpuStencilSteps)) && !takes_several;
+           ++count)
         if (extent % count == 0) found.push_back({axis, count, true});
     }
   }
