@@ -276,9 +276,12 @@ class RoleDraw {
     return operands_.tensor(shape, kFloat, roles_.x.dtype());
   }
 
-  // Needs 64-bit indices and no memory. Eager mode would store the whole range.
+  // Needs 64-bit indices and no memory. Eager mode would store the whole range, and a recipe with plain
+  // values may be timed beside it.
   Value far() {
-    int64_t start = tracer_.recipe().eager ? 0 : int64_t{1} << 32, stop = start + shape_.back();
+    const Recipe& recipe = tracer_.recipe();
+    int64_t start = recipe.eager || recipe.steps.front().plain_values ? 0 : int64_t{1} << 32,
+            stop = start + shape_.back();
     return tracer_.listing().define(slice(arange(stop), 0, start, stop) % 7,
                                     "slice(arange({1}), 0, {0}, {1}) % 7", start, stop);
   }
