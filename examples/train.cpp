@@ -54,7 +54,7 @@ int main() try {
       update.into({value, m, v}, value, m, v, gradients[i], 0.03, step);
     }
     if (step != 1 && step % 50 != 0) continue;
-    last = loss.to_vector<double>()[0];
+    last = loss.item();
     if (step == 1) first = last;
     std::cout << "step " << step << ": loss " << last << '\n';
   }

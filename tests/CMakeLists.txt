@@ -34,6 +34,12 @@ target_link_options(fusewright_tests_thread PRIVATE -fsanitize=thread)
 target_link_libraries(fusewright_tests_thread PRIVATE fusewright_thread fmt::fmt GTest::gmock_main ${CMAKE_DL_LIBS})
 add_dependencies(fusewright_tests_thread cuda_emulator)
 
+# Stands for a test that cannot be built here, so that its absence shows.
+function(add_skipped_test name missing)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: there is no ${missing}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+endfunction()
+
 set(emulator_environment FUSEWRIGHT_LIBCUDA=$<TARGET_FILE:cuda_emulator>
     FUSEWRIGHT_LIBNVRTC=$<TARGET_FILE:cuda_emulator>)
 
@@ -123,8 +129,7 @@ find_program(NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
 find_program(CLANG NAMES clang++-19 clang++)
 function(add_user_test name compiler)
   if(NOT compiler)
-    add_test(NAME package.${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: there is no ${name}")
-    set_tests_properties(package.${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+    add_skipped_test(package.${name} ${name})
     return()
   endif()
   add_test(NAME package.${name} COMMAND sh -c [[user=$0 library=$1; shift; "$@" -o $user && LD_LIBRARY_PATH=$library ./$user]]

@@ -1,8 +1,7 @@
 # The library needs no CUDA toolkit, but this example does.
 find_package(CUDAToolkit QUIET)
 if(NOT TARGET CUDA::cublas OR NOT TARGET CUDA::cudart)
-  add_test(NAME gpu.example.with_cublas COMMAND ${CMAKE_COMMAND} -E echo "Skipped: there is no CUDA toolkit")
-  set_tests_properties(gpu.example.with_cublas PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+  add_skipped_test(gpu.example.with_cublas "CUDA toolkit")
   return()
 endif()
 

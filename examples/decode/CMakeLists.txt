@@ -4,6 +4,7 @@ find_package(BLAS QUIET)
 find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas)
 find_package(nlohmann_json 3 QUIET)
 if(NOT BLAS_FOUND OR NOT CBLAS_INCLUDE_DIR OR NOT nlohmann_json_FOUND)
+  add_skipped_test(example.decode "BLAS or nlohmann JSON")
   return()
 endif()
 

@@ -7,8 +7,7 @@ add_test(NAME docs.references COMMAND ${script} -P ${CMAKE_CURRENT_SOURCE_DIR}/r
 find_package(CUDAToolkit QUIET)
 if(NOT TARGET CUDA::cudart)
   list(FILTER pages EXCLUDE REGEX "/cuda.md$")
-  add_test(NAME gpu.docs.cuda COMMAND ${CMAKE_COMMAND} -E echo "Skipped: there is no CUDA toolkit")
-  set_tests_properties(gpu.docs.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+  add_skipped_test(gpu.docs.cuda "CUDA toolkit")
 endif()
 
 # One file holds them all, since most of the time goes on the headers.

@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "runtime/kernel_cache.h"
-#include "support/cache_folder.h"
+#include "support/files.h"
 #include "support/ops.h"
 #include "support/process.h"
 

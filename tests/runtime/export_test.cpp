@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "runtime/targets.h"
-#include "support/cache_folder.h"
+#include "support/files.h"
 #include "support/gpu.h"
 #include "support/ops.h"
 #include "support/process.h"
@@ -99,10 +99,8 @@ TEST_P(Export, AForwardAndABackwardOfSeveralLaunchesGiveTheJitsBits) {
   }
   ASSERT_EQ(shell("./user"), 0);
   const std::map<std::string, Tensor> outputs = {{"y", y}, {"dx", gradients[0]}, {"dw", gradients[1]}};
-  for (const auto& [name, tensor] : outputs) {
-    std::ifstream file(folder_.path / name);
-    EXPECT_TRUE(std::string(std::istreambuf_iterator<char>(file), {}) == bytes_of(tensor)) << name;
-  }
+  for (const auto& [name, tensor] : outputs)
+    EXPECT_TRUE(read_file(folder_.path / name) == bytes_of(tensor)) << name;
 }
 
 TEST_P(Export, SkipsAnIndexThatIsOutOfRange) {
@@ -122,8 +120,7 @@ TEST(Exported, HeadersSayWhereEachOutputLiesAndKeepANameAsText) {
       jit([](Value x) { return std::tuple{-x, slice(x, 0, 1, 3)}; }, {.name = "a*/ ../b"});
   auto header_of = [&](const Plan& plan) {
     plan.export_to(folder.path);
-    std::ifstream file(folder.path / "a______b.h");
-    return std::string(std::istreambuf_iterator<char>(file), {});
+    return read_file(folder.path / "a______b.h");
   };
   const Tensor x = zeros({4});
   EXPECT_THAT(header_of(function.plan_for("sm_90", x)),

@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "support/files.h"
 #include "support/ops.h"
 
 namespace fusewright::test {
@@ -245,7 +246,7 @@ TEST(Plans, SetTheirBytesBesideTheFloorsAndCountBusyLanes) {
 
 class Dumps : public OpsTest {
  protected:
-  void TearDown() override { fs::remove_all(folder); }
+  ~Dumps() override { fs::remove_all(folder); }
 
   std::set<std::string> files() const {
     std::set<std::string> names;
@@ -253,11 +254,6 @@ class Dumps : public OpsTest {
       if (entry.is_regular_file()) names.insert(entry.path().lexically_relative(folder));
     }
     return names;
-  }
-
-  std::string read(const std::string& name) const {
-    std::ifstream file(folder / name);
-    return {std::istreambuf_iterator<char>(file), {}};
   }
 
   fs::path folder = fs::path(testing::TempDir()) / fmt::format("fusewright_dumps_{}", getpid());
@@ -270,8 +266,8 @@ TEST_P(Dumps, HoldThePlanAndEachKernelsSourceAndListing) {
   std::string source = device().is_cuda() ? "0_growth_kernel.cu" : "0_growth_kernel.ll";
   std::string listing = device().is_cuda() ? "0_growth_kernel.ptx" : "0_growth_kernel.s";
   EXPECT_THAT(files(), ElementsAre(source, listing, "plan.txt"));
-  EXPECT_EQ(read("plan.txt"), to_string(plan));
-  EXPECT_EQ(read(source), plan.kernels()[0].source());
+  EXPECT_EQ(read_file(folder / "plan.txt"), to_string(plan));
+  EXPECT_EQ(read_file(folder / source), plan.kernels()[0].source());
 }
 
 TEST_P(Dumps, AnOddNameStaysOutOfPathsAndSource) {

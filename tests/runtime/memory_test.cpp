@@ -22,7 +22,8 @@ TEST(HostMemory, ALargeBlockIsReusedOnlyOnceItIsFree) {
 }
 
 class Memory : public OnBackend {
-  void TearDown() override { set_allocator(nullptr); }
+ protected:
+  ~Memory() override { set_allocator(nullptr); }
 };
 ON_EVERY_DEVICE(Memory);
 

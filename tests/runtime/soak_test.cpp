@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "runtime/kernel_cache.h"
-#include "support/cache_folder.h"
+#include "support/files.h"
 #include "support/gpu.h"
 #include "support/ops.h"
 #include "support/process.h"

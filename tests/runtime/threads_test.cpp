@@ -11,7 +11,7 @@
 #include "runtime/cpu/threads.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/float_mode.h"
-#include "support/cache_folder.h"
+#include "support/files.h"
 #include "support/gpu.h"
 #include "support/ops.h"
 #include "support/process.h"

@@ -2,7 +2,6 @@
 // generation. scripts/test_nvrtc.sh runs these tests with its oldest and its newest version.
 
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <set>
 
@@ -10,6 +9,7 @@
 #include "fuzz/tracer.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/targets.h"
+#include "support/files.h"
 #include "support/gpu.h"
 
 namespace fusewright::test {
@@ -79,8 +79,7 @@ TEST_F(GeneratedCuda, TheGoldenKernelsCompile) {
   const std::filesystem::path folder = GOLDEN_DIRECTORY;
   if (!exists(folder)) GTEST_SKIP() << "the source tree is not at " << folder;
   for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder)) {
-    std::ifstream file(path);
-    if (path.extension() == ".cu") expect_compiled({std::istreambuf_iterator<char>(file), {}}, 90);
+    if (path.extension() == ".cu") expect_compiled(read_file(path), 90);
   }
 }
 

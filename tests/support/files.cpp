@@ -1,8 +1,10 @@
-#include "support/cache_folder.h"
+#include "support/files.h"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
+
+#include <fstream>
 
 #include "support/process.h"
 
@@ -18,6 +20,11 @@ const char* inherited_or_new_folder() {
 }
 
 }  // namespace
+
+std::string read_file(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
 
 CacheFolder::CacheFolder() : path(inherited_or_new_folder()) {
   setenv("FUSEWRIGHT_CACHE_DIR", path.c_str(), 1);

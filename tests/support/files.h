@@ -1,9 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace fusewright::test {
+
+/// Empty if it cannot be read.
+std::string read_file(const std::filesystem::path& path);
 
 /// While it lives, a temporary folder is the disk cache, here and in the processes that the test starts.
 class CacheFolder {
