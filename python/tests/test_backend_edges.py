@@ -183,6 +183,20 @@ def test_a_draw_inside_a_checkpoint_is_repeated(device):
     torch.testing.assert_close(x.grad, x.cos() * (y != 0))
 
 
+def test_a_window_is_not_written_while_one_that_overlaps_it_is_still_read():
+    def function(written, read):
+        doubled = written * 2
+        result = doubled @ doubled + read
+        written.mul_(3)
+        return result
+
+    outcomes = []
+    for own in compiled(function)[0], function:
+        whole = torch.arange(30.0).view(5, 6)
+        outcomes.append((own(whole[:4, :4], whole[1:, 1:5]), whole))
+    torch.testing.assert_close(*outcomes)
+
+
 def test_sizes_may_pass_through_floats():
     def function(x):
         n = x.shape[-1]

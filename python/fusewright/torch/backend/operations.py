@@ -118,12 +118,12 @@ class Operations:
     def elements(self, node: fx.Node) -> int:
         """In the example that was traced. A size that depends on data counts as a large one."""
         tensors = _instances(example_of(node), torch.Tensor)
-        return max((math.prod(map(self._estimate, x.shape)) for x in tensors), default=1)
+        return max((math.prod(map(self.estimate, x.shape)) for x in tensors), default=1)
 
     def bytes(self, *nodes: fx.Node) -> int:
         """Likewise. An axis that is broadcast counts once."""
         tensors = _instances(list(map(example_of, nodes)), torch.Tensor)
-        return sum(x.itemsize * math.prod(map(self._estimate, _stored_extents(x))) for x in tensors)
+        return sum(x.itemsize * math.prod(map(self.estimate, _stored_extents(x))) for x in tensors)
 
     def is_about_one(self, node: fx.Node, sources: Iterable[fx.Node]) -> bool:
         """Whether reading all its sources costs about as much as reading the node."""
@@ -137,7 +137,8 @@ class Operations:
             return None
         return layout
 
-    def _estimate(self, size: Any) -> int:
+    def estimate(self, size: Any) -> int:
+        """A size's value in the example."""
         size = expression_of(size)
         return evaluate(size, self.sizes.examples) if self.sizes.is_known(size) else _UNKNOWN_EXTENT
 

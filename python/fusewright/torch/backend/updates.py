@@ -35,6 +35,7 @@ def find_updates(
 ) -> dict[Region, list[Update]]:
     times, returned = times_of(steps), returned_nodes(graph)
     found: defaultdict[Region, list[Update]] = defaultdict(list)
+    overlapping = _overlapping_inputs(graph, operations)
     last_barrier = -1
     for time, copy in enumerate(steps):
         if isinstance(copy, Region) or not is_barrier(copy):
@@ -43,7 +44,7 @@ def find_updates(
             last_barrier = time
             continue
         target, value = copy.all_input_nodes
-        if not _can_write(target, value, operations):
+        if target in overlapping or not _can_write(target, value, operations):
             continue
         made = _time_of(value, times)
         readers = (x for x in readers_of(target) if x is not copy and x.op != "output")
@@ -53,6 +54,36 @@ def find_updates(
             is_own = region is steps[made] and base_of(value) not in returned
             stands_in = is_own and _holds_its_base(value, target)
             found[region].append(Update(copy, target, value, stands_in))
+    return found
+
+
+def _overlapping_inputs(graph: fx.Graph, operations: Operations) -> set[fx.Node]:
+    """AOTAutograd should have merged them, but takes some windows onto one matrix to lie apart."""
+    spans = []
+    for node in graph.find_nodes(op="placeholder"):
+        x = example_of(node)
+        if torch.is_tensor(x) and x.layout == torch.strided and not x.is_nested:
+            start = operations.estimate(x.storage_offset())
+            last = sum(
+                (operations.estimate(n) - 1) * operations.estimate(step)
+                for n, step in zip(x.shape, x.stride(), strict=True)
+            )
+            spans.append(
+                (
+                    x.untyped_storage()._cdata,
+                    start * x.itemsize,
+                    (start + last + 1) * x.itemsize,
+                    node,
+                )
+            )
+    found: set[fx.Node] = set()
+    # In this order, a span meets an earlier one only if it meets the one that reaches furthest.
+    furthest: Any = None
+    for storage, start, end, node in sorted(spans, key=lambda span: span[:2]):
+        if furthest and (storage, start) < furthest[:2]:
+            found |= {node, furthest[2]}
+        if not furthest or (storage, end) > furthest[:2]:
+            furthest = storage, end, node
     return found
 
 
