@@ -197,6 +197,15 @@ def test_a_window_is_not_written_while_one_that_overlaps_it_is_still_read():
     torch.testing.assert_close(*outcomes)
 
 
+def test_a_dynamic_backward_gives_an_axis_of_extent_1_its_stride():
+    def function(x):
+        return x.permute(0, 3, 1, 2).sin().lgamma()
+
+    ours, report = compiled(function, dynamic=True)
+    assert_same(function, ours, [randn(2, 1, 3, 4)], rtol=1e-3, atol=1e-3)
+    assert not report.graphs[1].failures
+
+
 def test_sizes_may_pass_through_floats():
     def function(x):
         n = x.shape[-1]

@@ -92,7 +92,11 @@ def _guarded(run: Boxed, inputs: list[fx.Node], make_plain: Callable[[], Boxed])
     Autograd promises neither of a backward's gradients, nor of what a hook hands back as saved.
     """
     tangents = [at for at, node in enumerate(inputs) if node.name.startswith("tangents")]
-    bases = [at for at, x in enumerate(inputs) if any(y.target is reinterpret for y in x.users)]
+    bases = [
+        at
+        for at, x in enumerate(inputs)
+        if any(y.target is reinterpret and y.args[0] is x for y in x.users)
+    ]
     strides = [example_of(inputs[at]).stride() for at in bases]
 
     def backward(arguments: list[Any]) -> Any:
