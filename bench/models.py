@@ -193,6 +193,9 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
     wide = torch.float64 if name in networks.NAMES or mode == "step" else torch.float32
     with torch.device(device):
         model, batch = networks.build(name, options.layers, options.tiny, mode == "decode")
+    if options.row_major:
+        for x in (*model.parameters(), *batch):
+            x.data = x.data.clone(memory_format=torch.contiguous_format)
     model.train(mode == "training").to(device, dtype)
     batch = tuple(x.to(device, dtype if x.is_floating_point() else None) for x in batch)
     with _turn, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -286,6 +289,9 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument(
         "--at-once", type=int, metavar="N", help="first calls; 1 gives each all the cores"
+    )
+    parser.add_argument(
+        "--row-major", action="store_true", help="images that are not channels-last"
     )
     parser.add_argument("--tiny", action="store_true", help="sizes that only try the script")
     options = parser.parse_args()

@@ -118,7 +118,7 @@ def trace(name: str) -> Report:
     torch.compiler.reset()
     at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
     try:
-        with at_once, patch.object(products, "_DEVICES", ("cpu",)):
+        with at_once, patch.object(products, "DEVICES", ("cpu",)):
             torch.compile(step, backend=backend, fullgraph=True, dynamic=False)(**batch)
     except _Traced:
         pass

@@ -117,9 +117,11 @@ def test_chains_of_views_reach_pytorch_with_their_offsets(device):
 
 @pytest.fixture
 def padding_everything(device, monkeypatch):
-    monkeypatch.setattr(products, "_DEVICES", (device,))
+    monkeypatch.setattr(products, "DEVICES", (device,))
     monkeypatch.setattr(products, "_MIN_EXTENT", 1)
     monkeypatch.setattr(products, "_MIN_MULTIPLIES", 1)
+    monkeypatch.setattr(products, "_MIN_INTERLEAVED_ROWS", 1)
+    monkeypatch.setattr(interleaving, "_MIN_ROWS", 1)
 
 
 def test_a_padded_product_can_be_changed_in_place(device, padding_everything):
@@ -169,7 +171,7 @@ def test_inference_stores_unaligned_logits_once(width, has_bias, device, padding
     assert {n % 8 for n in (*a.stride()[:2], b.stride(0), b.stride(2), b.shape[2])} == {0}
 
 
-def test_an_interleaved_product_fills_every_element(device):
+def test_an_interleaved_product_fills_every_element(device, padding_everything):
     for rows, columns in itertools.product((3, 8, 21), (9, *range(137, 144))):
         a, b = (torch.randint(-9, 9, (n, 5), device=device).double() for n in (rows + 1, columns))
         assert torch.equal(interleaving.multiply(a[1:], b.t()), a[1:] @ b.t())
@@ -194,6 +196,31 @@ def test_a_convolution_gets_its_images_in_the_layout_of_its_weight(device, paddi
     with Calls(torch.ops.aten.convolution, torch.ops.aten.convolution_backward) as calls:
         outcome(ours, [x, w])
     assert [tensor.stride(1) for own in calls.arguments for tensor in own[:2]] == [1] * 4
+
+
+@pytest.mark.parametrize("converts", [True, False])
+def test_images_are_channels_last_only_between_convolutions(converts, device, padding_everything):
+    def function(x, w):
+        y = F.conv2d(x, w, padding=1).relu()
+        first, _ = torch.cat([F.conv2d(y, w, padding=1) + y, y], 1).chunk(2, 1)
+        return y, y[:, 1:], first.sort(1).values.view(2, -1), y.view(2, -1).sin()
+
+    # Small whole numbers are exact in every kernel.
+    x, w = (
+        torch.randint(-2, 3, shape, device=device).float().requires_grad_()
+        for shape in [(2, 3, 4, 5), (3, 3, 3, 3)]
+    )
+    ours, report = compiled(function, {"channels_last": converts})
+    got, wanted = assert_same(
+        function, ours, [x + torch.arange(3, device=device)[:, None, None], w], rtol=1e-2, atol=1e-1
+    )
+    assert [y.stride() for y in got] == [y.stride() for y in wanted]
+    assert got[0].untyped_storage().data_ptr() == got[1].untyped_storage().data_ptr()
+    assert set(left(report)) == {"convolution", "convolution_backward", "sort"}
+    with Calls(torch.ops.aten.convolution, torch.ops.aten.convolution_backward) as calls:
+        _, gradients, _ = outcome(ours, [x, w])
+    assert [x.stride(1) == 1 for own in calls.arguments for x in own[:2]] == [converts] * 8
+    assert all(gradient.is_contiguous() for gradient in gradients)
 
 
 def test_cross_entropy_saves_its_logits_and_no_other_matrix(device):

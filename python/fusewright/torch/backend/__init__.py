@@ -18,6 +18,7 @@ from torch._dynamo.backends.debugging import aot_eager
 from torch._dynamo.exc import TorchDynamoException
 
 from .attention import drop_plain_masks
+from .channels_last import use_channels_last
 from .decompositions import decompositions
 from .options import Options
 from .report import GraphReport, Report
@@ -50,6 +51,7 @@ def compile_graph(
         try:
             if kind == "inference":
                 share_seeds(graph.graph)
+                use_channels_last(graph.graph, chosen.channels_last)
             elif kind == "forward" and not recorder:  # A CUDA graph holds one layout.
                 accept_any_strides(graph)
             run = rewrite(graph, outcome, chosen.numerics)
@@ -72,7 +74,7 @@ def compile_graph(
             inference_compiler=partial(compile_aten, "inference"),
             fw_compiler=partial(compile_aten, "forward"),
             bw_compiler=partial(compile_aten, "backward"),
-            partition_fn=split_joint_graph,
+            partition_fn=partial(split_joint_graph, chosen.channels_last),
             decompositions=decompositions(torch.is_grad_enabled() and any(wanted)),
             keep_inference_input_mutations=True,
         )(module, example_inputs)

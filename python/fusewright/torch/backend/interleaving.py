@@ -12,16 +12,23 @@ import torch
 from torch import Tensor
 
 ALIGNED_ELEMENTS = 8
+# Each of the matrices reads all of b. With fewer rows than this, even unaligned kernels are quicker.
+_MIN_ROWS = 64
+
+
+def period_of(columns: int) -> int:
+    """After how many rows the alignment repeats."""
+    return ALIGNED_ELEMENTS // math.gcd(columns, ALIGNED_ELEMENTS)
 
 
 def multiply(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, in row-major order. It is quick if b is column-major, as a linear layer's weight is."""
     (rows, terms), columns = a.shape, b.shape[1]
-    period = ALIGNED_ELEMENTS // math.gcd(columns, ALIGNED_ELEMENTS)
+    period = period_of(columns)
     shift = -columns % ALIGNED_ELEMENTS  # From one row's first aligned column to the next row's.
     width = (columns - (period - 1) * shift) // ALIGNED_ELEMENTS * ALIGNED_ELEMENTS
     end, whole = columns - width, rows - rows % period
-    if not whole or width < end:
+    if whole < period * _MIN_ROWS or width < end:
         return torch.mm(a, b)
     y = a.new_empty(rows, columns)
 

@@ -14,7 +14,7 @@ _MODES = {
     "max-autotune": True,
     "reduce-overhead": True,
 }
-_INDUCTORS_NAMES = {"triton.cudagraphs": "cudagraphs"}
+_INDUCTORS_NAMES = {"triton.cudagraphs": "cudagraphs", "layout_optimization": "channels_last"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Options:
     cudagraphs: bool = False
     round_like_eager: bool = False
     batch_invariant: bool = False
+    channels_last: bool = True
 
     @property
     def numerics(self) -> dict[str, bool]:

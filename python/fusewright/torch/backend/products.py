@@ -2,8 +2,7 @@
 
 cuBLAS keeps its fastest kernels for matrices whose every row starts at a multiple of 16 bytes, so
 large 16-bit products are padded, such as one onto a vocabulary of 50,257 words. And PyTorch spends
-a kernel on a convolution's bias, and others on bringing its images into the layout of its weight,
-which the regions around it do for nothing.
+a kernel on a convolution's bias, which the region after it adds for nothing.
 """
 
 import math
@@ -11,17 +10,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import pad
 
-from .interleaving import ALIGNED_ELEMENTS, mm_interleaved
+from .interleaving import ALIGNED_ELEMENTS, mm_interleaved, period_of
 
-_DEVICES = ("cuda",)
+DEVICES = ("cuda",)
 # Padding copies a matrix, which pays only if each of its elements meets hundreds of others.
 _MIN_EXTENT = 512
 # A smaller product is over in about the time that the copies take to launch.
 _MIN_MULTIPLIES = 2**32
+# With fewer rows in each of its matrices, an interleaved product is slower than padding and a copy.
+_MIN_INTERLEAVED_ROWS = 256
+# Rows of whole cache lines, which are worth having where a matrix is copied anyway.
+_LINE_ELEMENTS = 64
 
 
 def mm(trains: bool, a: Tensor, b: Tensor) -> Any:
@@ -46,7 +48,8 @@ def addmm(trains: bool, bias: Tensor | None, a: Tensor, b: Tensor, **scales: Any
     if not (more_rows or more_terms or more_columns):
         return NotImplemented
     # A backward's products need the gradient padded, which can then take the padded result's memory.
-    if more_columns and not trains and _is_transposed(b) and not _is_transposed(a):
+    can_interleave = more_columns and not trains and _is_transposed(b) and not _is_transposed(a)
+    if can_interleave and _in_example(rows) >= _MIN_INTERLEAVED_ROWS * period_of(columns):
         return _interleaved(bias, a, b)
     a, b = _padded(a, more_rows, more_terms), _padded(b, more_terms, more_columns)
     if bias is None:
@@ -62,45 +65,34 @@ def _interleaved(bias: Tensor | None, a: Tensor, b: Tensor) -> Any:
     """A batched product would spend a pass on a bias, so that becomes one more term."""
     if bias is not None:
         a, b = pad(a, (0, 1), value=1), torch.cat([b.t(), bias.expand(b.shape[1])[:, None]], 1).t()
-    more_terms = _shortfall(a.shape[1])
+    more_terms = _shortfall(a.shape[1]) and -a.shape[1] % _LINE_ELEMENTS
     return mm_interleaved(_padded(a, 0, more_terms), _padded(b, more_terms, 0))
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    if x.device.type not in _DEVICES:
+    if bias is None or x.device.type not in DEVICES:
         return NotImplemented
-    (image,) = _for_cudnn(weight, x)
-    if bias is None and image is x:
-        return NotImplemented
-    y = torch.ops.aten.convolution(image, weight, None, *options)
-    return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
+    y = torch.ops.aten.convolution(x, weight, None, *options)
+    return y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
 def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:
-    if x.device.type not in _DEVICES:
-        return NotImplemented
     *others, wanted = options
-    images = _for_cudnn(weight, dy, x)
-    if not wanted[2] and images[0] is dy and images[1] is x:
+    if not wanted[2] or x.device.type not in DEVICES:
         return NotImplemented
-    gradients = torch.ops.aten.convolution_backward(*images, weight, *others, [*wanted[:2], False])
-    return *gradients[:2], dy.sum([0, *range(2, dy.ndim)]) if wanted[2] else None
-
-
-def _for_cudnn(weight: Tensor, *images: Tensor) -> list[Tensor]:
-    """It takes a channels-last weight only with images that are so too."""
-    is_cudnns = torch.backends.cudnn.enabled and weight.dtype is not torch.float64
-    if not is_cudnns or suggest_memory_format(weight) is not torch.channels_last:
-        return list(images)
-    return [x.contiguous(memory_format=torch.channels_last) for x in images]
+    gradients = torch.ops.aten.convolution_backward(dy, x, weight, *others, [*wanted[:2], False])
+    return *gradients[:2], dy.sum([0, *range(2, dy.ndim)])
 
 
 def _is_worth_padding(a: Tensor, b: Tensor) -> bool:
-    """Dynamic extents count as in the example, which adds no guard."""
-    sizes: tuple[Any, ...] = *a.shape, b.shape[1]
-    extents = [n if isinstance(n, int) else n.node.hint or 0 for n in sizes]
+    extents = list(map(_in_example, (*a.shape, b.shape[1])))
     is_large = min(extents) >= _MIN_EXTENT and math.prod(extents) >= _MIN_MULTIPLIES
-    return is_large and a.device.type in _DEVICES and a.dtype in (torch.float16, torch.bfloat16)
+    return is_large and a.device.type in DEVICES and a.dtype in (torch.float16, torch.bfloat16)
+
+
+def _in_example(extent: Any) -> int:
+    """This adds no guard on a dynamic extent."""
+    return extent if isinstance(extent, int) else extent.node.hint or 0
 
 
 def _shortfall(extent: int | torch.SymInt) -> int:

@@ -11,6 +11,7 @@ from torch._functorch import config, partitioners
 from torch._functorch._aot_autograd.schemas import MemoryFormatMeta, PlainTensorMeta
 from torch.utils.checkpoint import CheckpointPolicy
 
+from .channels_last import use_channels_last
 from .dropout import dropout_mask
 from .nodes import base_of, example_of, is_check, readers_of
 from .operations import Operations
@@ -28,10 +29,11 @@ _pytorchs_choice = partitioners.choose_saved_values_set
 
 
 def split_joint_graph(
-    joint: fx.GraphModule, inputs: Any, **options: Any
+    channels_last: bool, joint: fx.GraphModule, inputs: Any, **options: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     shorten_views(joint.graph)  # Autograd detaches the results that it keeps, which would pin them.
     share_seeds(joint.graph)
+    use_channels_last(joint.graph, channels_last)
     for node in joint.graph.nodes:
         # The gradient finds the extreme by equality, which a recomputed value could miss by a bit.
         # One that is only a part of a softmax has no gradient.
