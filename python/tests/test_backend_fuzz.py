@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from compiled import compiled
 from torch.utils.checkpoint import checkpoint  # noqa: F401
 
-from fusewright.torch.backend import reuse
+from fusewright.torch.backend import channels_last, products, reuse
 
 SEEDS = range(*map(int, os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "0:6").split(":")))
 
@@ -32,6 +32,8 @@ VALUES = """
     F.max_pool1d({a}, 2, 1) | F.avg_pool1d({a}, 3, 1, 1) | {a}.unfold({d}, 2, 2).sum(-1) | {a}.tril()
     torch.stack([{a}, {b}], {d}).flatten(-2) | {a}.repeat(2, 1) | {a}.unbind({d})[1] | {a}.expand(2, -1)
     torch.cond({b}.sum() > 0.123, torch.sin, torch.cos, ({a},)) | {a} * {b}.flatten()[0].item()
+    convolved({a}, v1) | convolved({a}, v1).relu() | convolved({a}.sin(), v1) + {a} | F.group_norm({a}, 2)
+    {a}.flatten(2).mT | {a}.split(1, 1)[1] | F.adaptive_avg_pool2d({a}, 1) | F.max_pool2d({a}, 2, 1)
 """
 WRITES = """
     {a}.add_({b}) | {a}.mul_(0.5) | {a}.copy_({b}) | {a}.zero_() | {a}.sin_() | {a}[1].add_(1)
@@ -66,6 +68,11 @@ class Setting(NamedTuple):
 def excited(x, w):
     y = F.silu(x.sin())
     return y * (y.mean(0) @ w)
+
+
+def convolved(x, w):
+    image = x if x.ndim == 4 else x.reshape(1, 2, -1, 2)
+    return F.conv2d(image, w[:4].repeat(9).view(2, 2, 3, 3) / 4, w[:2], padding=1)
 
 
 def after_a_break(x):
@@ -144,6 +151,8 @@ def generate(seed, setting):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_has_eagers_effects(seed, device, monkeypatch):
     monkeypatch.setattr(reuse, "MIN_BYTES", 1)
+    monkeypatch.setattr(products, "DEVICES", (device,))
+    monkeypatch.setattr(channels_last, "_DTYPES", (torch.float64,))
     setting = Setting.of(seed)
     program, source = generate(seed, setting)
     print(source)

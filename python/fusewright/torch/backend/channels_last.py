@@ -24,6 +24,7 @@ aten = torch.ops.aten
 
 # The position of the weight, which the images precede.
 _CONVOLUTIONS: dict[Any, int] = {aten.convolution.default: 1, aten.convolution_backward.default: 2}
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 # These views exist whatever the strides are.
 _OF_ANY_STRIDES = {"alias", "expand", "permute", "select", "slice", "split", "split_with_sizes"}
 _OF_ANY_STRIDES |= {"squeeze", "transpose", "unbind", "unsqueeze"}
@@ -62,7 +63,7 @@ def _wants_channels_last(node: fx.Node, converts_weights: bool) -> bool:
         return False
     if any(x.ndim != 4 or has_free_unbacked_symbols(x) for x in (*images, weight)):
         return False
-    if weight.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+    if weight.dtype not in _DTYPES:
         return False
     # Only tensor cores need that order.
     is_ieee = weight.dtype is torch.float32 and not _may_use_tf32()
