@@ -34,6 +34,32 @@ struct OneHot {
 };
 using OneHots = std::map<NodeId, OneHot>;
 
+NodeId filled_like(Graph& graph, NodeId like, int64_t number) {
+  return graph.view(Broadcast{}, graph.constant(number, graph[like].dtype), graph[like].shape);
+}
+
+/// The position that each of a scatter's indices names, or -1 if it is out of range. `numbers` holds each
+/// element's own position.
+NodeId named_positions(Graph& graph, const Node& node, NodeId numbers) {
+  const auto& [axis, rule, adds] = *node.as<Scatter>();
+  const NodeId indices = node.operands[1];
+  const Shape& shape = graph[indices].shape;
+  const DType dtype = graph[numbers].dtype;
+  // A gather wraps and reports, and gives 0 for a bad index. But no reduction across the rows can join it.
+  if (rule.wraps || !rule.skips) {
+    const NodeId from_one = graph.apply(Fn::add, {numbers, filled_like(graph, numbers, 1)});
+    const NodeId gathered = graph.add({{from_one, indices}, Gather{axis, rule}, dtype, shape});
+    return graph.apply(Fn::sub, {gathered, filled_like(graph, gathered, 1)});
+  }
+  const NodeId wide = graph[indices].dtype == i64 ? indices : graph.add({{indices}, Cast{}, i64, shape});
+  const NodeId end = graph.view(Broadcast{}, graph.add({{}, Extent{node.shape[axis]}, i64, {}}), shape);
+  const NodeId is_valid = graph.apply(Fn::bit_and, {graph.apply(Fn::le, {filled_like(graph, wide, 0), wide}),
+                                                    graph.apply(Fn::lt, {wide, end})});
+  const NodeId narrow =
+      graph[indices].dtype == dtype ? indices : graph.add({{indices}, Cast{}, dtype, shape});
+  return graph.apply(Fn::select, {is_valid, narrow, filled_like(graph, narrow, -1)});
+}
+
 NodeId as_selects(Graph& graph, const Node& node, OneHots& one_hots) {
   const auto& [axis, rule, adds] = *node.as<Scatter>();
   const Shape& indexed = graph[node.operands[1]].shape;
@@ -43,22 +69,20 @@ NodeId as_selects(Graph& graph, const Node& node, OneHots& one_hots) {
     return everywhere(graph.view(Slice{axis, k, 1}, id, with_extent(indexed, axis, 1)));
   };
 
-  // A gather from 1, 2, 3, ... wraps and checks the indices, and gives 0 for one that is out of range.
   const DType dtype = extent < INT32_MAX ? i32 : i64;
   NodeId numbers = graph.add({{graph.add({{}, Iota{}, i64, {extent}})}, Cast{}, dtype, {extent}});
-  numbers = graph.apply(Fn::add, {numbers, graph.view(Broadcast{}, graph.constant(1, dtype), {extent})});
   numbers = everywhere(graph.view(Reshape{}, numbers, with_extent(Shape(indexed.size(), 1), axis, extent)));
-  const NodeId named = graph.add({{numbers, node.operands[1]}, Gather{axis, rule}, dtype, indexed});
+  const NodeId named = named_positions(graph, node, numbers);
 
   const NodeId base = node.operands[0];
   if (indexed[axis] == 1 && is_filled_with(graph, base, 0) && !is_storage_only(node.dtype)) {
-    auto zeros = [&](DType type) { return graph.view(Broadcast{}, graph.constant(0, type), indexed); };
-    const NodeId value =
-        adds ? graph.apply(Fn::add, {zeros(node.dtype), node.operands[2]}) : node.operands[2];
+    const NodeId zeros = filled_like(graph, node.operands[2], 0);
+    const NodeId value = adds ? graph.apply(Fn::add, {zeros, node.operands[2]}) : node.operands[2];
     const NodeId is_named = graph.apply(Fn::eq, {numbers, everywhere(named)});
     const NodeId result = graph.apply(Fn::select, {is_named, everywhere(value), base});
-    one_hots[result] = {axis, graph.apply(Fn::select, {graph.apply(Fn::eq, {named, zeros(dtype)}),
-                                                       zeros(node.dtype), value})};
+    one_hots[result] = {
+        axis,
+        graph.apply(Fn::select, {graph.apply(Fn::lt, {named, filled_like(graph, named, 0)}), zeros, value})};
     return result;
   }
   NodeId result = adds ? everywhere(graph.constant(-0.0, node.dtype)) : base;

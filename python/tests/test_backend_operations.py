@@ -203,7 +203,8 @@ def test_cross_entropys_gradient_sums_no_row_and_takes_the_logits_memory(monkeyp
         loss, randn(60, 60), torch.ones(60, 2, 1, dtype=torch.long), rtol=1e-3, atol=1e-4
     )
     region = report.graphs[1].functions[0]
-    assert "sum[1]" not in str(region.plan_for("sm_90"))
+    plan = str(region.plan_for("sm_90"))
+    assert "sum[1]" not in plan and "bad index" not in plan
     assert len(region._traced_for()._best.reuses) == 1
 
 

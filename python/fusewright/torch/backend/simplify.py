@@ -9,6 +9,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 
+import fusewright as fw
 from fusewright._aten import Lowering, lowering_for
 from fusewright._aten.norms import group_norm_backward
 
@@ -26,6 +27,11 @@ _STRIDED: dict[Any, Lowering] = {
     aten.as_strided_scatter.default: lambda result, _, x, *__: x.reshape(result.shape),
 }
 _BY_CHANNEL = partial(group_norm_backward, channels_last=True)
+# A kernel that reports no index can also sum its result's columns, for a bias.
+_UNCHECKED: dict[Any, Lowering] = {
+    aten.scatter.src: lambda _, *args: fw.scatter(*args, skip_invalid=True),
+    aten.scatter_add.default: lambda _, *args: fw.scatter_add(*args, skip_invalid=True),
+}
 
 
 def lowering_in_context(node: fx.Node) -> Lowering | None:
@@ -39,7 +45,17 @@ def lowering_in_context(node: fx.Node) -> Lowering | None:
         tensors = [x for x in map(example_of, sources) if torch.is_tensor(x)]
         if any(suggest_memory_format(x) is not torch.contiguous_format for x in tensors):
             return _BY_CHANNEL
+    if node.target in _UNCHECKED and _is_gradient_of_one_choice(node):
+        return _UNCHECKED[node.target]
     return _as_reshape(node)
+
+
+def _is_gradient_of_one_choice(scatter: fx.Node) -> bool:
+    """Of one element from each row, as a loss makes. The forward has checked those indices."""
+    dim: Any = scatter.args[1]
+    index = example_of(scatter.args[2])  # type: ignore[arg-type]
+    is_backward = scatter.meta.get("partitioner_tag") == "is_backward" and index is not None
+    return is_backward and index.ndim > 0 and statically_known_true(index.shape[dim] == 1)
 
 
 def _as_reshape(node: fx.Node) -> Lowering | None:
