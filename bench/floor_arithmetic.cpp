@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "bench/timing.h"
+#include "compiler/fusion/cost.h"
 #include "compiler/ir/shape.h"
 #include "runtime/cpu/threads.h"
 
@@ -20,18 +21,6 @@ constexpr int kChains = 12;
 // For each thread, which makes about 100 µs. The best of several such timings counts.
 constexpr int64_t kRounds = 1 << 16;
 constexpr int kRateTimings = 8;
-
-int instructions_for(ir::Cost cost) {
-  switch (cost) {
-    case ir::Cost::simple: return 1;
-    case ir::Cost::slow_instruction: return 8;
-    case ir::Cost::polynomial:
-    case ir::Cost::f32_polynomial: return 15;
-    case ir::Cost::power:
-    case ir::Cost::long_division: return 50;
-  }
-  __builtin_unreachable();
-}
 
 template <class Vector>
 void multiply_add(Vector& x, const Vector& k) {
@@ -91,9 +80,9 @@ double instructions_in(const ir::Graph& graph) {
     for (ir::NodeId source : node.sources()) is_live[source] = true;
     const auto* op = node.as<ir::Pointwise>();
     const bool merges = node.is<ir::Reduce, ir::Scan>();
-    const int each = op                      ? instructions_for(info(op->fn).cost)
-                     : node.is<ir::Random>() ? kDrawInstructions
-                                             : merges || node.is<ir::Cast>();
+    const double each = op                      ? fusion::instructions_for(info(op->fn).cost)
+                        : node.is<ir::Random>() ? kDrawInstructions
+                                                : merges || node.is<ir::Cast>();
     total += static_cast<double>(ir::numel(merges ? graph[node.operands[0]].shape : node.shape)) * each *
              (size_of(node.dtype) == 8 ? kDoubleFactor : 1);
   }

@@ -59,20 +59,26 @@ void fill_window(Operands in, int lanes) {
   });
 }
 
-/// How many counters a window should hold: no more than the walk uses before it jumps, if vectors allow.
-int64_t window_counters(const Context& context, const fusion::Affine& index) {
+/// The counters and the reach of a window that holds no more than the walk uses before it jumps.
+std::pair<int64_t, int64_t> window_for(const Context& context, const fusion::Affine& index) {
   const Schedule& schedule = context.schedule;
-  int64_t neighbours = 0;
-  if (const int axis = schedule.lane_axis; axis >= 0 && !schedule.block.empty()) {
+  const int axis = schedule.lane_axis;
+  const int64_t lanes = int64_t{schedule.lanes} * schedule.unroll;
+  int64_t neighbours = 0, reach = axis >= 0 && index.strides[axis] < 0 ? lanes : 0;
+  if (axis >= 0 && !schedule.block.empty()) {
     const int next = schedule.skeleton == Skeleton::columns ? context.body.rank() - 1 : axis - 1;
-    const int64_t run = schedule.tile_axis < 0 ? schedule.block[axis] : schedule.tile_columns;
-    const bool runs_on = next >= 0 && std::abs(index.strides[next]) == run;
-    neighbours = run * (runs_on ? schedule.block[next] : 1);
+    neighbours = schedule.tile_axis < 0 ? schedule.block[axis] : schedule.tile_columns;
+    const int64_t stride = next < 0 ? 0 : index.strides[next];
+    // A reverse scan takes short runs upwards, and one run below another.
+    const bool steps_down = stride == -neighbours && neighbours < kMaxWindowCounters;
+    if (steps_down) reach = neighbours + lanes;
+    if (steps_down || stride == neighbours * index.strides[axis]) neighbours *= schedule.block[next];
   }
   // A counter yields at least four draws, and a vector may start within one.
-  const int64_t least = schedule.lanes * schedule.unroll / 4 + 1;
-  return ir::round_up(std::clamp<int64_t>(neighbours / 8, least, kMaxWindowCounters),
-                      counters_in_flight(schedule.vector_bytes));
+  const int64_t least = std::max(lanes, reach) / 4 + 2;
+  return {ir::round_up(std::clamp<int64_t>(neighbours / 8, least, kMaxWindowCounters),
+                       counters_in_flight(schedule.vector_bytes)),
+          reach};
 }
 
 /// The logarithm of the draws that one counter yields.
@@ -96,30 +102,33 @@ Draws::Draws(Context& context, const fusion::Affine& index)
       in_flight_(counters_in_flight(context.schedule.vector_bytes)),
       // Twice the size, since draws of 16 bits are also read as if they had 32.
       window_(code_.buffer("window", Element::i8, 2 * kMaxWindowCounters * kCounterBytes)),
-      counters_(context.parameters.fixed("counters", window_counters(context, index))),
+
       base_(code_.variable("base", {Element::i64})) {
+  const auto [counters, reach] = window_for(context, index);
+  counters_ = context.parameters.fixed("counters", counters);
+  reach_ = context.parameters.fixed("reach", reach);
   store(code_.constant({Element::i64}, kNoBase), base_);
 }
 
 Value Draws::at(const Index& index, const Value& start, const Vector& vector, Operands operands) const {
   code_.named("draw");
-  if (index.pattern() == Pattern::contiguous)
-    return neighbours(start + vector.first, vector.lanes, false, operands);
+  if (index.pattern() == Pattern::contiguous) return neighbours(start + vector.first, vector.lanes, operands);
   if (index.pattern() == Pattern::reversed)
-    return reversed(neighbours(start - vector.first - (vector.lanes - 1), vector.lanes, true, operands));
+    return reversed(neighbours(start - vector.first - (vector.lanes - 1), vector.lanes, operands));
   Value indices = index.in_lanes(start, vector);
   return code_.call_helper(fmt::format("draw_{}", indices.type.lanes), {"index", "seed", "salt", "fine"},
                            std::array{indices, operands[0], operands[1], operands[2]}, scattered);
 }
 
-Value Draws::neighbours(const Value& first, int lanes, bool descends, Operands operands) const {
+Value Draws::neighbours(const Value& first, int lanes, Operands operands) const {
   const Value& fine = operands[2];
   Value shift = draws_shift(fine);
   auto offset = [&] { return first - load({Element::i64}, base_); };
   auto fill = [&](Operands in) { return fill_window(in, in_flight_), Value(); };
   Value last_offset = (counters_ << shift) - lanes;
   code_.branch("refill", compare("icmp ugt", offset(), last_offset), [&] {
-    Value counter = descends ? ((first + (lanes - 1)) >> shift) - counters_ + 1 : first >> shift;
+    const Value lowest = ((first + reach_ - 1) >> shift) - counters_ + 1;
+    const Value counter = select(reach_ > 0, lowest, first >> shift);
     code_.call_helper(fmt::format("fill_window_{}", in_flight_),
                       {"window", "counter", "count", "seed", "salt"},
                       std::array{window_, counter, counters_, operands[0], operands[1]}, fill);

@@ -17,14 +17,16 @@ class Draws {
   Value at(const Index& index, const Value& start, const Vector& vector, Operands operands) const;
 
  private:
-  /// The draws from index `first` up. A walk that `descends` finds the next ones below it.
-  Value neighbours(const Value& first, int lanes, bool descends, Operands operands) const;
+  /// The draws from index `first` up.
+  Value neighbours(const Value& first, int lanes, Operands operands) const;
 
   Code& code_;
   int in_flight_;  ///< The counters that are worked on side by side.
   Value window_;
   Value counters_;  ///< Those in the window.
-  Value base_;      ///< A variable: the index of the window's first draw.
+  /// If the walk descends, how many draws a new window must hold from the one that it lacked. Otherwise 0.
+  Value reach_;
+  Value base_;  ///< A variable: the index of the window's first draw.
 };
 
 }  // namespace fusewright::cpugen

@@ -147,6 +147,10 @@ Value Index::at(const std::vector<Value>& position) const {
   return shifted(origin_, distance);
 }
 
+bool Index::has_gathers(Type type) const {
+  return context_.schedule.vector_bytes == 64 && bits_of(type.element) >= 32;
+}
+
 Value Index::to_first_lane(const Vector& vector) const {
   if (pattern_ == Pattern::transposed) return vector.first;
   if (pattern_ == Pattern::periodic) return context_.folding->phase_of(vector.first);
@@ -226,7 +230,9 @@ Value Index::load(const Value& start, const Vector& vector, const Computed& comp
     return reversed(load_lanes(type, {.pointer = last, .mask = mask}, vector_bytes));
   }
   if (pattern_ == Pattern::spaced && !mask) {
-    auto stride = static_cast<int>(strides_[context_.schedule.lane_axis].number.as<int64_t>());
+    const auto step = static_cast<int>(strides_[context_.schedule.lane_axis].number.as<int64_t>()),
+               stride = std::abs(step);
+    if (step < 0) first = shifted(first, (lanes - 1) * step);
     Value picked = context_.code.constant(type, 0);
     for (int piece = 0; piece < stride; ++piece) {
       // The last overlaps the one before it, so that nothing past the last element is read.
@@ -235,8 +241,10 @@ Value Index::load(const Value& start, const Vector& vector, const Computed& comp
         return lane * stride / lanes == piece ? lanes + lane * stride - begin : lane;
       });
     }
-    return picked;
+    return step < 0 ? reversed(picked) : picked;
   }
+  if (pattern_ != Pattern::irregular && !guard && !has_gathers(type))
+    return load_spread(type, {first, strides_[context_.schedule.lane_axis], vector.count});
   return load_lanes(type, {first, from_first_lane(vector), mask}, vector_bytes);
 }
 
@@ -260,7 +268,7 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
     Vector wanted = vector;
     if (computed.guard->type.lanes > 1) {
       wanted.mask = vector.mask ? *vector.mask & *computed.guard : *computed.guard;
-      wanted.is_tail = false;
+      wanted.count.reset();
     }
     Value any = computed.guard->type.lanes > 1 ? mask_bits(*wanted.mask) != 0 : *computed.guard;
     return context_.code.branch("wanted", any,
@@ -286,15 +294,20 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
           prefetch(shifted(start, kPrefetchedPoints), vector, 1), cpugen::store(lanes, footprint.pointer);
         });
   }
-  if (pattern_ == Pattern::reversed) {
+  const bool is_plain = !vector.mask || vector.count;
+  if (pattern_ == Pattern::contiguous) {
+    // AMD's masked store of whole words takes as long as dozens of plain ones, which only a long run hides.
+    const bool is_slow = bits_of(element_) < 32 || context_.schedule.has_short_runs;
+    if (vector.count && is_slow && context_.schedule.vector_bytes < 64)
+      return store_prefix(lanes, footprint.pointer, *vector.count);
+  } else if (pattern_ == Pattern::reversed) {
     lanes = reversed(lanes);
     footprint.pointer = shifted(footprint.pointer, 1 - vector.lanes);
     if (vector.mask) footprint.mask = reversed(*vector.mask);
-  } else if (pattern_ != Pattern::contiguous) {
-    footprint.offsets = from_first_lane(vector);
+  } else if (pattern_ != Pattern::irregular && is_plain && !has_gathers(lanes.type)) {
+    return store_spread(lanes, {footprint.pointer, strides_[context_.schedule.lane_axis], vector.count});
   } else {
-    // AMD's masked store of whole words takes as long as dozens of plain ones, which only a long run hides.
-    footprint.is_prefix = vector.is_tail && (bits_of(element_) < 32 || context_.schedule.has_short_runs);
+    footprint.offsets = from_first_lane(vector);
   }
   store_lanes(lanes, footprint, context_.schedule.vector_bytes);
 }

@@ -46,7 +46,7 @@ struct Vector {
   int lanes = 1;
   Value first = 0;                  ///< Counted from the run's start.
   std::optional<Value> mask = {};   ///< In a tail, the lanes that lie within the run.
-  bool is_tail = false;             ///< The mask has no other source.
+  std::optional<Value> count = {};  ///< How many those are, unless the mask has another source too.
   std::optional<Value> fresh = {};  ///< In a tail that overlaps the vector before it, the lanes that do not.
 };
 
@@ -121,6 +121,8 @@ class Index {
   void add_strides(const fusion::Affine& affine);
   /// Where a load finds all of its lanes side by side, if it does.
   std::optional<Value> whole_at(const Value& start, const Vector& vector, const Computed& computed) const;
+  /// Otherwise each lane's address is better worked out as a scalar.
+  bool has_gathers(Type type) const;
   Value to_first_lane(const Vector& vector) const;
   Value from_first_lane(const Vector& vector) const;
 

@@ -165,9 +165,11 @@ void Loops::along_tail(const Range& tail, const Action& body) {
   int lanes = context_.schedule.lanes;
   auto step = [&](const Value& first) {
     code.named("mask");
-    Value left = resize(tail.end - first, Element::i32);
-    at_vector({lanes, first, code.lane_numbers({Element::i32, lanes}) < left, /*is_tail=*/true}, body);
+    const Value count = intrinsic("smin", {tail.end - first, lanes});
+    at_vector({lanes, first, code.lane_numbers({Element::i32, lanes}) < resize(count, Element::i32), count},
+              body);
   };
+  if (context_.schedule.fills_one_vector) return at_vector({lanes, tail.begin}, body);
   context_.schedule.one_vector ? step(tail.begin)
                                : void(code.loop("tail", tail.begin, tail.end, lanes, step));
 }

@@ -7,11 +7,17 @@ namespace fusewright::cpugen {
 namespace {
 
 /// Without an instruction, LLVM writes a branch for each lane of a masked access, which is slow to compile.
-bool needs_loop(Type type, const Footprint& footprint, int vector_bytes) {
+bool lacks_instruction(Type type, const Footprint& footprint, int vector_bytes) {
   if (!footprint.mask) return false;
   bool whole_words = bits_of(type.element) >= 32;
   if (footprint.offsets) return vector_bytes < 64 || !whole_words;
   return vector_bytes < (whole_words ? 32 : 64);
+}
+
+/// Sends the lanes that the mask leaves out to memory of their own, so that it is not needed.
+Footprint without_mask(Type type, const Footprint& footprint) {
+  const Value unused = footprint.pointer.code->variable("unused", {type.element});
+  return {select(*footprint.mask, advance(footprint.pointer, type.element, *footprint.offsets), unused)};
 }
 
 /// Copies the lanes that the mask keeps between memory and `lanes`, a vector on the stack.
@@ -25,26 +31,18 @@ void copy_kept_lanes(Type type, const Footprint& footprint, const Value& lanes, 
       [&] {
         Value bits = load(index, pending);
         Value lane = code.define(index, "call i64 @llvm.cttz({:t}, i1 true)", bits);
-        Value offset = footprint.offsets ? lane_of(*footprint.offsets, lane) : lane;
-        Value memory = advance(footprint.pointer, type.element, offset);
+        Value memory = advance(footprint.pointer, type.element, lane);
         Value stack = advance(lanes, type.element, lane);
         store(load(scalar, to_memory ? stack : memory), to_memory ? memory : stack);
         store(bits & (bits - 1), pending);
       });
 }
 
-/// Stores the first few lanes in pieces of halving size, on branches that repeat from run to run.
-void store_prefix(const Value& value, const Footprint& to) {
-  const Element element = value.type.element;
-  const Value count = intrinsic("ctpop", {resize(mask_bits(*to.mask), Element::i64, false)});
-  const Value lanes = value.code->variable("lanes", value.type);
-  store(value, lanes);
-  for (int size = value.type.lanes; size > 0; size /= 2) {
-    value.code->branch("piece", (count & size) != 0, [&] {
-      const Value first = count & (-2 * size);
-      store(load({element, size}, advance(lanes, element, first)), advance(to.pointer, element, first));
-    });
-  }
+/// An unwanted lane takes the address of the last that is wanted.
+Value address_of_lane(Element element, const Spread& spread, int lane) {
+  if (lane == 0) return spread.pointer;
+  const Value place = spread.count ? intrinsic("smin", {*spread.count - 1, lane}) : Value(lane);
+  return advance(spread.pointer, element, spread.stride * place);
 }
 
 /// The operands that LLVM's masked accesses share: the addresses, their alignment and the mask.
@@ -112,24 +110,26 @@ void write_transpose(Element element, const Matrix& to, const Matrix& from, cons
 
 Value load_lanes(Type type, const Footprint& from, int vector_bytes) {
   Code& code = *from.pointer.code;
-  if (!from.mask && !from.offsets) return load(type, from.pointer);
-  if (!needs_loop(type, from, vector_bytes)) {
+  const bool is_gathered = from.offsets || from.pointer.type.lanes > 1;
+  if (!from.mask && !is_gathered) return load(type, from.pointer);
+  if (!lacks_instruction(type, from, vector_bytes)) {
     return code.define(type, "call {0} @llvm.masked.{1}({2}, {0} zeroinitializer)", type.name(),
-                       from.offsets ? "gather" : "load", masked_operands(type, from));
+                       is_gathered ? "gather" : "load", masked_operands(type, from));
   }
+  if (is_gathered) return load_lanes(type, without_mask(type, from), vector_bytes);
   Value result = code.variable("loaded", type), lanes = code.variable("lanes", type);
   Action load_some = [&] {
     store(code.constant(type, 0), lanes);
     copy_kept_lanes(type, from, lanes, false);
     store(load(type, lanes), result);
   };
-  if (from.offsets) return load_some(), load(type, result);
+
   // Within one page, lanes that are not wanted can be read beside those that are.
   constexpr int kPageBytes = 4096;
   const Value place = cast("ptrtoint", from.pointer, Element::i64) & (kPageBytes - 1);
   code.branch(
       "one_page", place <= kPageBytes - type.lanes * bits_of(type.element) / 8,
-      [&] { store(select(*from.mask, load(type, from.pointer), 0), result); }, load_some);
+      [&] { store(load(type, from.pointer), result); }, load_some);
   return load(type, result);
 }
 
@@ -151,16 +151,44 @@ Value load_widening_bf16(const Value& pointer, int lanes) {
 
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   Code& code = *to.pointer.code;
-  if (!to.mask && !to.offsets) return store(value, to.pointer);
-
-  if (to.is_prefix && vector_bytes < 64) return store_prefix(value, to);
-  if (!needs_loop(value.type, to, vector_bytes)) {
-    return code.line("call void @llvm.masked.{}({:t}, {})", to.offsets ? "scatter" : "store", value,
+  const bool is_scattered = to.offsets || to.pointer.type.lanes > 1;
+  if (!to.mask && !is_scattered) return store(value, to.pointer);
+  if (!lacks_instruction(value.type, to, vector_bytes)) {
+    return code.line("call void @llvm.masked.{}({:t}, {})", is_scattered ? "scatter" : "store", value,
                      masked_operands(value.type, to));
   }
+  if (is_scattered) return store_lanes(value, without_mask(value.type, to), vector_bytes);
   Value lanes = code.variable("lanes", value.type);
   store(value, lanes);
   copy_kept_lanes(value.type, to, lanes, true);
+}
+
+void store_prefix(const Value& value, const Value& pointer, const Value& count) {
+  const Element element = value.type.element;
+  const Value lanes = value.code->variable("lanes", value.type);
+  store(value, lanes);
+  for (int size = value.type.lanes; size > 0; size /= 2) {
+    value.code->branch("piece", (count & size) != 0, [&] {
+      const Value first = count & (-2 * size);
+      store(load({element, size}, advance(lanes, element, first)), advance(pointer, element, first));
+    });
+  }
+}
+
+Value load_spread(Type type, const Spread& from) {
+  Code& code = *from.pointer.code;
+  Value result(&code, type, "poison");
+  for (int lane = 0; lane < type.lanes; ++lane) {
+    const Value element = load({type.element}, address_of_lane(type.element, from, lane));
+    result = code.define(type, "insertelement {:t}, {:t}, i64 {}", result, element, lane);
+  }
+  return result;
+}
+
+void store_spread(const Value& value, const Spread& to) {
+  // The last wanted lane then overwrites those that took its address.
+  for (int lane = value.type.lanes - 1; lane >= 0; --lane)
+    store(lane_of(value, lane), address_of_lane(value.type.element, to, lane));
 }
 
 Value starts_a_line(const Value& pointer) {

@@ -10,17 +10,27 @@ namespace fusewright::cpugen {
 
 /// Where a vector's lanes lie.
 struct Footprint {
-  Value pointer;
+  Value pointer;                      ///< Or one for each lane.
   std::optional<Value> offsets = {};  ///< Of each lane, in elements; without them the lanes are adjacent.
   std::optional<Value> mask = {};
-  bool is_prefix = false;  ///< The mask keeps the first few lanes, so they can be stored in pieces.
 };
 
-/// If a mask keeps no lane, the pointer must still be readable.
+/// Lanes that are left out may hold anything. If none is kept, a single pointer must still be readable.
 Value load_lanes(Type type, const Footprint& from, int vector_bytes);
 /// Whole vectors of bf16s as f32s, in one AVX2 instruction each beside the load.
 Value load_widening_bf16(const Value& pointer, int lanes);
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes);
+/// Stores the first `count` lanes in pieces of halving size, on branches that repeat from run to run.
+void store_prefix(const Value& value, const Value& pointer, const Value& count);
+
+/// Lanes that lie `stride` elements apart. Those from `count` on, if it is given, are not wanted.
+struct Spread {
+  Value pointer, stride;
+  std::optional<Value> count = {};
+};
+
+Value load_spread(Type type, const Spread& from);
+void store_spread(const Value& value, const Spread& to);
 
 inline constexpr int kLineBytes = 64;
 Value starts_a_line(const Value& pointer);

@@ -53,16 +53,18 @@ Value Printer::start_of(int index) {
   return known_[key] ? *known_[key] : remember(key, indices_[index].at(position));
 }
 
+Value Printer::start_with_terms(int access) {
+  const Value start = start_of(access);
+  return indices_[access].shifted(start, *offset_of(access));
+}
+
 Value Printer::start_elsewhere(int access, int axis, const Value& place) {
   const Value here = std::exchange(position[axis], place);
   const std::vector<std::optional<Value>> known = known_;
   for (size_t key = 0; key < known_.size(); ++key)
     if (key >= varies_.size() || varies_[key] >> axis & 1) known_[key].reset();
   Value start;
-  in_scope([&] {
-    start = start_of(access);
-    start = indices_[access].shifted(start, *offset_of(access));
-  });
+  in_scope([&] { start = start_with_terms(access); });
   position[axis] = here;
   known_ = known;
   return start;

@@ -45,7 +45,9 @@ class Printer {
   const Value& remember(int key, Value value);
   bool is_known(fusion::StepId id) const { return known_[id].has_value(); }
 
-  /// Where the run of an access with terms would start if the loop along `axis` were at `place`.
+  /// Where the run of an access with terms starts.
+  Value start_with_terms(int access);
+  /// Where it would start if the loop along `axis` were at `place`.
   Value start_elsewhere(int access, int axis, const Value& place);
 
   Index& index(int access) { return indices_[access]; }

@@ -26,12 +26,12 @@ constexpr int64_t kWorkPerThread = 256 * 1024;
 constexpr int64_t kWidestStep = 64;
 // A narrow strip takes narrower vectors, down to those that every processor has.
 constexpr int kFewestLanes = 4;
-// In shorter runs, the tail matters.
-constexpr int64_t kMinUnrolledRun = 128;
+
 // The processor overlaps the steps of a shorter map by itself.
 constexpr int kMinUnrolledCost = 40;
 // Longer bodies are slow to compile twice over, and most have enough independent work as they are.
 constexpr int kMaxUnrolledCost = 150;
+constexpr size_t kMaxUnrolledScanAccesses = 8;
 // A processor looks about this many instructions ahead. Past a longer chain, it finds no next vector to start
 // on.
 constexpr int kLookAhead = 200;
@@ -122,6 +122,7 @@ void fit_lanes_to_strip(const Body& body, Schedule& schedule) {
   int widest = schedule.lanes * (may_widen ? 2 : 1);
   schedule.one_vector = width <= widest;
   if (schedule.one_vector) schedule.lanes = std::max(ir::ceil_pow2(width, widest), kFewestLanes);
+  schedule.fills_one_vector = width == schedule.lanes;
 }
 
 void choose_lanes(const Body& body, Schedule& schedule) {
@@ -144,11 +145,12 @@ void choose_patterns(const Body& body, const std::vector<bool>& plain, Schedule&
       pattern = Pattern::periodic;
     if (pattern == Pattern::strided && plain[access] && !schedule.folded) {
       int64_t stride = index.strides[schedule.lane_axis];
-      if (stride > 0 && stride <= kMaxSpacing) pattern = Pattern::spaced;
+      if (std::abs(stride) <= kMaxSpacing) pattern = Pattern::spaced;
     }
     schedule.patterns.push_back(pattern);
   }
-  if (schedule.lane_axis < 0 || schedule.folded || schedule.one_vector || body.scan) return;
+  if (schedule.lane_axis < 0 || schedule.folded || (schedule.one_vector && !schedule.fills_one_vector))
+    return;
   schedule.bundles = find_bundles(body, schedule.lane_axis);
   for (const std::vector<int>& bundle : schedule.bundles)
     for (int access : bundle) schedule.patterns[access] = Pattern::spaced;
@@ -257,13 +259,6 @@ void choose_block(const Body& body, Schedule& schedule) {
   if (schedule.split) grow_block(body, body.kept, body.rank(), part_length(body, schedule), schedule);
 }
 
-/// The points that the innermost loop walks.
-int64_t run_length(const Schedule& schedule) {
-  int64_t run = schedule.block[schedule.lane_axis];
-  if (schedule.folded) run *= schedule.block[schedule.lane_axis - 1];
-  return schedule.tile_axis < 0 ? run : std::min(run, schedule.tile_columns);
-}
-
 bool is_narrow(const fusion::Access& access) { return size_of(access.dtype) < size_of(f32); }
 
 /// The cost of the dearest path through the steps of one pass.
@@ -289,13 +284,17 @@ int unroll_that_fits(int64_t run, int lanes) {
 int choose_unroll(const Body& body, const Schedule& schedule, int64_t cost) {
   if (schedule.is_invariant && schedule.skeleton == Skeleton::rows)
     return unroll_that_fits(body.extents.back(), schedule.lanes);
-  if (body.rank() == 0 || schedule.one_vector || std::ranges::any_of(schedule.patterns, is_gathered) ||
-      !schedule.bundles.empty())
-    return 1;
-  const int most = unroll_that_fits(run_length(schedule), schedule.lanes);
+  if (body.rank() == 0 || schedule.one_vector) return 1;
+  const int most = unroll_that_fits(schedule.run_length(), schedule.lanes);
+  // The vectors in flight share one scan across the lanes.
+  if (body.scan && schedule.skeleton == Skeleton::rows && body.accesses.size() <= kMaxUnrolledScanAccesses)
+    return most;
+  if (std::ranges::any_of(schedule.patterns, is_gathered) || !schedule.bundles.empty()) return 1;
   if (cost > kMaxUnrolledCost) {
     const int64_t chain = longest_chain(body, schedule);
-    return chain > kLookAhead && 2 * chain > cost ? most : 1;
+    return chain > kLookAhead && 2 * chain > cost ? most
+           : cost <= 2 * kMaxUnrolledCost         ? std::min(most, 2)
+                                                  : 1;
   }
   // Each step of a polynomial waits for the last, and it takes four to keep the multipliers busy.
   // Along a row, the four are added up before they are widened. Narrow results are packed in pairs.
@@ -322,7 +321,7 @@ void choose_holding(const Body& body, Schedule& schedule) {
 
 /// Whether runs fill whole lines, if the first starts one. Part of a line is very slow to store uncached.
 bool fills_lines(const Body& body, const fusion::Access& access, const Schedule& schedule) {
-  int64_t common = run_length(schedule);
+  int64_t common = schedule.run_length();
   for (int axis = 0; axis < body.rank(); ++axis)
     if (!(schedule.lane_axes() >> axis & 1)) common = std::gcd(common, access.index.strides[axis]);
   return access.inputs().empty() && access.alignment() == kMaxAlignment &&
@@ -404,7 +403,7 @@ void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedul
   schedule.points_ahead = kPrefetchedPoints;
   if (next < 0) return;
   schedule.next_axis = next;
-  const int64_t run = schedule.rereads_rows ? body.row_length() : run_length(schedule);
+  const int64_t run = schedule.rereads_rows ? body.row_length() : schedule.run_length();
   const int64_t runs = std::max(ceil_div(kPrefetchedPoints, run), schedule.batched_rows);
   bool is_short = run < kMinLeadsInAxis * kPrefetchedPoints && body.extents[next] >= kMinLeadsInAxis * runs;
   if (is_short || schedule.rereads_rows) schedule.runs_ahead = runs, schedule.points_ahead = 0;
@@ -438,7 +437,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   }
   choose_uncached(body, target, schedule);
   choose_prefetches(body, plain, schedule);
-  schedule.has_short_runs = body.rank() > 0 && run_length(schedule) < kMinUnrolledRun;
+  schedule.has_short_runs = body.rank() > 0 && schedule.run_length() < kMinUnrolledRun;
   schedule.overlaps_tail = should_overlap_tail(body, schedule);
   schedule.long_sums = terms > kMaxShortSum;
   schedule.sums_in_pieces =

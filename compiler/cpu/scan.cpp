@@ -8,6 +8,35 @@ namespace {
 
 using fusion::Body, fusion::StepId;
 
+/// Transposes the squares that n vectors form with each n lanes, which takes no shuffle across a register's
+/// halves. Doing it twice changes nothing.
+std::vector<Value> with_squares_transposed(std::vector<Value> vectors) {
+  const int count = static_cast<int>(vectors.size()), lanes = vectors[0].type.lanes;
+  for (int distance = 1; distance < count; distance *= 2) {
+    for (int k = 0; k < count; ++k) {
+      if (k & distance) continue;
+      const Value a = vectors[k], b = vectors[k + distance];
+      vectors[k] =
+          shuffle(a, b, lanes, [&](int lane) { return lane & distance ? lanes + lane - distance : lane; });
+      vectors[k + distance] =
+          shuffle(a, b, lanes, [&](int lane) { return lane & distance ? lanes + lane : lane + distance; });
+    }
+  }
+  return vectors;
+}
+
+/// Splits the vectors in flight so that each lane has consecutive steps, one in each result.
+std::vector<Value> steps_by_lane(const Value& value, int lanes) {
+  const bool is_mask = value.type.element == Element::i1;
+  const Value whole = is_mask ? resize(value, Element::i32) : value;
+  std::vector<Value> vectors;
+  for (int first = 0; first < whole.type.lanes; first += lanes)
+    vectors.push_back(shuffle(whole, whole, lanes, [&](int lane) { return first + lane; }));
+  vectors = with_squares_transposed(vectors);
+  for (Value& vector : vectors) vector = is_mask ? vector < 0 : vector;
+  return vectors;
+}
+
 class ScanWriter : public RowWriter {
  public:
   using RowWriter::RowWriter;
@@ -98,37 +127,40 @@ class ScanWriter : public RowWriter {
     set(state_, {after_});
   }
 
-  /// Vectors in flight are scanned side by side, and then the state passes through each in turn.
-  void step_lanes(const Steps& steps, bool takes_steps) {
-    int lanes = schedule_.lanes;
-    Span prefixes = spans_.prefixes(steps, lanes);
+  /// Each lane sums up a few consecutive steps. One scan across the lanes then finds the state from which
+  /// each lane takes them.
+  void step_lanes(const Steps& all, bool takes_steps) {
+    const int lanes = schedule_.lanes, count = here().lanes / lanes;
+    const std::vector<Value> gates = steps_by_lane(all.gate, lanes), inputs = steps_by_lane(all.input, lanes),
+                             resets = steps_by_lane(all.reset, lanes);
+    std::vector<Steps> steps;
+    for (int k = 0; k < count; ++k) steps.push_back({gates[k], inputs[k], resets[k]});
+    // The transpose leaves the lanes out of order in time.
+    auto turn_of = [&](int lane) { return lane % count * (lanes / count) + lane / count; };
+    auto lane_with = [&](int turn) { return turn % (lanes / count) * count + turn / (lanes / count); };
+    Span spans = spans_.of_steps(steps);
+    for (Value& field : spans) field = shuffle(field, field, lanes, lane_with);
+    spans = spans_.prefixes(spans);
+
     // Idle lanes come last, so no other lane depends on them.
-    const std::optional<Value>& mask = here().mask;
-    Value last = mask ? intrinsic("ctpop", {resize(mask_bits(*mask), Element::i64, false)}) - 1
-                      : code_.constant({Element::i64}, lanes - 1);
-    std::vector<Span> vectors;
-    for (int first = 0; first < here().lanes; first += lanes) {
-      Span& vector = vectors.emplace_back();
-      for (const Value& field : prefixes)
-        vector.push_back(shuffle(field, field, lanes, [&](int lane) { return first + lane; }));
-    }
+    const Value last = here().count ? *here().count - 1 : code_.constant({Element::i64}, lanes - 1);
     if_span_is_needed([&] {
-      for (Span whole : vectors) {
-        for (Value& field : whole) field = lane_of(field, last);
-        set(span_, spans_.join(get(span_), whole));
-      }
+      Span whole = spans;
+      for (Value& field : whole) field = lane_of(field, last);
+      set(span_, spans_.join(get(span_), whole));
     });
     if (!takes_steps) return;
 
-    Value start = get(state_)[0];
-    std::vector<Value> states;
-    for (const Span& vector : vectors) {
-      states.push_back(spans_.apply(vector, get(state_)[0]));
-      set(state_, {lane_of(states.back(), last)});
-    }
-    after_ = end_to_end(states);
-    if (int all = here().lanes; scan_.before)
-      before_ = shuffle(after_, splat(start, all), all, [&](int lane) { return lane ? lane - 1 : all; });
+    const Value start = get(state_)[0], carried = spans_.apply(spans, start);
+    set(state_, {lane_of(carried, last)});
+    const Element element = inputs[0].type.element;
+    const Value ends = in_precision(carried, element);
+    std::vector<Value> states = {shuffle(ends, splat(in_precision(start, element), lanes), lanes,
+                                         [&](int lane) { return lane ? turn_of(lane) - 1 : lanes; })};
+    for (int k = 0; k + 1 < count; ++k) states.push_back(spans_.step(states.back(), steps[k]));
+    states.push_back(shuffle(ends, ends, lanes, turn_of));
+    if (scan_.before) before_ = end_to_end(with_squares_transposed({states.begin(), states.end() - 1}));
+    if (scan_.after) after_ = end_to_end(with_squares_transposed({states.begin() + 1, states.end()}));
   }
 
   void if_span_is_needed(const Action& body) {

@@ -5,11 +5,13 @@
 #include "compiler/cpu/scatter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/cpu/emit.h"
 #include "compiler/cpu/loops.h"
 #include "compiler/fusion/scatter_sum.h"
+#include "compiler/fusion/unroll.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::cpugen {
@@ -37,6 +39,7 @@ Schedule scatter_schedule(const ScatterSumPlan& plan, const Target& target) {
     schedule.lanes =
         ir::ceil_pow2(std::max<int64_t>(body.extents.back(), 4), target.vector_bytes / size_of(f32));
     schedule.one_vector = body.extents.back() <= schedule.lanes;
+    if (links_entries(plan) && body.extents.back() >= kMinUnrolledRun) schedule.unroll = 4;
   }
   for (const fusion::Access& access : body.accesses)
     schedule.patterns.push_back(schedule.pattern_of(body, access.index));
@@ -157,9 +160,19 @@ class ScatterWriter {
               [&] { store(code_.constant(total_type(), ir::convert(-0.0, total_dtype_)), total_address()); });
   }
 
-  void add_entry() {
+  /// Meanwhile it fetches the rows of the entry that is `upcoming`, which lie anywhere.
+  void add_entry(const std::optional<Value>& upcoming = {}) {
     const Pass work{.values = {plan_.value}, .stores = plan_.value_checks};
+    std::map<int, Value> ahead;
+    for (int access : upcoming ? work.accesses(plan_.body) : std::vector<int>()) {
+      if (plan_.body.accesses[access].index.terms.empty() || !is_dense(context_.schedule.patterns[access]))
+        continue;
+      const Value entry = std::exchange(entry_, *upcoming);
+      printer_.in_scope([&] { ahead[access] = printer_.start_with_terms(access); });
+      entry_ = entry;
+    }
     along_run(work, [&] {
+      for (const auto& [access, start] : ahead) printer_.index(access).prefetch(start, printer_.vector, 2);
       const Value term = convert(printer_.value(plan_.value), dtype_, total_dtype_);
       printer_.write(work);
       const Value address = total_address();
@@ -218,8 +231,14 @@ class ScatterWriter {
         code_.loop_while(
             "listed", [&] { return (entry_ = load({}, cursor)) >= 0; },
             [&] {
-              store(load({}, next()), cursor);
-              add_entry();
+              const Value later = load({}, next());
+              store(later, cursor);
+              if (plan_.is_sparse || plan_.cols < kMinUnrolledRun) return add_entry();
+              auto head_after = [&](int rows) {
+                return load({}, head(intrinsic("smin", {row + rows, own_rows_ - 1})));
+              };
+              const Value first = head_after(1), second = intrinsic("smax", {head_after(2), 0});
+              add_entry(select(later >= 0, later, select(first >= 0, first, second)));
             });
         write_results();
       });
@@ -249,7 +268,8 @@ class ScatterWriter {
 Launches write_scatter_sum(const fusion::Body& body, const Target& target, const std::string& name) {
   const ScatterSumPlan plan(body, target);
   const Schedule schedule = scatter_schedule(plan, target);
-  Launches launches = plan.fill ? emit(*plan.fill, target, name + "_fill") : Launches();
+  Launches launches =
+      plan.fill ? emit(fusion::unroll_axes(*plan.fill, target), target, name + "_fill") : Launches();
   ScatterWriter writer(plan, schedule);
   launches.list.push_back(writer.write(name));
   launches.scratch_bytes = writer.scratch_bytes();

@@ -33,6 +33,11 @@ Pattern Schedule::pattern_of(const Body& body, const fusion::Affine& index) cons
                         : Pattern::strided;
 }
 
+int64_t Schedule::run_length() const {
+  const int64_t run = block[lane_axis] * (folded ? block[lane_axis - 1] : 1);
+  return tile_axis < 0 ? run : std::min(run, tile_columns);
+}
+
 int64_t Schedule::padded_run() const { return ir::round_up(block[lane_axis], lanes); }
 
 int64_t Schedule::blocks_along(const Body& body, AxisSet axes) const {

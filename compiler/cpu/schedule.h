@@ -35,6 +35,8 @@ inline bool is_gathered(Pattern pattern) {
   return pattern == Pattern::strided || pattern == Pattern::irregular;
 }
 
+/// In shorter runs, the tail matters.
+inline constexpr int64_t kMinUnrolledRun = 128;
 /// Only shorter runs are folded.
 inline constexpr int kMaxFoldedRun = 64;
 /// Copies, held values and partial results live on the stack, and should stay in the second-level cache.
@@ -55,8 +57,9 @@ struct Schedule {
   int lane_axis = -1;
   bool folded = false;      ///< The lanes run on across the ends of the last axis, along the one before it.
   bool one_vector = false;  ///< A run needs no loop, so a strip's states stay in registers.
-  bool has_short_runs = false;  ///< Tails are a good part of the work.
-  bool overlaps_tail = false;   ///< A run's last vector ends where the run does, so memory needs no mask.
+  bool fills_one_vector = false;  ///< Nor does it need a mask.
+  bool has_short_runs = false;    ///< Tails are a good part of the work.
+  bool overlaps_tail = false;     ///< A run's last vector ends where the run does, so memory needs no mask.
   int tile_axis = -1;  ///< Where there are transposed operands, the axis on which they are contiguous.
   int next_axis = -1;  ///< The axis along which one run follows another, if any.
   std::vector<Pattern> patterns;  ///< Of each access.
@@ -85,6 +88,8 @@ struct Schedule {
   fusion::AxisSet lane_axes() const;
   /// Of an index that is computed rather than read from memory.
   Pattern pattern_of(const fusion::Body& body, const fusion::Affine& index) const;
+  /// The points that the innermost loop walks.
+  int64_t run_length() const;
   /// A block's run, rounded up to whole vectors.
   int64_t padded_run() const;
   /// How many blocks lie along `axes`.

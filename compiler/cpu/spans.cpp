@@ -85,12 +85,17 @@ Span Spans::join(const Span& earlier, const Span& later) const {
   return span;
 }
 
-Span Spans::prefixes(const Steps& steps, int length) const {
-  int lanes = steps.input.type.lanes;
-  const Span empty = identity(*steps.input.code, steps.input.type, element_);
-  Span spans = extend(empty, steps);
+Span Spans::of_steps(const std::vector<Steps>& steps) const {
+  Span span = identity(*steps[0].input.code, steps[0].input.type, element_);
+  for (const Steps& next : steps) span = extend(span, next);
+  return span;
+}
+
+Span Spans::prefixes(Span spans) const {
+  const int lanes = spans[0].type.lanes;
+  const Span empty = identity(*spans[0].code, spans[0].type, element_);
   // Each round joins pairs of neighbouring groups, so most shuffles stay within a part of a register.
-  for (int group = 1; group < length; group *= 2) {
+  for (int group = 1; group < lanes; group *= 2) {
     auto end_of_earlier_group = [&](int lane) { return lane & group ? (lane & -group) - 1 : lanes + lane; };
     Span earlier;
     for (size_t field = 0; field < spans.size(); ++field)

@@ -34,9 +34,10 @@ class Spans {
   /// These keep the types of the earlier span.
   Span extend(const Span& earlier, const Steps& steps) const;
   Span join(const Span& earlier, const Span& later) const;
-  /// Where the lanes are consecutive steps, the span through each from the start of its run of `length`
-  /// lanes.
-  Span prefixes(const Steps& steps, int length) const;
+  /// What the steps do in turn, in each lane by itself and in their own precision.
+  Span of_steps(const std::vector<Steps>& steps) const;
+  /// Each lane's span, joined to those of the lanes before it.
+  Span prefixes(Span spans) const;
 
  private:
   enum Field { kFromZero, kGates };

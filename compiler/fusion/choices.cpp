@@ -135,6 +135,7 @@ std::optional<Cut> Chooser::worth_storing(const Single& single) {
   if (time * kWorthChanging < 2 * launch_time(target_) || has_scatter_sum(body)) return std::nullopt;
   if (target_.batch_invariant && !body.is_map()) return std::nullopt;
 
+  const Work work = work_of(body, target_);
   std::map<NodeId, std::vector<StepId>> steps_of;
   for (StepId id = 0; id < std::ssize(body.steps); ++id) {
     if (body.steps[id].node >= 0 && !body.steps[id].as<Load>()) steps_of[body.steps[id].node].push_back(id);
@@ -143,10 +144,11 @@ std::optional<Cut> Chooser::worth_storing(const Single& single) {
   std::vector<std::pair<double, NodeId>> wastes;
   for (const auto& [node, steps] : steps_of) {
     double evaluations = 0, spent = 0;
-    for (StepId id : steps) evaluations += evaluations_of(body, body.steps[id], target_);
+    for (StepId id : steps) evaluations += work.steps[id].evaluations;
     const double wasted_share = 1 - static_cast<double>(ir::numel(graph_[node].shape)) / evaluations;
     if (wasted_share <= 0 || homes_[node]) continue;
-    for (StepId id : steps_beneath(body, steps)) spent += arithmetic_time(body, body.steps[id], target_);
+    for (StepId id : steps_beneath(body, steps))
+      spent += time_of_instructions(work.steps[id].instructions, target_);
     if (spent * wasted_share > launch_time(target_)) wastes.emplace_back(spent * wasted_share, node);
   }
   std::ranges::sort(wastes, std::greater());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/cpu/work.h"
+#include "compiler/fusion/scatter_sum.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::fusion {
@@ -23,29 +25,8 @@ Rates rates_of(const Target& target) {
 constexpr int64_t kNearBytes = 64 * 1024;
 // Traffic and arithmetic overlap but for this share of all but the longest.
 constexpr double kNotOverlapped = 0.2;
-// A GPU thread shares a value among the elements of its vector. On the CPU a scalar takes a vector's time.
-constexpr double kVectorElements = 8;
-// Merging a row's lanes.
-constexpr double kInstructionsPerRow = 200;
-constexpr double kInstructionsOfAScatteredStore = 80;
-
-double instructions_of(const Body& body, const Step& step) {
-  if (step.as<Load>()) return body.access_of(step).guard ? 3 : 1;
-  if (step.as<Random>() || step.as<GroupReduce>()) return 12;
-  if (step.as<Literal>() || step.as<Scalar>() || step.as<Extent>()) return 0;
-  const auto* apply = step.as<Apply>();
-  if (!apply) return step.as<Round>() ? 2 : 1;
-  const double precision = step.dtype == f64 ? 4 : apply->approximate ? 0.3 : 1;
-  switch (info(apply->fn).cost) {
-    case ir::Cost::simple: return step.dtype == f64 ? 2 : 1;
-    case ir::Cost::slow_instruction: return 8 * precision;
-    case ir::Cost::polynomial: return 15 * precision;
-    case ir::Cost::f32_polynomial: return 25 * precision;
-    case ir::Cost::power:
-    case ir::Cost::long_division: return 60 * precision;
-  }
-  __builtin_unreachable();
-}
+// Of points times steps. For a smaller kernel, compiling another costs more than any schedule can lose.
+constexpr int64_t kMinScheduledWork = 1 << 20;
 
 double evaluations_along(const Body& body, AxisSet varies, const Target& target) {
   const auto points = static_cast<double>(ir::numel(body.extents));
@@ -56,21 +37,6 @@ double evaluations_along(const Body& body, AxisSet varies, const Target& target)
   const auto run = static_cast<double>(body.extents.back());
   if (target.is_cuda()) return points / std::min(run, kVectorElements);
   return varies ? points * std::min(1.0, kVectorElements / run) : 1;
-}
-
-// The CPU reads an operand that lies across its lanes through tiles, but stores such a result lane by lane.
-double scattered_elements(const Body& body) {
-  const std::vector<const Access*> major = major_accesses(body);
-  if (body.rank() < 2 || major.empty()) return 0;
-  const Access& lead =
-      body.is_map() ? *major[0] : **std::ranges::max_element(major, {}, [&](const Access* access) {
-        return bytes_moved(body, *access);
-      });
-  auto lies_across = [&](const Store& store) {
-    return std::ranges::count(major, &body.access_of(store)) > 0 && !body.is_across(store) &&
-           fastest_axis(body.access_of(store)) != fastest_axis(lead);
-  };
-  return static_cast<double>(std::ranges::count_if(body.stores, lies_across) * ir::numel(body.extents));
 }
 
 // An access whose neighbouring elements fill only part of a sector still moves all of it.
@@ -88,16 +54,46 @@ int64_t sector_bytes(const Body& body, const Access& access, int64_t sector) {
 
 double launch_time(const Target& target) { return rates_of(target).launch; }
 
-double evaluations_of(const Body& body, const Step& step, const Target& target) {
-  return evaluations_along(body, step.varies, target);
+double instructions_for(ir::Cost cost) {
+  switch (cost) {
+    case ir::Cost::simple: return 1;
+    case ir::Cost::slow_instruction: return 8;
+    case ir::Cost::polynomial: return 15;
+    case ir::Cost::f32_polynomial: return 25;
+    case ir::Cost::power:
+    case ir::Cost::long_division: return 60;
+  }
+  __builtin_unreachable();
 }
 
-double arithmetic_time(const Body& body, const Step& step, const Target& target) {
-  double instructions = evaluations_of(body, step, target) * instructions_of(body, step);
-  if (step.as<Reduce>())
-    instructions =
+double instructions_of(const Body& body, const Step& step) {
+  if (step.as<Load>()) return body.access_of(step).guard ? 3 : 1;
+  if (step.as<Random>() || step.as<GroupReduce>()) return 12;
+  if (step.as<Literal>() || step.as<Scalar>() || step.as<Extent>()) return 0;
+  const auto* apply = step.as<Apply>();
+  if (!apply) return step.as<Round>() ? 2 : 1;
+  const ir::Cost cost = info(apply->fn).cost;
+  if (cost == ir::Cost::simple) return step.dtype == f64 ? 2 : 1;
+  return instructions_for(cost) * (step.dtype == f64 ? 4 : apply->approximate ? 0.3 : 1);
+}
+
+double time_of_instructions(double count, const Target& target) {
+  return count / rates_of(target).instructions;
+}
+
+Work work_of(const Body& body, const Target& target) {
+  if (!target.is_cuda() && !has_scatter_sum(body) && !body.stores.empty() &&
+      ir::numel(body.extents) >= kMinScheduledWork / std::ssize(body.steps))
+    return cpugen::scheduled_work(body, target);
+  Work work;
+  for (const Step& step : body.steps) {
+    const double evaluations = evaluations_along(body, step.varies, target);
+    const double to_reduce =
         static_cast<double>(ir::numel(body.extents)) + kInstructionsPerRow * static_cast<double>(body.rows());
-  return instructions / rates_of(target).instructions;
+    work.steps.push_back(
+        {evaluations, step.as<Reduce>() ? to_reduce : evaluations * instructions_of(body, step)});
+  }
+  return work;
 }
 
 double time_of(const Body& body, const Target& target) {
@@ -115,9 +111,9 @@ double time_of(const Body& body, const Target& target) {
       cache +=
           evaluations_along(body, axes_of(access.index), target) * size_of(access.dtype) / rates.cache_bytes;
   }
-  for (const Step& step : body.steps) arithmetic += arithmetic_time(body, step, target);
-  if (!target.is_cuda())
-    arithmetic += scattered_elements(body) * kInstructionsOfAScatteredStore / rates.instructions;
+  const Work work = work_of(body, target);
+  for (const Work::OfStep& step : work.steps) arithmetic += time_of_instructions(step.instructions, target);
+  arithmetic += time_of_instructions(work.other_instructions, target);
   const double longest = std::max({memory, cache, arithmetic});
   return rates.launch + longest + kNotOverlapped * (memory + cache + arithmetic - longest);
 }

@@ -11,11 +11,26 @@ namespace fusewright::fusion {
 /// All times are in nanoseconds.
 double launch_time(const Target& target);
 
-/// How often a target evaluates the step, given what it hoists out of its loops.
-double evaluations_of(const Body& body, const Step& step, const Target& target);
+/// A GPU thread shares a value among the elements of its vector. On the CPU a scalar takes a vector's time.
+inline constexpr double kVectorElements = 8;
+/// Merging a row's lanes.
+inline constexpr double kInstructionsPerRow = 200;
 
-/// The time that those evaluations take.
-double arithmetic_time(const Body& body, const Step& step, const Target& target);
+/// An instruction serves one f32 element. This is the one table of prices.
+double instructions_for(ir::Cost cost);
+double instructions_of(const Body& body, const Step& step);
+double time_of_instructions(double count, const Target& target);
+
+struct Work {
+  struct OfStep {
+    double evaluations;  ///< Given what a target hoists out of its loops.
+    double instructions;
+  };
+  std::vector<OfStep> steps;
+  double other_instructions = 0;  ///< Of the loops and the stores.
+};
+
+Work work_of(const Body& body, const Target& target);
 
 /// Of a launch, its traffic and its arithmetic together. A body that stores nothing takes none.
 double time_of(const Body& body, const Target& target);

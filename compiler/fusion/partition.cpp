@@ -23,6 +23,9 @@ constexpr size_t kMaxGroupsTried = 8;
 // With more writes than this, planning again after storing each shared reduction would be quadratic, and
 // writes that have nothing in common are better left as tasks of one shared launch.
 constexpr size_t kFewWrites = 16;
+// The model is of one core. Several share the same memory, and then the bytes that a join saves count for
+// more.
+constexpr double kCpuJoiningAllowance = 1.15;
 
 // The eager operation that a write is part of. In fused mode all are alike.
 struct Owner {
@@ -98,7 +101,9 @@ bool touches_nothing_new(const Body& joined, const Body& first, const Body& seco
 bool is_worth_joining(const Body& joined, const Body& first, const Body& second, const Target& target) {
   if (!side_reductions_fit(joined, target) || !touches_nothing_new(joined, first, second)) return false;
   // Any estimate of time depends on the batch.
-  if (!target.batch_invariant && time_of(joined, target) > time_of(first, target) + time_of(second, target))
+  const double allowance = target.is_cuda() ? 1 : kCpuJoiningAllowance;
+  if (!target.batch_invariant &&
+      time_of(joined, target) > allowance * (time_of(first, target) + time_of(second, target)))
     return false;
   int64_t saving = traffic(first) + traffic(second) - traffic(joined);
   if (saving != 0) return saving > 0;

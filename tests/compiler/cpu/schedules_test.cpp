@@ -236,6 +236,21 @@ TEST_P(CpuSchedules, AStripOfOneVectorNeedsNoLoop) {
   }
 }
 
+TEST_P(CpuSchedules, ANarrowScanReadsItsCostlyOperandsFromMemory) {
+  auto lambda = [](Value x) { return Values{linear_scan(sigmoid(tanh(x)), x, 0).h}; };
+  EXPECT_EQ(define(lambda).plan_for("avx2", Spec{{500'000, 4}}).kernels().front().schedule().find("map"), 0);
+  EXPECT_EQ(define(lambda).plan_for("avx2", Spec{{4000, 8192}}).kernels().size(), 1);
+}
+
+TEST_P(CpuSchedules, AReverseScanDrawsWhatAMapDoes) {
+  for (int axis : {0, 1}) {
+    expect("scan", {sample({167, 5}).transpose(0, axis)},
+           [](Value x) { return Values{linear_scan(0.5, x + uniform_like(x, 3), 0, {.reverse = true}).h}; });
+  }
+  expect("scan", {sample({3, 1167})},
+         [](Value x) { return Values{linear_scan(0.5, dropout(x, 0.3, 3), 1, {.reverse = true}).h}; });
+}
+
 TEST_P(CpuSchedules, FewOutputsAreSplitIntoParts) {
   expect("split", {sample({2, 140001})}, [](Value x) { return statistics(x, 1); });
   expect("split", {sample({140001}, f64)}, [](Value x) { return Values{log_softmax(x, 0), sum(x)}; });

@@ -99,24 +99,25 @@ tail.65.test:
   br i1 %tail.65.more, label %tail.65.body, label %tail.65.done
 tail.65.body:
   %mask.66 = sub i64 %run.41, %tail.65
-  %mask.67 = trunc i64 %mask.66 to i32
-  %mask.68 = insertelement <8 x i32> poison, i32 %mask.67, i64 0
-  %mask.69 = shufflevector <8 x i32> %mask.68, <8 x i32> poison, <8 x i32> zeroinitializer
-  %mask.70 = icmp slt <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, %mask.69
-  %in0.71 = getelementptr float, ptr %in0.36, i64 %tail.65
-  %in0.72 = call <8 x float> @llvm.masked.load(ptr %in0.71, i32 1, <8 x i1> %mask.70, <8 x float> zeroinitializer)
-  %in1.73 = getelementptr float, ptr %in1.37, i64 %tail.65
-  %in1.74 = call <8 x float> @llvm.masked.load(ptr %in1.73, i32 1, <8 x i1> %mask.70, <8 x float> zeroinitializer)
-  %add.75 = fadd <8 x float> %in0.72, %in1.74
-  %add.76 = fadd <8 x float> %add.75, splat (float 0x4008000000000000)
-  %maximum.77 = fcmp olt <8 x float> %add.76, splat (float 0x0000000000000000)
-  %maximum.78 = select <8 x i1> %maximum.77, <8 x float> splat (float 0x0000000000000000), <8 x float> %add.76
-  %minimum.79 = fcmp olt <8 x float> splat (float 0x4018000000000000), %maximum.78
-  %minimum.80 = select <8 x i1> %minimum.79, <8 x float> splat (float 0x4018000000000000), <8 x float> %maximum.78
-  %mul.81 = fmul <8 x float> %minimum.80, splat (float 0x3FC5555560000000)
-  %mul.82 = fmul <8 x float> %add.75, %mul.81
-  %out0.83 = getelementptr float, ptr %out0.40, i64 %tail.65
-  call void @llvm.masked.store(<8 x float> %mul.82, ptr %out0.83, i32 1, <8 x i1> %mask.70)
+  %mask.67 = call i64 @llvm.smin(i64 %mask.66, i64 8)
+  %mask.68 = trunc i64 %mask.67 to i32
+  %mask.69 = insertelement <8 x i32> poison, i32 %mask.68, i64 0
+  %mask.70 = shufflevector <8 x i32> %mask.69, <8 x i32> poison, <8 x i32> zeroinitializer
+  %mask.71 = icmp slt <8 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7>, %mask.70
+  %in0.72 = getelementptr float, ptr %in0.36, i64 %tail.65
+  %in0.73 = call <8 x float> @llvm.masked.load(ptr %in0.72, i32 1, <8 x i1> %mask.71, <8 x float> zeroinitializer)
+  %in1.74 = getelementptr float, ptr %in1.37, i64 %tail.65
+  %in1.75 = call <8 x float> @llvm.masked.load(ptr %in1.74, i32 1, <8 x i1> %mask.71, <8 x float> zeroinitializer)
+  %add.76 = fadd <8 x float> %in0.73, %in1.75
+  %add.77 = fadd <8 x float> %add.76, splat (float 0x4008000000000000)
+  %maximum.78 = fcmp olt <8 x float> %add.77, splat (float 0x0000000000000000)
+  %maximum.79 = select <8 x i1> %maximum.78, <8 x float> splat (float 0x0000000000000000), <8 x float> %add.77
+  %minimum.80 = fcmp olt <8 x float> splat (float 0x4018000000000000), %maximum.79
+  %minimum.81 = select <8 x i1> %minimum.80, <8 x float> splat (float 0x4018000000000000), <8 x float> %maximum.79
+  %mul.82 = fmul <8 x float> %minimum.81, splat (float 0x3FC5555560000000)
+  %mul.83 = fmul <8 x float> %add.76, %mul.82
+  %out0.84 = getelementptr float, ptr %out0.40, i64 %tail.65
+  call void @llvm.masked.store(<8 x float> %mul.83, ptr %out0.84, i32 1, <8 x i1> %mask.71)
   br label %tail.65.step
 tail.65.step:
   %tail.65.next = add i64 %tail.65, 8
