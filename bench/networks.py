@@ -57,9 +57,9 @@ def build(
     torch.manual_seed(0)
     if name == "resnet18":
         batch, side, classes = (4, 40, 10) if tiny else (32, 224, 1000)
-        widths = {"channels": (8, 8, 16, 16)} if tiny else {}
+        small = {"channels": (8, 8, 16, 16), "layers": (1, 1, 1, 1)} if tiny else {}
         # By default each block starts with a zero scale, which would hide its gradients.
-        resnet = timm.create_model(name, num_classes=classes, zero_init_last=False, **widths)
+        resnet = timm.create_model(name, num_classes=classes, zero_init_last=False, **small)
         resnet.to(memory_format=torch.channels_last)
         images = torch.randn(batch, side, side, 3).permute(0, 3, 1, 2)
         return Classifier(resnet), (images, torch.randint(classes, (batch,)))

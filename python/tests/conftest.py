@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tempfile
@@ -12,6 +13,14 @@ os.environ["FUSEWRIGHT_CACHE_DIR"] = _kernel_cache.name
 
 # Pytest listens to each logger that does not propagate, and PyTorch would then print every graph.
 logging.getLogger("torch.__trace").propagate = True
+
+
+# Tracing makes many objects, and each collection would walk all of PyTorch's and its tests' too.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -27,12 +27,12 @@ def test_a_model_gives_eagers_outputs_and_gradients(name, device):
     model, batch = networks.build(name, layers=1, tiny=True)
     model, batch = model.to(device), [x.to(device) for x in batch]
     ours, report = compiled(copy.deepcopy(model), fullgraph=True)
-    steps = (train, infer) if name == "llama" or device == "cuda" else (train,)
+    # Llama trains in the next test.
+    steps = (train, infer) if device == "cuda" else (infer,) if name == "llama" else (train,)
     for step in steps:
         torch.testing.assert_close(step(ours, batch), step(model, batch), rtol=1e-3, atol=1e-4)
-    assert [graph.kind for graph in report.graphs] == ["forward", "backward", "inference"][
-        : len(steps) + 1
-    ]
+    kinds = {train: ["forward", "backward"], infer: ["inference"]}
+    assert [graph.kind for graph in report.graphs] == [x for step in steps for x in kinds[step]]
     assert set(left(report).values()) == {"a matrix product"}
 
 
@@ -44,7 +44,7 @@ def test_a_language_model_compiles_once_for_every_length(device):
         for tensor in batch:
             torch._dynamo.mark_dynamic(tensor, 1)
         torch.testing.assert_close(train(ours, batch), train(model, batch), rtol=1e-3, atol=1e-5)
-    assert len(report.graphs) == 2
+    assert len(report.graphs) == 2 and set(left(report).values()) == {"a matrix product"}
 
 
 def test_linear_then_relu_leaves_only_the_products(device):
