@@ -44,14 +44,15 @@ Held Holder::with_array(StepId id, fusion::AxisSet axes) {
 
 std::vector<Held> Holder::choose_for_run(const std::vector<StepId>& roots, const Test& is_available) {
   std::vector<Held> held;
-  for (StepId id : costly(roots, is_available, kMinHeldCost)) held.push_back(with_array(id, 0));
+  for (StepId id : costly(roots, is_available, kMinHeldCost))
+    held.push_back(
+        with_array(id, context_.schedule.skeleton == Skeleton::columns ? context_.schedule.batch_axes() : 0));
   return held;
 }
 
 std::vector<Held> Holder::choose_for_rows(const std::vector<StepId>& roots, const Test& is_available) {
   const Schedule& schedule = context_.schedule;
-  fusion::AxisSet axes = context_.body.reduced_axes() & ~schedule.lane_axes();
-  if (schedule.batches_rows) axes |= fusion::AxisSet{1} << (context_.body.kept - 1);
+  const fusion::AxisSet axes = (context_.body.reduced_axes() & ~schedule.lane_axes()) | schedule.batch_axes();
   std::vector<Held> held;
   for (StepId id : costly(roots, is_available, schedule.holds_only_dearest ? kPolynomial : kMinHeldCost)) {
     const int room =
@@ -102,7 +103,8 @@ void Holder::hold_for_strip(const Pass& work) {
   if (held.empty()) return;
   Pass ahead;
   for (const Held& value : held) ahead.values.push_back(value.id);
-  loops_.along_run_masked(ahead, [&] { save(held); });
+  loops_.for_each(context_.schedule.batch_axes(), {},
+                  [&] { loops_.along_run_masked(ahead, [&] { save(held); }); });
   recall(held);
 }
 

@@ -29,7 +29,9 @@ Printer::Printer(Context& context)
     index_of_.push_back(index);
     // Skeletons give every row its own result, whether or not they differ.
     AxisSet kept = body.kept_axes();
-    AxisSet varies = step.varies | (step.is(Reduce::Kind::row) || step.as<fusion::Scan>() ? kept : 0);
+    const bool is_of_rows =
+        step.is(Reduce::Kind::row) || step.as<fusion::Scan>() || (body.scan && step.as<GroupReduce>());
+    AxisSet varies = step.varies | (is_of_rows ? kept : 0);
     for (StepId input : body.inputs_of(step)) varies |= varies_[input] & kept;
     varies_.push_back(varies);
   }
@@ -108,6 +110,21 @@ Value Printer::load_bundled(StepId id, const std::vector<int>& bundle) {
   return *known_[id];
 }
 
+/// A mask such as `column <= row` is found in 32 bits, from how far along the lanes the bound lies.
+void Printer::narrow_comparison(const Step& step, std::vector<Value>& operands) {
+  for (int side : {0, 1}) {
+    const StepId id = step.operands[side];
+    if (!context_.body.steps[id].as<Position>() || indices_[index_of_[id]].pattern() != Pattern::contiguous ||
+        operands[1 - side].type.lanes > 1)
+      continue;
+    const Value ahead = intrinsic("ssub.sat", {operands[1 - side], start_of(index_of_[id]) + vector.first});
+    operands[1 - side] =
+        resize(intrinsic("smin", {intrinsic("smax", {ahead, -1}), vector.lanes}), Element::i32);
+    operands[side] = context_.code.lane_numbers({Element::i32, vector.lanes});
+    return;
+  }
+}
+
 Value Printer::evaluate(StepId id) {
   const Body& body = context_.body;
   const Step& step = body.steps[id];
@@ -142,6 +159,8 @@ Value Printer::evaluate(StepId id) {
           [&](const Random&) { return draws_.at(id).at(*index, start, lanes, operands); },
           [&](const Apply& apply) {
             code.named(ir::info(apply.fn).name);
+            if (ir::info(apply.fn).compares && operands.size() == 2 && lanes.lanes > 1)
+              narrow_comparison(step, operands);
             const Facts& of_operand = facts_[step.operands[0]];
             return apply_fn(apply.fn, operand_type(), operands,
                             {apply.approximate, of_operand.is_never_negative, of_operand.is_never_positive,

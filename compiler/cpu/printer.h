@@ -58,6 +58,7 @@ class Printer {
 
  private:
   Value evaluate(fusion::StepId id);
+  void narrow_comparison(const fusion::Step& step, std::vector<Value>& operands);
   /// The sum of the access's terms.
   std::optional<Value> offset_of(int access);
   Computed computed_for(int access);

@@ -33,20 +33,36 @@ class Reducer : public RowWriter {
         printer_.supply(
             id, [this, id] { return holder_.forget(reduce_groups({.values = {id}})), printer_.value(id); });
     }
-    const int last_kept = body_.kept - 1;
+    if (schedule_.rereads_rows) store_when_ready();
     auto write_rows = [&] {
       for (int pass = 0; pass < body_.phases(); ++pass) for_batch([&] { write_pass(pass); });
       for_batch([&] { write_stores(); });
     };
-    if (!schedule_.batches_rows) return loops_.for_each(body_.kept_axes(), all, write_rows);
-    loops_.for_each(body_.kept_axes() >> 1, all, [&] {
-      loops_.in_pieces(last_kept, parameters_.fixed("batch", schedule_.batched_rows), write_rows);
+    loops_.for_each(body_.kept_axes() & ~schedule_.batch_axes(), all, [&] {
+      if (!batches_rows()) return write_rows();
+      loops_.in_pieces(schedule_.batch_axis, parameters_.fixed("batch", schedule_.batched_rows), write_rows);
     });
   }
 
  private:
+  bool batches_rows() const { return schedule_.batch_axis >= 0 && !in_columns_; }
   void for_batch(const Action& body) {
-    schedule_.batches_rows ? loops_.for_each(fusion::AxisSet{1} << (body_.kept - 1), {}, body) : body();
+    loops_.for_each(batches_rows() ? schedule_.batch_axes() : 0, {}, body);
+  }
+
+  /// Unless it could overwrite what a later pass reads, a value is stored by the first pass that has it.
+  /// Memory then has work in more of the passes.
+  void store_when_ready() {
+    if (std::ranges::any_of(body_.accesses, &fusion::Access::aliased)) return;
+    const int last = store_phase(body_);
+    std::erase_if(passes_[last].stores, [&](const Store& store) {
+      const int ready = body_.steps[store.value].phase;
+      const bool is_plain =
+          schedule_.patterns[store.access] == Pattern::contiguous && body_.access_of(store).inputs().empty();
+      if (ready >= last || !is_plain) return false;
+      passes_[ready].stores.push_back(store);
+      return true;
+    });
   }
 
   Combiner combiner_of(StepId id, ir::Combiner kind, bool is_long) const {
@@ -167,18 +183,18 @@ class Reducer : public RowWriter {
       widened.push_back(k);
     }
     auto at_vector = [&] {
-      for (const Reduction& r : recent) accumulate(r, r.totals, here());
+      for (const Reduction& r : recent) accumulate(r, r.totals, rows());
     };
     if (widened.empty()) return walk(pass, at_vector);
 
     const int last = body_.rank() - 1;
     const fusion::AxisSet last_axis = fusion::AxisSet{1} << last;
-    printer_.hoist(passes_[pass], body_.reduced_axes() | schedule_.lane_axes());
+    hoist(passes_[pass]);
     auto add_piece = [&] {
       on_rows({}, [&] {
         for (size_t k : widened) set(recent[k].totals, recent[k].combiner.identity(code_, here().lanes));
       });
-      loops_.for_each(last_axis, {}, [&] { along_run(passes_[pass], at_vector); });
+      loops_.for_each(last_axis, {}, [&] { on_strips([&] { along_run(passes_[pass], at_vector); }); });
       on_rows({}, [&] {
         for (size_t k : widened) {
           const Reduction& r = reductions[k];
@@ -275,7 +291,7 @@ class Reducer : public RowWriter {
 
   std::vector<Held> hold_for_later_passes(int pass) {
     if (schedule_.held_values == 0) return {};
-    std::vector<StepId> computed = needs_of(body_, passes_[pass].values).computed;
+    std::vector<StepId> computed = needs_of(body_, passes_[pass].roots(body_)).computed;
     std::vector<StepId> later;
     for (int next = pass + 1; next <= body_.phases(); ++next)
       for (StepId root : passes_[next].roots(body_)) later.push_back(root);

@@ -23,23 +23,29 @@ class RowWriter {
         pass_(pass),
         in_columns_(schedule_.skeleton == Skeleton::columns),
         holder_(context, printer, loops),
-        width_(in_columns_ ? schedule_.padded_run() : 1) {}
+        strip_axes_(in_columns_ ? schedule_.batch_axes() : 0),
+        run_(in_columns_ ? schedule_.padded_run() : 1),
+        width_(run_ * schedule_.batched_rows),
+        pitch_(strip_axes_ ? parameters_.fixed("strip_pitch", run_) : 1) {}
 
  protected:
   /// Runs `body` on the one row, or on each vector of the strip.
   void on_rows(const Pass& work, const Action& body) {
-    in_columns_ ? loops_.along_run_masked(work, body) : body();
+    in_columns_ ? on_strips([&] { loops_.along_run_masked(work, body); }) : body();
   }
+  /// Runs `body` on each strip of a batch.
+  void on_strips(const Action& body) { loops_.for_each(strip_axes_, {}, body); }
   const Vector& here() const { return printer_.vector; }
   /// The rows that the loops are at.
   Vector rows() const {
-    return in_columns_ ? here()
-                       : Vector{.first = schedule_.batches_rows ? loops_.progress(body_.kept - 1) : 0};
+    const Vector own = in_columns_ ? here() : Vector{};
+    if (schedule_.batch_axis < 0) return own;
+    return {own.lanes, loops_.progress(schedule_.batch_axis) * pitch_ + own.first};
   }
 
   States on_stack(const std::string& name, const State& like) {
     return {like, [&](Element element) {
-              if (schedule_.batches_rows) return code_.buffer(name, element, kMaxBatchedRows);
+              if (schedule_.batch_axis >= 0) return parameters_.buffer(name, element, width_);
               if (schedule_.one_vector) return code_.variable(name, {element, schedule_.lanes});
               return in_columns_ ? parameters_.buffer(name, element, width_)
                                  : code_.variable(name, {element});
@@ -77,8 +83,11 @@ class RowWriter {
   }
   /// Runs `body` on each run of the block's part of the rows.
   void at_each_run(const Pass& work, const Action& body) {
-    printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes());
-    loops_.for_each(body_.reduced_axes(), work, body);
+    hoist(work);
+    loops_.for_each(body_.reduced_axes(), work, [&] { on_strips(body); });
+  }
+  void hoist(const Pass& work) {
+    printer_.hoist(work, body_.reduced_axes() | schedule_.lane_axes() | strip_axes_);
   }
 
   const fusion::Body& body_;
@@ -87,17 +96,19 @@ class RowWriter {
   Parameters& parameters_;
   Printer& printer_;
   Loops& loops_;
-  const std::vector<Pass> passes_ = plan_passes(body_);
+  std::vector<Pass> passes_ = plan_passes(body_);
   Value block_, pass_;
   bool in_columns_;
   Holder holder_;
+  fusion::AxisSet strip_axes_;  ///< Along which a batch of strips lies, if there is one.
 
  private:
   Value place_in(const Value& block) {
-    return in_columns_ ? block * parameters_.fixed("strip", width_) + here().first : block;
+    return in_columns_ ? block * parameters_.fixed("strip", width_) + rows().first : block;
   }
 
-  int64_t width_;
+  int64_t run_, width_;
+  Value pitch_;
 };
 
 // The skeletons for bodies with reductions. A split schedule launches its kernel once for each pass.

@@ -48,7 +48,7 @@ constexpr int64_t kMaxHeldValues = 4, kMaxNearHeldRow = 16 * 1024;
 // A longer row does not stay in cache between passes, beside the next one.
 constexpr int64_t kMaxRereadRow = 256 * 1024;
 // A longer row hides the merging of its lanes by itself.
-constexpr int64_t kMaxBatchedRow = 256, kBatchPoints = 1024;
+constexpr int64_t kMaxBatchedRow = 256, kBatchPoints = 1024, kMaxBatchedRows = 16;
 // Both sides of a tile span several cache lines.
 constexpr int64_t kTileRows = 64, kTileColumns = 256;
 // A page of f32s, within which the hardware prefetches.
@@ -87,11 +87,26 @@ int64_t contiguous_bytes(const Body& body, int axis) {
   return bytes;
 }
 
+/// Whether a strip is narrow, and most of the bytes have its neighbours nearer than its own next step.
+bool has_near_strips(const Body& body) {
+  if (body.kept < 2 || body.extents[body.kept - 1] > kWidestStep) return false;
+  int64_t lead = 0;
+  for (const fusion::Access& access : body.accesses) {
+    const int64_t beside = std::abs(access.index.strides[body.kept - 2]),
+                  next = std::abs(access.index.strides.back());
+    if (beside > 0 && next > 0) lead += bytes_moved(body, access) * (beside < next ? 1 : -1);
+  }
+  return lead > 0;
+}
+
+bool groups_channels(const Body& body) { return body.scan && body.has_groups(); }
+
 bool prefers_columns(const Body& body, const Schedule& schedule) {
+  if (groups_channels(body)) return true;
   if (body.kept == 0 || has_side_reductions(body) || body.has_groups()) return false;
   if (schedule.is_invariant) return contiguous_bytes(body, body.rank() - 1) == 0;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
-  if (along < kTransposeSide || across < kFewestLanes) return across > along;
+  if (along < kTransposeSide || (across < kFewestLanes && !has_near_strips(body))) return across > along;
   return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
 }
 
@@ -119,7 +134,7 @@ void fit_lanes_to_strip(const Body& body, Schedule& schedule) {
     return std::abs(access.index.strides[schedule.lane_axis]) <= 1;
   };
   bool may_widen = std::ranges::all_of(body.accesses, is_adjacent);
-  int widest = schedule.lanes * (may_widen ? 2 : 1);
+  int widest = groups_channels(body) ? kWidestStep : schedule.lanes * (may_widen ? 2 : 1);
   schedule.one_vector = width <= widest;
   if (schedule.one_vector) schedule.lanes = std::max(ir::ceil_pow2(width, widest), kFewestLanes);
   schedule.fills_one_vector = width == schedule.lanes;
@@ -156,11 +171,20 @@ void choose_patterns(const Body& body, const std::vector<bool>& plain, Schedule&
     for (int access : bundle) schedule.patterns[access] = Pattern::spaced;
 }
 
-/// The width of the columns skeleton's strips, such that every step could have a state on the stack.
-int64_t strip_width(const Body& body) {
+/// The most rows in the columns skeleton's strips, such that every step could have a state on the stack.
+int64_t widest_strip(const Body& body) {
   int64_t fits = kMaxStackBytes / (2 * sizeof(double) * body.steps.size());
   int64_t widest = body.row_length() < kTransposeSide ? kMaxGatheredStrip : kMaxStrip;
-  return std::min(round_up(std::min(fits, widest), kWidestStep), body.extents[body.kept - 1]);
+  return round_up(std::min(fits, widest), kWidestStep);
+}
+
+int64_t strip_width(const Body& body) { return std::min(widest_strip(body), body.extents[body.kept - 1]); }
+
+void choose_batch_of_strips(const Body& body, Schedule& schedule) {
+  if (schedule.skeleton != Skeleton::columns || !has_near_strips(body)) return;
+  schedule.batch_axis = body.kept - 2;
+  const int64_t rows = widest_strip(body) / round_up(body.extents[body.kept - 1], schedule.lanes);
+  schedule.batched_rows = std::clamp<int64_t>(rows, 1, body.extents[schedule.batch_axis]);
 }
 
 /// The points of a row that one block should take, to keep the threads busy.
@@ -170,12 +194,15 @@ int64_t paying_part_length(const Body& body, const Schedule& schedule) {
     return std::max(kMinPartPoints, ceil_div(body.row_length(), kMaxParts));
   int64_t width = columns ? strip_width(body) : 1, across = columns ? body.extents[schedule.lane_axis] : 1;
   int64_t few = columns && !body.scan ? kFewStrips : kFewOutputs;
-  if (body.rows() / across * ceil_div(across, width) >= few || has_side_reductions(body))
+  if (body.rows() / across * ceil_div(across, width) >= few * schedule.batched_rows ||
+      has_side_reductions(body))
     return body.row_length();
-  return std::max({kMinPartPoints / width, kMinPartLength, ceil_div(body.row_length(), kMaxParts)});
+  return std::max({kMinPartPoints / (width * schedule.batched_rows), kMinPartLength,
+                   ceil_div(body.row_length(), kMaxParts)});
 }
 
 ir::Scan::Schedule forced_scan_schedule(const Body& body) {
+  if (groups_channels(body)) return ir::Scan::Schedule::recurrent;
   return body.scan ? body.scan->schedule : ir::Scan::Schedule::automatic;
 }
 
@@ -197,7 +224,7 @@ bool should_split(const Body& body, const Schedule& schedule) {
 /// Tiles the axis along which most of the strided operands are contiguous.
 void choose_tiles(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
   if (body.rank() < 2 || schedule.folded || schedule.is_invariant || body.has_groups() ||
-      body.extents[schedule.lane_axis] < kTransposeSide)
+      schedule.batch_axis >= 0 || body.extents[schedule.lane_axis] < kTransposeSide)
     return;
   auto is_transposed = [&](size_t access, int axis) {
     return plain[access] && schedule.patterns[access] == Pattern::strided &&
@@ -248,7 +275,8 @@ void choose_block(const Body& body, Schedule& schedule) {
   int64_t rows = schedule.split ? 1 : ceil_div(kBlockPoints, body.row_length());
   if (schedule.skeleton == Skeleton::columns) {
     schedule.block[--kept] = strip_width(body);
-    rows = ceil_div(rows, schedule.block[kept]);
+    rows = ceil_div(rows, schedule.block[kept] * schedule.batched_rows);
+    if (schedule.batch_axis >= 0) schedule.block[--kept] = schedule.batched_rows;
   }
   if (has_side_reductions(body))
     rows = std::clamp(std::max(rows, schedule.is_invariant ? kMaxSummedRows : body.rows() / kMaxParts),
@@ -314,9 +342,9 @@ void choose_holding(const Body& body, Schedule& schedule) {
   if (!schedule.rereads_rows) return;
   schedule.holds_only_dearest = points > kMaxNearHeldRow;
   schedule.held_values = static_cast<int>(std::min(kMaxHeldValues, kMaxStackBytes / size_of(f32) / points));
-  schedule.batches_rows = has_one_run && body.kept > 0 && schedule.tile_axis < 0 && points <= kMaxBatchedRow;
-  if (schedule.batches_rows)
-    schedule.batched_rows = std::min<int64_t>(kBatchPoints / points, kMaxBatchedRows);
+  if (!has_one_run || body.kept == 0 || schedule.tile_axis >= 0 || points > kMaxBatchedRow) return;
+  schedule.batch_axis = body.kept - 1;
+  schedule.batched_rows = std::min(kBatchPoints / points, kMaxBatchedRows);
 }
 
 /// Whether runs fill whole lines, if the first starts one. Part of a line is very slow to store uncached.
@@ -404,7 +432,9 @@ void choose_prefetches(const Body& body, const std::vector<bool>& plain, Schedul
   if (next < 0) return;
   schedule.next_axis = next;
   const int64_t run = schedule.rereads_rows ? body.row_length() : schedule.run_length();
-  const int64_t runs = std::max(ceil_div(kPrefetchedPoints, run), schedule.batched_rows);
+  const int64_t runs = schedule.rereads_rows
+                           ? std::max(ceil_div(kPrefetchedPoints, run), schedule.batched_rows)
+                           : ceil_div(kPrefetchedPoints, run * schedule.batched_rows);
   bool is_short = run < kMinLeadsInAxis * kPrefetchedPoints && body.extents[next] >= kMinLeadsInAxis * runs;
   if (is_short || schedule.rereads_rows) schedule.runs_ahead = runs, schedule.points_ahead = 0;
 }
@@ -419,6 +449,7 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   std::vector<bool> plain = plain_loads(body);
   choose_lanes(body, schedule);
   choose_patterns(body, plain, schedule);
+  choose_batch_of_strips(body, schedule);
   schedule.split = should_split(body, schedule);
   choose_tiles(body, plain, schedule);
   choose_block(body, schedule);

@@ -45,8 +45,11 @@ class ScanWriter : public RowWriter {
     if (scan_.before) supply(*scan_.before, [this] { return before_; });
     if (scan_.after) supply(*scan_.after, [this] { return after_; });
     if (scan_.last) supply(*scan_.last, [this] { return get(state_)[0]; });
+    for (StepId id = 0; id < std::ssize(body_.steps); ++id)
+      if (body_.steps[id].as<fusion::GroupReduce>())
+        printer_.supply(id, [this, id] { return merge_channels(id); });
     const Pass& steps = passes_[kSteps];
-    loops_.for_each(body_.kept_axes(), steps, [&] {
+    loops_.for_each(body_.kept_axes() & ~strip_axes_, steps, [&] {
       if (in_columns_) holder_.hold_for_strip(steps);
       if (schedule_.split) return write_part(share);
       start_from_initial();
@@ -94,6 +97,16 @@ class ScanWriter : public RowWriter {
       if (scan_.last) on_rows({}, [&] { set(state_, get(last_states, all.end - 1)); });
       store_channels();
     });
+  }
+
+  /// A group of channels is the whole strip, which is one vector.
+  Value merge_channels(StepId id) {
+    const fusion::Step& step = body_.steps[id];
+    const Combiner combiner(step.as<fusion::GroupReduce>()->combiner, step.dtype, /*is_long=*/false);
+    const int lanes = here().lanes;
+    State state = combiner.lift({{splat(printer_.value(step.operands[0]), lanes)}}, lanes);
+    if (here().mask) state[0] = select(*here().mask, state[0], combiner.identity(code_, lanes)[0]);
+    return combiner.result(combiner.fold(state, 1));
   }
 
   void start_from_initial() {

@@ -87,7 +87,7 @@ std::string describe(const Schedule& schedule, const Body& body) {
       fmt::format("{}, {}x{} lanes along axis {}", kind, schedule.unroll, schedule.lanes, schedule.lane_axis);
   if (schedule.one_vector) text += ", one vector wide";
   if (!schedule.bundles.empty()) text += ", bundled";
-  if (schedule.batches_rows) text += ", in batches";
+  if (schedule.batch_axis >= 0) text += ", in batches";
   if (schedule.overlaps_tail) text += ", overlapping tails";
   if (schedule.folded) text += ", folded across short runs";
   if (schedule.tile_axis >= 0) text += fmt::format(", tiled with axis {}", schedule.tile_axis);

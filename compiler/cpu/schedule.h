@@ -41,8 +41,7 @@ inline constexpr int64_t kMinUnrolledRun = 128;
 inline constexpr int kMaxFoldedRun = 64;
 /// Copies, held values and partial results live on the stack, and should stay in the second-level cache.
 inline constexpr int64_t kMaxStackBytes = 512 * 1024;
-/// The most rows that go through each pass together.
-inline constexpr int kMaxBatchedRows = 16;
+
 /// A strip's long sums take this many terms in their own precision before they are widened.
 inline constexpr int kTermsBeforeWidening = 32;
 /// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.
@@ -73,8 +72,10 @@ struct Schedule {
   /// How many costly f32s one pass can leave for the next. Only polynomials pay if `holds_only_dearest`.
   int held_values = 0;
   bool holds_only_dearest = false;
-  /// Several rows go through each pass together, so that none waits for the merging of its own lanes.
-  bool batches_rows = false;
+  /// If any, the kept axis along which several rows or strips go together. Short rows take each pass in turn,
+  /// so that none waits for the merging of its own lanes. Narrow strips take each step in turn, so that
+  /// memory is walked in order.
+  int batch_axis = -1;
   bool is_invariant = false;  ///< The order in which a row is merged follows from its length and its stride.
   bool split = false;         ///< Blocks share a row, and pass partial results through scratch memory.
 
@@ -86,6 +87,7 @@ struct Schedule {
 
   /// The axes along which lanes lie.
   fusion::AxisSet lane_axes() const;
+  fusion::AxisSet batch_axes() const { return batch_axis < 0 ? 0 : fusion::AxisSet{1} << batch_axis; }
   /// Of an index that is computed rather than read from memory.
   Pattern pattern_of(const fusion::Body& body, const fusion::Affine& index) const;
   /// The points that the innermost loop walks.

@@ -13,7 +13,7 @@ namespace {
 using namespace fusion;
 
 // A costly function waits for its own results unless several vectors are in flight.
-constexpr double kCostlyInstructions = 8, kSlowdownOfOneVector = 2;
+constexpr double kCostlyInstructions = 8, kSlowdownOfOneVector = 2, kSlowdownOfAScalar = 4;
 constexpr int kRunInFlight = 32, kCostlyStepsPerHeldValue = 2;
 // Past this many, accesses lose their registers and evict each other's lines.
 constexpr double kFreeStreams = 12, kInstructionsOfAnotherStream = 2;
@@ -67,7 +67,8 @@ class WorkModel {
     if (!varies) return 1;
     if (!body_.is_map() && !(varies & body_.reduced_axes())) return static_cast<double>(body_.rows());
     if (!(varies & schedule_.lane_axes()))
-      return points_ * std::min(1.0, kVectorElements / static_cast<double>(run_));
+      return points_ * std::min(1.0, kVectorElements * (is_costly ? kSlowdownOfAScalar : 1) /
+                                         static_cast<double>(run_));
     // Without unrolling, the processor still overlaps the vectors of a longer run.
     const int64_t in_flight = schedule_.unroll > 1 ? schedule_.lanes * schedule_.unroll : kRunInFlight;
     const int64_t in_tail = run_ % in_flight;
@@ -80,7 +81,7 @@ class WorkModel {
     // A strip's states lie on the stack. So do a side reduction's, but other work hides their traffic.
     if (schedule_.skeleton == Skeleton::columns) return (schedule_.one_vector ? 1 : 3) * points_;
     if (!step.is(Reduce::Kind::row)) return points_;
-    return points_ + (schedule_.batches_rows ? kInstructionsPerBatchedRow : kInstructionsPerRow) *
+    return points_ + (schedule_.batch_axis >= 0 ? kInstructionsPerBatchedRow : kInstructionsPerRow) *
                          static_cast<double>(body_.rows());
   }
 

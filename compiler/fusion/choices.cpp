@@ -25,6 +25,8 @@ constexpr double kWorthStoringSmall = 0.97;
 constexpr double kShareOfALaunch = 0.02;
 // Each is lowered twice to find its price.
 constexpr size_t kMaxNodesPriced = 4;
+// The CPU holds a group of a scan's channels in one vector, of several registers.
+constexpr int64_t kMaxCpuChannelGroup = 64;
 constexpr int kTrialBuffer = INT32_MAX;
 
 bool passes_seams_on(const Node& node) { return node.is<ir::Pointwise, ir::Cast, ir::Stored, ir::Concat>(); }
@@ -49,7 +51,12 @@ Placement Chooser::placement_for(NodeId id, int buffer) const {
 }
 
 std::variant<Lowered, Cut> Chooser::lower_unrolled(std::span<const Write> writes) const {
-  auto result = lower(graph_, writes, homes_, /*may_group_channels=*/target_.is_cuda());
+  auto result = lower(graph_, writes, homes_, /*may_group_channels=*/true);
+  if (const auto* lowered = std::get_if<Lowered>(&result); lowered && !target_.is_cuda()) {
+    const Body& body = lowered->body;
+    if (body.scan && body.has_groups() && body.extents[body.kept - 1] > kMaxCpuChannelGroup)
+      result = lower(graph_, writes, homes_);
+  }
   if (auto* lowered = std::get_if<Lowered>(&result); lowered && !has_scatter_sum(lowered->body))
     lowered->body = unroll_axes(std::move(lowered->body), target_);
   return result;

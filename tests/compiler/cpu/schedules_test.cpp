@@ -242,6 +242,15 @@ TEST_P(CpuSchedules, ANarrowScanReadsItsCostlyOperandsFromMemory) {
   EXPECT_EQ(define(lambda).plan_for("avx2", Spec{{4000, 8192}}).kernels().size(), 1);
 }
 
+TEST_P(CpuSchedules, NarrowStripsTakeEachStepTogether) {
+  const Tensor x = sample({61, 131, 16}).slice(2, 0, 11);
+  expect("in batches", {x}, [](Value x) { return Values{softmax(x, 0), argmax(x, 0)}; });
+  expect("in batches", {x, sample({131, 1})}, [](Value x, Value g) {
+    auto [h, last] = linear_scan(g * x, x, 0, {.schedule = ScanSchedule::chunk});
+    return Values{h, last};
+  });
+}
+
 TEST_P(CpuSchedules, AReverseScanDrawsWhatAMapDoes) {
   for (int axis : {0, 1}) {
     expect("scan", {sample({167, 5}).transpose(0, axis)},

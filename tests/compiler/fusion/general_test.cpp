@@ -220,7 +220,8 @@ TEST_P(General, AScanFeedsASumOverItsStatesWithoutStoringThem) {
     auto [h, last] = linear_scan(sigmoid(step * a), step * mixing, 1);
     return Values{sum(h * mixing, -1) * tanh(x), last};
   };
-  run({sample({2, 7, 3}), sample({3, 16}), sample({2, 7, 16})}, selective);
+  for (int64_t states : device().is_cuda() ? Shape{16} : Shape{2, 16, 128})
+    run({sample({2, 7, 3}), sample({3, states}), sample({2, 7, states})}, selective);
   if (device().is_cuda())
     expect_lean(1, selective, Spec{{4, 2048, 4096}}, Spec{{4096, 16}}, Spec{{4, 2048, 16}});
 }
