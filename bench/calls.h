@@ -59,4 +59,8 @@ std::vector<std::vector<Argument>> planned_arguments(const std::vector<Call>& ca
 std::vector<Plan> plans_for(std::string_view target, const std::vector<Call>& calls,
                             std::vector<Argument> values);
 
+/// The fuzzer may leave out the check, which takes most of the time on its large graphs.
+Comparison measure(const Workload& workload, const std::vector<Argument>& inputs, const Options& options,
+                   bool checks);
+
 }  // namespace fusewright::bench

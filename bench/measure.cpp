@@ -53,9 +53,9 @@ std::vector<Argument> on_host(std::vector<Argument> values) {
   return values;
 }
 
-/// Compiles the calls, and runs each once.
+/// Compiles the calls, and runs each once. Samples are kept if the values are also given on the host.
 Contestant entered(std::string_view name, const std::vector<Call>& calls, std::vector<Argument> values,
-                   std::vector<Argument> host_values) {
+                   std::optional<std::vector<Argument>> host_values) {
   if (calls.empty()) throw Error("bench: the workload has no {} call", name);
   Contestant contestant{name, calls};
   Pass& pass = contestant.sets.emplace_back();
@@ -69,12 +69,12 @@ Contestant entered(std::string_view name, const std::vector<Call>& calls, std::v
     contestant.result.kernels += bound.kernels();
     bound.run();
     std::vector<Tensor> outputs = bound.outputs();
-    for (Tensor& output : outputs) {
-      values.emplace_back(output);
+    values.insert(values.end(), outputs.begin(), outputs.end());
+    if (!host_values) continue;
+    for (Tensor& output : outputs)
       if (output.device() != cpu) output = clone(output, cpu);
-    }
-    contestant.samples.push_back({arguments_of(call, host_values), outputs});
-    host_values.insert(host_values.end(), outputs.begin(), outputs.end());
+    contestant.samples.push_back({arguments_of(call, *host_values), outputs});
+    host_values->insert(host_values->end(), outputs.begin(), outputs.end());
   }
   return contestant;
 }
@@ -186,6 +186,11 @@ void record_times(const std::vector<Work>& works, const std::vector<Result*>& re
 }  // namespace
 
 Comparison measure(const Workload& workload, const std::vector<Argument>& inputs, const Options& options) {
+  return measure(workload, inputs, options, /*checks=*/true);
+}
+
+Comparison measure(const Workload& workload, const std::vector<Argument>& inputs, const Options& options,
+                   bool checks) {
   if (options.repeat < 1) throw Error("bench: repeat must be at least 1, not {}", options.repeat);
   const auto first = std::ranges::find_if(inputs, [](auto& input) { return std::get_if<Tensor>(&input); });
   if (first == inputs.end()) throw Error("bench: needs at least one tensor, to tell the device");
@@ -198,11 +203,13 @@ Comparison measure(const Workload& workload, const std::vector<Argument>& inputs
   std::optional<runtime::DiskCacheBypass> bypass;
   if (options.time_compiles) bypass.emplace();
 
-  const std::vector<Argument> host_inputs = on_host(inputs);
+  const auto host_inputs = checks ? std::optional(on_host(inputs)) : std::nullopt;
   Contestant fused = entered("fused", workload.fused, inputs, host_inputs);
   Contestant eager = entered("eager", workload.eager, inputs, host_inputs);
-  check(fused, eager, options.full_check);
-  check(eager, fused, options.full_check);
+  if (checks) {
+    check(fused, eager, options.full_check);
+    check(eager, fused, options.full_check);
+  }
   fused.samples = eager.samples = {};
   if (!options.time_compiles) fused.result.compile_ms = eager.result.compile_ms = 0;
   Comparison comparison{.device = device,

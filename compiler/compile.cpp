@@ -21,6 +21,8 @@ namespace {
 using namespace fusion;
 
 constexpr size_t kMaxNameLength = 64;
+// A GPU's cache keeps only the end of a tensor this large.
+constexpr int64_t kLargeBytes = 16 << 20;
 
 std::vector<passes::Layout> output_layouts(const ir::Graph& traced,
                                            const std::vector<passes::Layout>& layouts,
@@ -147,12 +149,15 @@ std::vector<Launch> with_shared_launches(Program& program, const Request& reques
     cudagen::Task& task =
         tasks.emplace_back(cudagen::Task{std::move(launch), {}, {}, request.eager ? group.call : 0});
     std::set<int> known = {kFaultBuffer};
+    std::map<int, int64_t> bytes_read;
     for (int id = 0; id < std::ssize(group.body.accesses); ++id) {
       const Access& access = group.body.accesses[id];
       if (access.buffer == kFaultBuffer) continue;
       known.insert(access.buffer);
       const int buffer = memory_of.try_emplace(access.buffer, access.buffer).first->second;
       if (group.body.is_stored(id)) task.writes.insert(buffer);
+      if (!group.body.is_stored(id)) bytes_read[buffer] += bytes_moved(group.body, access);
+      if (std::min(bytes_read[buffer], task.launch.bytes) >= kLargeBytes) task.large_reads.insert(buffer);
       // A scatter must follow the write of its base, as a reader would.
       if (!group.body.is_stored(id) || access.guard) task.reads.insert(buffer);
     }
@@ -167,7 +172,6 @@ std::vector<Launch> with_shared_launches(Program& program, const Request& reques
 
 // Two such passes in a row would each start at the wrong end, so a third goes forwards again.
 void mark_following_passes(std::vector<Group>& groups) {
-  constexpr int64_t kLargeBytes = 16 << 20;
   std::set<int> just_passed;
   for (Group& group : groups) {
     Body& body = group.body;
@@ -232,9 +236,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.graph.anchors.clear();
   program.graph =
       passes::unroll_local_reductions(std::move(program.graph), strides, request.target.batch_invariant);
-  // The CPU can lay a tile across two reduced axes.
-  program.graph = passes::stage_reductions(std::move(program.graph), strides,
-                                           /*stages_transposes=*/request.target.is_cuda());
+  program.graph = passes::stage_reductions(std::move(program.graph), strides, request.target.is_cuda());
 
   Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
   program.temporaries = std::move(parts.temporaries);

@@ -46,7 +46,8 @@ struct KernelText {
   int shared_bytes;             ///< Static.
   int cluster_blocks = 0;
   bool may_share_a_launch = false;
-  std::string preamble = {};  ///< Definitions that it needs, beyond the helpers.
+  bool runs_backwards = false;  ///< Its first block takes the end of its tensors.
+  std::string preamble = {};    ///< Definitions that it needs, beyond the helpers.
   bool operator==(const KernelText&) const = default;
 };
 

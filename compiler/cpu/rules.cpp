@@ -9,6 +9,7 @@
 #include "compiler/fusion/body.h"
 #include "compiler/fusion/passes.h"
 #include "compiler/fusion/unroll.h"
+#include "compiler/ir/rows.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cpugen {
@@ -26,7 +27,6 @@ constexpr int64_t kWorkPerThread = 256 * 1024;
 constexpr int64_t kWidestStep = 64;
 // A narrow strip takes narrower vectors, down to those that every processor has.
 constexpr int kFewestLanes = 4;
-
 // The processor overlaps the steps of a shorter map by itself.
 constexpr int kMinUnrolledCost = 40;
 // Longer bodies are slow to compile twice over, and most have enough independent work as they are.
@@ -153,12 +153,14 @@ void choose_lanes(const Body& body, Schedule& schedule) {
 }
 
 void choose_patterns(const Body& body, const std::vector<bool>& plain, Schedule& schedule) {
+  // Each spacing has its own source, which a few short rows would not repay.
+  const bool may_space = body.is_map() || body.rows() * body.row_length() >= ir::kMinUnrolledElements;
   for (size_t access = 0; access < body.accesses.size(); ++access) {
     const fusion::Affine& index = body.accesses[access].index;
     Pattern pattern = schedule.pattern_of(body, index);
     if (pattern == Pattern::irregular && plain[access] && index.strides[body.rank() - 2] == 0)
       pattern = Pattern::periodic;
-    if (pattern == Pattern::strided && plain[access] && !schedule.folded) {
+    if (pattern == Pattern::strided && plain[access] && !schedule.folded && may_space) {
       int64_t stride = index.strides[schedule.lane_axis];
       if (std::abs(stride) <= kMaxSpacing) pattern = Pattern::spaced;
     }

@@ -69,13 +69,11 @@ Body with_fast_exponentials(Body body) {
 
 // Makes each bundle of neighbouring accesses one access of a run.
 Body with_runs(Body body) {
-  if (std::ranges::any_of(body.accesses, [](const Access& access) { return !access.index.terms.empty(); }))
-    return body;
   // Of each access in a bundle: the first, and its place after that.
   std::map<int, std::pair<int, int>> places;
   for (int axis : {body.rank() - 1, body.kept - 1}) {
     if (axis < 0) continue;
-    for (const std::vector<int>& bundle : find_bundles(body, axis)) {
+    for (const std::vector<int>& bundle : find_bundles(body, axis, /*takes_computed=*/true)) {
       if (std::ranges::any_of(bundle, [&](int access) { return places.contains(access); })) continue;
       body.accesses[bundle[0]].run = static_cast<int>(bundle.size());
       for (int place = 0; place < std::ssize(bundle); ++place) places[bundle[place]] = {bundle[0], place};

@@ -92,6 +92,29 @@ std::string applied(Apply apply, DType dtype, std::span<const std::string> x) {
   __builtin_unreachable();
 }
 
+bool is_literal(const Step& step, double value) {
+  return step.as<Literal>() && step.as<Literal>()->value.as<double>() == value;
+}
+
+// As a sigmoid's divisor is.
+bool is_one_plus_exp(const Body& body, const Step& sum) {
+  return sum.is(Fn::add) && is_literal(body.steps[sum.operands[0]], 1) &&
+         body.steps[sum.operands[1]].is(Fn::exp);
+}
+
+// Whether it is a product with something that is masked, or clamped at zero.
+bool is_often_zero(const Body& body, StepId root) {
+  auto is_zero = [&](StepId id) { return is_literal(body.steps[id], 0); };
+  bool found = false;
+  steps_beneath(body, {root}, [&](StepId id) {
+    const Step& step = body.steps[id];
+    found |= step.dtype == boolean ||
+             ((step.is(Fn::maximum) || step.is(Fn::select)) && std::ranges::any_of(step.operands, is_zero));
+    return step.is(Fn::mul) || step.is(Fn::neg) || step.as<Round>() || step.as<Convert>();
+  });
+  return found;
+}
+
 std::string real_literal(Number value, DType dtype) {
   double real = value.as<double>();
   if (!std::isfinite(real)) {
@@ -132,6 +155,12 @@ std::string c_literal(Number value, DType dtype) {
 
 std::string c_expression(const Body& body, const Step& step, std::span<const std::string> operands) {
   DType from = body.steps[step.operands.back()].dtype;
+  if (step.is(Fn::div) && from == f32) {
+    const bool is_rough = step.as<Apply>()->approximate;
+    if (is_rough && is_one_plus_exp(body, body.steps[step.operands[1]]))
+      return call("rough_div_by_large", operands);
+    if (!is_rough && is_often_zero(body, step.operands[0])) return call("divide_sparse", operands);
+  }
   if (const auto* apply = step.as<Apply>()) return applied(*apply, from, operands);
   if (const auto* round = step.as<Round>()) return call(fmt::format("{}::round", round->to), operands);
   if (std::optional<DType> real = step.as<Convert>()->bits_of) {
@@ -167,10 +196,13 @@ State state_of(const Body& body, const Step& step, bool wide_indices) {
     case Combiner::max: return {fmt::format("Max<{}>", type), identity, size};
     case Combiner::min: return {fmt::format("Min<{}>", type), identity, size};
     case Combiner::argmax:
-    case Combiner::argmin:
-      return {fmt::format("Arg<{}, {}, {}>", type, wide_indices ? "i64" : "int",
-                          reduce.combiner == Combiner::argmax),
+    case Combiner::argmin: {
+      const auto* position = body.steps[step.operands[1]].as<Position>();
+      const bool is_rising = body.rank() == body.kept + 1 && position && position->index.strides.back() > 0;
+      return {fmt::format("Arg<{}, {}, {}, {}>", type, wide_indices ? "i64" : "int",
+                          reduce.combiner == Combiner::argmax, is_rising),
               identity, 2 * std::max(size, wide_indices ? 8 : 4)};
+    }
   }
   __builtin_unreachable();
 }

@@ -106,6 +106,28 @@ DEVICE float flushed_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 })cuda"},
+    {"divide_sparse", R"cuda(
+// For dividends that are often zero, which would send CUDA's division down its slow path.
+DEVICE float divide_sparse(float x, float divisor) {
+  const float quotient = (x == 0 ? 0x1p-30f : x) / divisor;
+  return x == 0 ? x * quotient : quotient;
+})cuda"},
+    {"divide_all", R"cuda(
+__device__ __noinline__ float divide_slowly(float x, float divisor) { return x / divisor; }
+// Correctly rounded quotients by one divisor. The steps are those of CUDA's own division, but the elements share
+// the reciprocal, and one test that no step can overflow or lose digits.
+template <int N> DEVICE void divide_all(float (&x)[N], float divisor) {
+  float greatest = 0;
+  u32 least = ~0u;  // Of the magnitudes' bits, doubled and less one, which leaves the zeros out.
+  UNROLL for (float one : x) greatest = fmaxf(greatest, fabsf(one)), least = min(least, __float_as_uint(one) * 2 - 1);
+  if (divisor >= 0x1p-40f && divisor <= 0x1p40f && greatest <= 0x1p80f && least >= __float_as_uint(0x1p-80f) * 2) {
+    float inverse = flushed_reciprocal(divisor);
+    inverse = fmaf(inverse, fmaf(-divisor, inverse, 1), inverse);
+    UNROLL for (float& one : x) one = fmaf(-fmaf(one * inverse, divisor, -one), inverse, one * inverse);
+  } else {
+    UNROLL for (float& one : x) one = divide_slowly(one, divisor);
+  }
+})cuda"},
     {"rough_log2", R"cuda(
 DEVICE float rough_log2(float x) {
   asm("lg2.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
@@ -121,6 +143,9 @@ DEVICE float rough_div(float a, float b) {
   asm("div.full.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
   return a;
 })cuda"},
+    {"rough_div_by_large", R"cuda(
+// For a b of 1 or more. The reciprocal of a quarter of it is never subnormal, so it needs no tests.
+DEVICE float rough_div_by_large(float a, float b) { return a * (flushed_reciprocal(b * 0.25f) * 0.25f); })cuda"},
     {"rough_exp", R"cuda(
 // The square of half the power reaches the subnormals, which the fast instruction flushes.
 DEVICE float rough_exp(float x) {

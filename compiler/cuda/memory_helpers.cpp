@@ -182,6 +182,15 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
     {"store", R"cuda(
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; })cuda"},
 
+    {"copy", R"cuda(
+// Element by element, since a copy of bytes would pack narrow ones together, and so wait for their loads.
+template <class T> DEVICE void copy(T& to, const T& from) { to = from; }
+template <class T, int N> DEVICE void copy(T (&to)[N], const T (&from)[N]) { UNROLL for (int i = 0; i < N; ++i) copy(to[i], from[i]); })cuda"},
+
+    {"pick", R"cuda(
+// Unlike `?:`, it works out both sides, and so makes no branch.
+template <class T, class U> DEVICE U pick(bool test, T a, U b) { return test ? a : b; })cuda"},
+
     {"lanes_inside", R"cuda(
 // Bit c is set if column `col + c` is in [0, end).
 template <int N, class Index> DEVICE u32 lanes_inside(Index col, Index end) {
@@ -208,6 +217,52 @@ template <class P, class T> DEVICE void store_some(T* to, const P& pack, u32 lan
   if (lanes == (1u << n) - 1) return store(to, pack);
   auto part = bit_cast<Pack<T, n, alignof(P)>>(pack);
   UNROLL for (int i = 0; i < n; ++i) if (lanes >> i & 1) to[i] = part.elements[i];
+})cuda"},
+
+    {"Skewed", R"cuda(
+// A vector at any address, as the two aligned ones that hold it. It is shifted into place only when it is used,
+// so that the next load need not wait for this one.
+template <class P> struct Skewed {
+  uint4 low, high;
+  u32 skew;
+  DEVICE auto operator[](int i) const {
+    u32 words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, moved[4];
+    UNROLL for (int w = 0; w < 6; ++w) words[w] = skew & 8 ? words[w + 2] : words[w];
+    UNROLL for (int w = 0; w < 5; ++w) words[w] = skew & 4 ? words[w + 1] : words[w];
+    UNROLL for (int w = 0; w < 4; ++w) moved[w] = (u64(words[w + 1]) << 32 | words[w]) >> skew % 4 * 8;
+    return bit_cast<P>(moved)[i];
+  }
+};)cuda"},
+
+    {"load_skewed", R"cuda(
+// `from[at]` starts the vector. Where the aligned ones would leave [first, end), only the wanted lanes are loaded.
+template <class P, class T, class Index, class Lanes>
+DEVICE void load_skewed(Skewed<P>& to, const T* from, Index at, Index first, Index end, Lanes is_wanted) {
+  constexpr int n = 16 / sizeof(T);
+  if (at >= first + n && at <= end - 2 * n) {
+    to.skew = u64(from + at) % 16;
+    const uint4* aligned = reinterpret_cast<const uint4*>(reinterpret_cast<const char*>(from + at) - to.skew);
+    to.low = aligned[0], to.high = aligned[1];
+  } else {
+    Pack<T, n, 16> part = {};
+    UNROLL for (int i = 0; i < n; ++i) if (is_wanted(i)) part.elements[i] = from[at + i];
+    to = {bit_cast<uint4>(part)};
+  }
+})cuda"},
+
+    {"staged_like", R"cuda(
+// Where a warp collects what it will store from `to` on. The two are aligned alike.
+template <class T> DEVICE T* staged_like(const T* to, uint4* shared) { return reinterpret_cast<T*>(shared) + u64(to) % 16 / sizeof(T); })cuda"},
+
+    {"flush", R"cuda(
+// A warp stores what it has collected, in whole vectors but for the two ends.
+template <class T> DEVICE void flush(T* to, const T* staged, int count) {
+  constexpr int n = 16 / sizeof(T);
+  const int lane = threadIdx.x % 32, head = min(int(-u64(to) % 16 / sizeof(T)), count), tail = count - (count - head) % n;
+  __syncwarp();
+  if (lane < head) to[lane] = staged[lane];
+  ROLLED for (int at = head + lane * n; at < tail; at += 32 * n) store(to + at, *reinterpret_cast<const uint4*>(staged + at));
+  if (tail + lane < count) to[tail + lane] = staged[tail + lane];
 })cuda"},
 
     {"load_last", R"cuda(

@@ -16,8 +16,9 @@ using namespace fusion;
 // Wider tiles of rows only add registers.
 constexpr int kMaxRowWidth = 8;
 constexpr int kTileRows = 4;
-// A block that loops over longer columns has no registers for the widest tiles.
-constexpr int kMaxWideSideColumn = 128;
+// Columns up to this long stay in a block's registers. Narrower tiles then leave each thread fewer states to
+// merge.
+constexpr int kMaxNarrowedColumn = 256;
 // In a shorter row, the vectors at its ends would be mostly waste.
 constexpr int kMinShiftedVectors = 4;
 // A map gives each such row whole warps.
@@ -25,7 +26,7 @@ constexpr int64_t kMinShiftedMapRow = 512;
 // A thread moves one vector of a run at once, and more only to keep its vectors whole.
 constexpr int kMaxRunBytes = 8 * kVectorBytes;
 // A thread that moves more than this has no registers to fill the vectors of one operand of bytes.
-constexpr int kMaxBytesInFullVectors = 16 * kVectorBytes;
+constexpr int kMaxBytesInFullVectors = 8 * kVectorBytes;
 
 // A map needs rows only if some operand would otherwise be read against its grain.
 int map_row_axes(const Body& body, const std::vector<const Access*>& major) {
@@ -38,7 +39,12 @@ int map_row_axes(const Body& body, const std::vector<const Access*>& major) {
 }
 
 // Full vectors for the narrowest type, or `least` elements if that is more and no vector grows too long.
-int full_width(const std::vector<const Access*>& accesses, int least, int most) {
+// A store must fit one vector, since each of two would fill half of every sector.
+int full_width(const Body& body, const std::vector<const Access*>& accesses, int least, int most) {
+  for (const Access* access : accesses) {
+    if (body.is_stored(static_cast<int>(access - body.accesses.data())))
+      most = std::min(most, kVectorBytes / size_of(access->dtype));
+  }
   auto [narrowest, widest] =
       std::ranges::minmax(accesses, {}, [](const Access* a) { return size_of(a->dtype); });
   return std::min({std::max(kVectorBytes / size_of(narrowest->dtype), least),
@@ -57,8 +63,8 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
                  int most) {
   if (accesses.empty()) return 1;
   int64_t extent = side == Side::rows ? s.rows / s.sets : s.cols;
-  int width =
-      full_width(accesses, extent % kCoarseDraws == 0 && needs_whole_counters(body) ? kCoarseDraws : 1, most);
+  int width = full_width(body, accesses,
+                         extent % kCoarseDraws == 0 && needs_whole_counters(body) ? kCoarseDraws : 1, most);
   auto is_too_long = [&](const Access* access) {
     const int bytes = width * access->run * size_of(access->dtype);
     return bytes > (bytes % kVectorBytes == 0 ? kVectorBytes : kMaxRunBytes);
@@ -69,7 +75,7 @@ int vector_width(const Body& body, const Schedule& s, Side side, const std::vect
     width /= 2;
   int bytes_of_a_lane = 0;
   for (const Access* access : accesses) bytes_of_a_lane += access->run * size_of(access->dtype);
-  if (body.is_map() && width == kVectorBytes && width * bytes_of_a_lane > kMaxBytesInFullVectors) width /= 2;
+  if (width == kVectorBytes && width * bytes_of_a_lane > kMaxBytesInFullVectors) width /= 2;
   bool may_be_ragged = side == Side::cols && body.is_map();
   if (!may_be_ragged && extent % width != 0) return 1;
   int needed = std::gcd(kVectorBytes, width * accesses[0]->run * size_of(accesses[0]->dtype));
@@ -81,7 +87,7 @@ void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>&
   const Access& lead = *accesses[0];
   bool is_dense =
       s.row_axes + 1 == body.rank() && lead.index.strides.back() == 1 && lead.alignment() == kVectorBytes;
-  int width = full_width(accesses, 1, kVectorBytes);
+  int width = full_width(body, accesses, 1, kVectorBytes);
   if (!is_dense || !lead.index.terms.empty() || body.has_runs() ||
       s.cols < int64_t{kMinShiftedVectors} * width)
     return;
@@ -108,9 +114,10 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   if (has_side_reductions(body) && !along_cols.empty()) along_rows.clear();
   bool is_tiled = !along_rows.empty() && !along_cols.empty();
 
-  s.row_width = vector_width(
-      body, s, Side::rows, along_rows,
-      is_tiled || (has_side_reductions(body) && s.cols > kMaxWideSideColumn) ? kTileRows : kMaxRowWidth);
+  const bool is_narrowed = !body.is_map() && !body.scan && !body.only_reduces() && s.cols > kWarpSize &&
+                           s.cols <= kMaxNarrowedColumn;
+  s.row_width =
+      vector_width(body, s, Side::rows, along_rows, is_tiled || is_narrowed ? kTileRows : kMaxRowWidth);
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
   if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
     shift_rows(s, body, along_cols);
@@ -141,9 +148,13 @@ static Schedule with_row_axes(const Body& body, int row_axes) {
 static std::optional<Schedule> shifted_map(const Body& body, const Schedule& flat,
                                            const std::vector<const Access*>& major) {
   auto knows_its_row = [&](const Step& step) { return step.varies && !(step.varies >> (body.rank() - 1)); };
+  auto has_gaps = [&](const Access* access) {
+    return !terms_of(body, access->index, 0, Side::cols).jumps.empty();
+  };
   if (flat.row_axes > 0 || body.rank() < 2 || body.extents.back() < kMinShiftedMapRow) return std::nullopt;
   if (flat.col_width > 1 &&
-      (body.extents.back() % flat.col_width == 0 || std::ranges::none_of(body.steps, knows_its_row)))
+      (body.extents.back() % flat.col_width == 0 ||
+       (std::ranges::none_of(body.steps, knows_its_row) && std::ranges::none_of(major, has_gaps))))
     return std::nullopt;
   Schedule s = with_row_axes(body, body.rank() - 1);
   s.kind = Schedule::Kind::rows;

@@ -9,9 +9,6 @@ namespace fusewright::cudagen {
 
 using namespace fusion;
 
-// About what memory delivers while a team meets.
-constexpr int kPrefetchedSteps = 2;
-
 void Placement::place_block(bool backwards) {
   const std::string_view index = source_.index_type();
   source_.line("const {} block = {};", index, own_block(backwards));
@@ -73,26 +70,32 @@ void Placement::place_row() {
   if (!is_flat()) place_row(!is_parted_ ? "block" : s_.row_axes > 0 ? "row_block" : "0");
 }
 
-void Placement::prefetch(std::string_view comment, std::string_view row_block,
-                         const std::vector<StepId>& loads, int rounds) {
-  source_.block(comment, [&] {
-    place_row(row_block);
-    source_.block(
-        !s_.loops()
-            ? ""
-            : fmt::format("ROLLED for ({} done = 0; done < {} * cols_per_round; done += cols_per_round)",
-                          source_.index_type(), rounds),
-        [&] {
-          for_chunks([&] {
-            for (StepId id : loads) tile_.prefetch(id);
-          });
-        });
+void Placement::place_warp() {
+  const std::string cols = source_.index_parameter("cols", s_.cols);
+  if (is_flat()) {
+    source_.line("const {} first_point = first_col - {};", source_.index_type(), times("lane", s_.col_width));
+    return source_.line("const int points = max(min({} - first_point, {}({})), {}(0));", cols,
+                        source_.index_type(), kWarpSize * s_.chunks * s_.col_width, source_.index_type());
+  }
+  source_.line("const {0} first_row = min(own_row - y, rows), first_point = first_row * {1};",
+               source_.index_type(), cols);
+  source_.line("const int points = min(rows - first_row, {}(32 >> lane_bits)) * {};", source_.index_type(),
+               cols);
+}
+
+void Placement::prefetch(const std::vector<StepId>& loads) {
+  source_.block("/* for the block that will take this one's place */", [&] {
+    place_row(fmt::format("(block + {})", source_.index_parameter("blocks_ahead", s_.blocks_ahead)));
+    for_chunks([&] {
+      for (StepId id : loads) tile_.prefetch(id);
+    });
   });
 }
 
-std::string Placement::chunk_col() const {
-  return fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops() ? " + done" : "",
-                     s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : "");
+Chunks Placement::chunks() {
+  return {fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops() ? " + done" : "",
+                      s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : ""),
+          is_flat() ? source_.index_parameter("cols", s_.cols) : "end"};
 }
 
 RowLoop::RowLoop(Source& source, TilePrinter& tile, Placement& placement, const Body& body,
@@ -121,16 +124,12 @@ bool RowLoop::provides(StepId load) const {
          0;
 }
 
-void RowLoop::load_row(std::string_view comment, std::string_view row_block, const std::vector<StepId>& loads,
-                       std::string_view prefix) {
-  if (loads.empty()) return;
+void RowLoop::load_next(std::string_view comment, std::string_view row_block) {
+  if (own_.empty()) return;
   source_.block(comment, [&] {
     placement_.place_row(row_block);
-    if (&loads == &own_)
-      for (StepId id : for_rows_) tile_.load(id, false, prefix);
-    placement_.for_chunks([&] {
-      for (StepId id : loads) tile_.load(id, false, prefix);
-    });
+    for (StepId id : for_rows_) tile_.load(id, false, "next");
+    tile_.load(placement_.chunks(), own_, false, "next");
   });
 }
 
@@ -147,14 +146,19 @@ void RowLoop::write(const std::function<void()>& write_row, const PartialOffsets
   for (StepId id : own_) tile_.declare(id, true, "next");
   for (StepId id : for_rows_) tile_.declare(id, false, "next");
   for (StepId id : shared_) tile_.declare(id, true);
-  load_row("/* the first row */", own_block(), own_, "next");
-  load_row("/* what all rows share */", own_block(), shared_, "x");
+  load_next("/* the first row */", own_block());
+  if (!shared_.empty()) {
+    source_.block("/* what all rows share */", [&] {
+      placement_.place_row(own_block());
+      tile_.load(placement_.chunks(), shared_, false);
+    });
+  }
   std::string loop = fmt::format("for ({} row_block = {}; row_block < {}; row_block += {})", index,
                                  own_block(), source_.index_parameter("row_blocks", s_.row_blocks()), blocks);
   source_.block(loop, [&] {
     for (StepId id : own_) tile_.take_next(id, true);
     for (StepId id : for_rows_) tile_.take_next(id, false);
-    load_row("/* the next row */", fmt::format("(row_block + {}({}))", index, blocks), own_, "next");
+    load_next("/* the next row */", fmt::format("(row_block + {}({}))", index, blocks));
     placement_.place_row("row_block");
     write_row();
   });
@@ -210,6 +214,7 @@ TeamLoop::TeamLoop(Source& source, TilePrinter& tile, Placement& placement, cons
 
 void TeamLoop::write(const std::function<void()>& write_row) {
   source_.line("extern __shared__ uint4 kept[];");
+
   source_.block(fmt::format("ROLLED for ({} row_block = own_team; row_block < {}; row_block += {})",
                             source_.index_type(), source_.index_parameter("row_blocks", s_.row_blocks()),
                             source_.index_parameter("teams", s_.looping_blocks)),
@@ -224,6 +229,7 @@ void TeamLoop::load(const Loads& loads, int phase, const std::function<void(cons
   for (StepId id : loads) (units_.contains(id) ? kept : others).push_back(id);
   from_memory(phase == 0 ? loads : others);
   if (kept.empty()) return;
+
   source_.line("const int step = {};",
                source_.quotient("done", s_.parts * s_.cols_per_step(), "cols_per_round"));
   source_.block(fmt::format("if (step < {})", source_.index_parameter("kept_steps", kept_steps_)), [&] {
@@ -242,12 +248,7 @@ void TeamLoop::meet(int phase, const std::function<void()>& condense) {
                   source_.parameter("u32*", "meetings", {Parameter::Kind::buffer, kScratchBuffer, 0}),
                   body_.phases(), phase, kMeetingWords);
   source_.line("arrive_at({});", meeting);
-  if (phase == 0) {
-    Loads kept;
-    for (const auto& [id, units] : units_) kept.push_back(id);
-    placement_.prefetch("/* memory would be idle meanwhile, so it starts on the next rows */",
-                        "(row_block + teams)", kept, kPrefetchedSteps);
-  }
+
   source_.line("await_parts({}, parts);", meeting);
   if (s_.condensed_phases == 0) return;
   source_.block(fmt::format("for ({0} at = row_block * {1} + warp * parts + part; at < min((row_block + 1) * "

@@ -22,14 +22,16 @@ class Placement {
   /// Claims the thread's row of the given block of rows, or of its own block's.
   void place_row(std::string_view row_block);
   void place_row();
+  /// Defines the `first_point` of the warp and how many `points` it has, if they follow each other.
+  void place_warp();
 
-  /// Asks L2 for these loads of another block of rows: all of them, or those of its first `rounds` in a loop.
-  void prefetch(std::string_view comment, std::string_view row_block,
-                const std::vector<fusion::StepId>& loads, int rounds);
+  /// Asks L2 for these loads of the block that will take this one's place.
+  void prefetch(const std::vector<fusion::StepId>& loads);
 
+  Chunks chunks();
   template <class Write>
   void for_chunks(Write write) {
-    tile_.for_chunks(chunk_col(), is_flat() ? source_.index_parameter("cols", s_.cols) : "end", "", write);
+    tile_.for_chunks(chunks(), write);
   }
 
  private:
@@ -38,7 +40,6 @@ class Placement {
     return backwards ? "gridDim.x - 1 - blockIdx.x" : "blockIdx.x";
   }
   void place_block(bool backwards);
-  std::string chunk_col() const;
 
   Source& source_;
   TilePrinter& tile_;
@@ -59,8 +60,7 @@ class RowLoop {
   void write(const std::function<void()>& write_row, const PartialOffsets& partials);
 
  private:
-  void load_row(std::string_view comment, std::string_view row_block,
-                const std::vector<fusion::StepId>& loads, std::string_view prefix);
+  void load_next(std::string_view comment, std::string_view row_block);
   void write_sums(const PartialOffsets& partials);
   std::string_view own_block() const { return s_.sets > 1 ? "own_block" : "block"; }
 

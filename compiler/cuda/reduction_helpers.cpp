@@ -40,18 +40,21 @@ template <class T> struct Min {
 
     {"Arg", R"cuda(
 // The first position of the extreme, NaN counting as beyond every number.
-template <class T, class Position, bool Greatest> struct Arg {
+template <class T, class Position, bool Greatest, bool Rising> struct Arg {
+  static constexpr Position none = Position(~0ull >> (65 - 8 * sizeof(Position)));
   T best;
-  Position at = Position(~0ull >> (65 - 8 * sizeof(Position)));
-  DEVICE void add(T x, Position position) {
-    // Without a branch, which would keep the elements of a vector from overlapping.
+  Position at = none;
+  // Without a branch, which would keep the elements of a vector from overlapping.
+  template <bool MayTie> DEVICE void take(T x, Position position) {
     const bool beats = !(Greatest ? x <= best : x >= best) & (best == best);
-    const bool ties = (x == best) | ((x != x) & (best != best));
+    const bool ties = MayTie & ((x == best) | ((x != x) & (best != best)));
     const bool wins = beats | (ties & (position < at));
     *this = {wins ? x : best, wins ? position : at};
   }
-  DEVICE void merge(Arg other) { add(other.best, other.at); }
-  DEVICE i64 result() const { return at; }
+  // If a thread's positions are `Rising`, its first element wins a tie. Only a row of identities then has none.
+  DEVICE void add(T x, Position position) { take<!Rising>(x, position); }
+  DEVICE void merge(Arg other) { take<true>(other.best, other.at); }
+  DEVICE i64 result() const { return at == none ? 0 : at; }
 };)cuda"},
 
     {"SumExp", R"cuda(

@@ -32,6 +32,12 @@ constexpr int kMinColsToShare = 1024;
 // Fewer lanes would leave each request with half-used cache lines.
 constexpr int kMinRowLanes = 4;
 constexpr int kMaxChunks = 16;
+// More would only make a map's code longer.
+constexpr int kMaxStoredBytes = 64;
+// With more loads than this, a thread has an unrolled axis.
+constexpr int kManyLoads = 16;
+// With more steps than this, the assembler would take over 128 registers.
+constexpr size_t kManySteps = 100;
 constexpr int kMaxVectorChunks = 4;
 
 constexpr int kSmallBlockWarps = 4;
@@ -47,15 +53,22 @@ constexpr int64_t kLongColumn = 2048;
 constexpr int kSectorsPerLine = 4;
 // What a multiprocessor holds of threads with 64 registers.
 constexpr int kResidentThreads = 1024;
+// A multiprocessor's registers, and those that a thread needs for addresses and arithmetic.
+constexpr int kRegisterFile = 64 * 1024, kSpareRegisters = 28;
 // The most that every GPU with clusters allows.
 constexpr int kMaxClusterBlocks = 8;
-constexpr int kClusterRegisters = 64;
+// Rows that would occupy under a quarter of the multiprocessors take a cluster each, if they have this many
+// vectors for each meeting.
+constexpr int kMinClusterVectors = 512, kIdleShare = 4;
+constexpr int kMaxClusterWarps = 16;
+// A row that needs more threads than this is quicker in a cluster.
+constexpr int kMaxLoneBlock = 896;
 // What is left for loads and states beside addresses and arithmetic: of 64 registers, and of 128.
 constexpr int kTightRegisters = 56, kRoomyRegisters = 72;
 // What is left of static shared memory beside the areas in which warps merge.
 constexpr int kMaxInboxBytes = 12 * 1024;
 // A shorter loop takes less time than the launch that a split adds.
-constexpr int kMinStepsToSplit = 6;
+constexpr int kMinStepsToSplit = 6, kMinColumnSteps = 8;
 constexpr double kFilledShare = 0.85;
 // Bounds the rounding error of a thread's running total.
 constexpr int kMaxStepsPerPart = 256;
@@ -81,7 +94,8 @@ bool is_bound_by_latency(const Schedule& s, const Target& target) {
 int chunks_for(const Body& body, const Schedule& s, int registers) {
   RegisterPlan passes = plan_registers(body, s);
   bool is_scalar = s.row_width * s.col_width == 1;
-  const int most = is_scalar ? kMaxChunks : kMaxVectorChunks;
+  const int most =
+      is_scalar ? kMaxChunks : std::max(kMaxVectorChunks, kResidentRegisters / passes.load_registers);
   return floor_pow2(std::min(registers / passes.load_registers, kMaxResidentRegisters / passes.registers),
                     body.is_map() || s.rows_are_fastest()
                         ? most
@@ -94,13 +108,16 @@ bool takes_one_pass(const Body& body, const Schedule& s) {
 
 int needed_registers(const Body& body, const Schedule& s) {
   const RegisterPlan passes = plan_registers(body, s);
-  return s.chunks * passes.load_registers + s.row_width * passes.row_registers;
+  // What an unrolled axis loads is widened, and then wanted several times.
+  const auto loads = static_cast<int>(
+      std::ranges::count_if(passes.list[0].loads, [&](StepId id) { return streams(body, body.steps[id]); }));
+  const int widened = loads > kManyLoads && !body.has_runs() ? loads * s.row_width * s.col_width : 0;
+  return s.chunks * std::max(passes.load_registers, widened) + s.row_width * passes.row_registers;
 }
 
 // Narrows the tiles until a thread has room for its loads and its rows' states. A vector keeps four bytes.
 void fit_registers(Schedule& s, const Body& body) {
   int& width = s.rows_are_fastest() ? s.row_width : s.col_width;
-
   while (width > 2 && !s.aligned_to && !body.has_groups() && s.kind != Schedule::Kind::tiles &&
          needed_registers(body, s) > kRoomyRegisters) {
     width /= 2;
@@ -115,8 +132,15 @@ int lanes_beside(const Schedule& s, int row_lanes) {
 void shape_map(Schedule& s, const Body& body, const Target& target) {
   // Threads with one vector each let a short kernel end sooner. Narrower elements are bound by instructions,
   // so they spread the index arithmetic over more.
-  bool is_narrow = s.col_width == 1 || s.col_width > kVectorBytes / size_of(f32);
+  auto has_narrow_elements = [&](const Access* access) { return size_of(access->dtype) < size_of(f32); };
+  const bool is_narrow = s.col_width == 1 || std::ranges::any_of(major_accesses(body), has_narrow_elements);
   s.chunks = is_narrow && !is_bound_by_latency(s, target) ? chunks_for(body, s, kMapRegisters) : 1;
+  int stored_bytes = 0;
+  for (const Store& store : body.stores) {
+    const Access& access = body.access_of(store);
+    if (access.buffer != kFaultBuffer) stored_bytes += s.row_width * s.col_width * size_of(access.dtype);
+  }
+  s.chunks = floor_pow2(kMaxStoredBytes / std::max(stored_bytes, 1), s.chunks);
   s.warps = kSmallBlockWarps;
   if (s.aligned_to) {
     s.chunks = std::min(s.chunks, floor_pow2(s.cols / s.col_width / kWarpSize / 4, kMaxChunks));
@@ -185,19 +209,58 @@ bool fit_one_warp(Schedule& s, int registers) {
   return false;
 }
 
+int64_t inbox_bytes(const Body& body, const Schedule& s) {
+  int64_t state_bytes = 0;
+  for (const Step& step : body.steps) state_bytes += step.as<Reduce>() ? state_of(body, step, true).bytes : 0;
+  return s.parts * s.rows_per_block() * state_bytes;
+}
+
+// One multiprocessor takes longer to move a long row than a cluster takes to meet.
+bool fit_idle_multiprocessors(Schedule& given, const Body& body, const Target& target) {
+  const int64_t vectors = ceil_div(given.padded_cols(), given.col_width);
+  if (!target.has_clusters || given.kind != Schedule::Kind::rows ||
+      vectors < kMinClusterVectors * body.phases() ||
+      vectors > kMaxClusterBlocks * kMaxClusterWarps * kWarpSize ||
+      given.rows * kIdleShare > target.multiprocessors)
+    return false;
+  Schedule s = given;
+  s.mode = Mode::cluster;
+  s.parts = ceil_pow2(ceil_div(vectors, kSmallBlockWarps * kWarpSize), kMaxClusterBlocks);
+  s.warps = static_cast<int>(ceil_div(vectors, s.parts * kWarpSize));
+  s.variable = Schedule::Variable::warps;
+  s.max_threads = kWarpSize * kMaxClusterWarps;
+  if (inbox_bytes(body, s) > kMaxInboxBytes) return false;
+  given = s;
+  return true;
+}
+
+// Statistics alone take one pass in a loop, and have nothing to hold.
+bool has_only_statistics(const Body& body) {
+  auto waits = [](const Step& step) {
+    return step.as<Reduce>() && step.phase > 1 && step.as<Reduce>()->statistic == ir::Statistic::none;
+  };
+  return body.only_reduces() && std::ranges::none_of(body.steps, waits);
+}
+
 bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   RegisterPlan passes = plan_registers(body, s);
   int registers = passes.registers;
   int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
 
   s.chunks = 1;
-  if (is_bound_by_latency(s, target) && spread(s, max_warps)) return true;
-  if (passes.load_registers < kOneChunkRegisters) s.chunks = chunks_for(body, s, kResidentRegisters);
-  if (s.chunks > 1 && !s.rows_are_fastest() && fit_one_warp(s, registers)) return true;
+  if (is_bound_by_latency(s, target) && (fit_idle_multiprocessors(s, body, target) || spread(s, max_warps)))
+    return true;
+  if (s.rows_are_fastest() && s.cols > kMaxSerialColumn && has_only_statistics(body)) return false;
+  const bool is_short = !s.rows_are_fastest() && s.cols > kWarpSize * s.col_width &&
+                        s.cols <= kMaxVectorChunks * kWarpSize * s.col_width;
+  if (is_short || passes.load_registers < kOneChunkRegisters)
+    s.chunks = chunks_for(body, s, kResidentRegisters);
+  if ((is_short || (s.chunks > 1 && !s.rows_are_fastest())) && fit_one_warp(s, registers)) return true;
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
   while (!spread(s, max_warps / 2)) {
     if (2 * s.chunks * registers > kMaxResidentRegisters)
-      return s.chunks * registers <= kMaxResidentRegisters && spread(s, max_warps);
+      return s.chunks * registers <= kMaxResidentRegisters && !has_only_statistics(body) &&
+             spread(s, max_warps);
     s.chunks *= 2;
   }
   return true;
@@ -205,28 +268,24 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
 
 // Spreads the columns over the registers of a cluster's blocks. Returns whether they all fit.
 bool fit_cluster(Schedule& given, const Body& body) {
-  // Statistics alone take one pass in a loop, and have nothing to hold.
-  bool only_reduces =
-      std::ranges::all_of(body.stores, [&](const Store& store) { return body.once_per_row(store); });
-  if (only_reduces || given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
+  if (given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
   Schedule s = given;
   s.mode = Mode::cluster;
-
-  s.chunks = floor_pow2(kClusterRegisters / plan_registers(body, s).registers, kMaxChunks);
+  s.chunks = floor_pow2(kMaxResidentRegisters / plan_registers(body, s).registers, kMaxChunks);
   // Strips of half a cache line hold columns twice as long, and narrower ones are slow.
   s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.line_lanes / 2);
   int64_t warps = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width * s.lanes);
-  if (warps > int64_t{kMaxClusterBlocks} * kLoopWarps) return false;
+  if (warps > int64_t{kMaxClusterBlocks} * kMaxClusterWarps) return false;
+  s.max_threads = kWarpSize * kMaxClusterWarps;
+  // Each warp down the columns has many states to merge, so there fewer take more.
+  if (s.rows_are_fastest() && warps > int64_t{kMaxClusterBlocks} * kLoopWarps && s.chunks < kMaxChunks)
+    s.chunks *= 2, warps = ceil_div(warps, 2), s.max_threads /= 2;
   s.parts = std::max(2, ceil_pow2(ceil_div(warps, kLoopWarps), kMaxClusterBlocks));
   s.warps = static_cast<int>(ceil_div(warps, s.parts));
   s.row_warps = 1;
   s.variable = Schedule::Variable::warps;
-  s.max_threads = kWarpSize * kLoopWarps;
   s.min_blocks = 2;  // So that one loads while the other waits for its cluster.
-
-  int64_t state_bytes = 0;
-  for (const Step& step : body.steps) state_bytes += step.as<Reduce>() ? state_of(body, step, true).bytes : 0;
-  if (s.parts * s.rows_per_block() * state_bytes > kMaxInboxBytes) return false;
+  if (inbox_bytes(body, s) > kMaxInboxBytes) return false;
   given = s;
   return true;
 }
@@ -252,6 +311,13 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   bool rereads = !takes_one_pass(body, s);
   int warps = rereads && s.rows >= target.multiprocessors ? resident / kWarpSize : kLoopWarps;
   if (s.rows_are_fastest()) warps = kMaxColumnWarps;
+  // Each warp down the columns has many states to merge, so where strips abound it should take many steps.
+  for (; s.rows_are_fastest() && !rereads && warps > 1; warps /= 2) {
+    spread(s, warps);
+    if (s.steps() >= kMinColumnSteps ||
+        s.row_blocks() * s.threads() < int64_t{target.multiprocessors} * kResidentThreads)
+      break;
+  }
 
   // A few short columns, such as side reductions to finish, end sooner in strips of one sector than in a
   // split.
@@ -266,7 +332,7 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
     bool has_work_to_spare = s.steps() >= s.parts * kMinStepsToSplit;
     bool is_filled =
         static_cast<double>(s.parts * s.row_blocks()) >= kFilledShare * static_cast<double>(wave);
-    if (is_filled || !has_work_to_spare || warps == kSmallBlockWarps || !s.rows_are_fastest()) break;
+    if (is_filled || !has_work_to_spare || warps <= kSmallBlockWarps || !s.rows_are_fastest()) break;
   }
   if (s.row_axes == 0) fill_block(s);
   // Tiles taken in a map's order keep both operands' reads together in memory.
@@ -288,6 +354,13 @@ void loop_over_rows(Schedule& s, int threads, const Target& target) {
   s.looping_blocks = std::min(s.row_blocks(), blocks);
 }
 
+int shared_registers(const Body& body, const Schedule& s) {
+  int registers = 0;
+  for (const Step& step : body.steps)
+    registers += is_shared_by_rows(body, step) ? registers_of(body, s, step) : 0;
+  return registers;
+}
+
 // The row must be resident whatever it costs.
 void shape_side_reductions(Schedule& s, const Body& body, const Target& target) {
   const auto sums = std::ssize(plan_passes(body)[store_phase(body)].across);
@@ -298,11 +371,18 @@ void shape_side_reductions(Schedule& s, const Body& body, const Target& target) 
   // over.
   Schedule longer = s;
   longer.chunks = 3;
-
   if (s.aligned_to && sums == 1 && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
       spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
     s = longer;
-  loop_over_rows(s, kResidentThreads / 2, target);
+  // A block of just over half the usual threads would be alone on its multiprocessor, unless two are made to
+  // fit.
+  const int64_t registers = s.chunks * (sums * s.col_width + 2 * plan_registers(body, s).load_registers +
+                                        shared_registers(body, s));
+  if (4 * s.threads() <= kResidentThreads || 2 * s.threads() * (registers + kSpareRegisters) > kRegisterFile)
+    return loop_over_rows(s, kResidentThreads / 2, target);
+  s.max_threads = s.threads();
+  s.min_blocks = 2;
+  loop_over_rows(s, 2 * s.threads(), target);
 }
 
 // Shifted rows meet a norm's weights at any alignment, and so read them an element at a time. Blocks that
@@ -348,8 +428,13 @@ void shape_invariant(Schedule& s, const Body& body, const Target& target) {
 }
 
 bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
-  return fit_shared_operands(s, body, target) || fit_resident(s, body, target) ||
-         (target.has_clusters && fit_cluster(s, body));
+  if (fit_shared_operands(s, body, target)) return true;
+  const bool fits = fit_resident(s, body, target);
+  if (!target.has_clusters) return fits;
+  if (!fits) return !body.only_reduces() && fit_cluster(s, body);
+  // The smaller blocks of a cluster overlap their phases, which one that fills a multiprocessor cannot.
+  if (s.threads() > kMaxLoneBlock && !is_bound_by_latency(s, target)) fit_cluster(s, body);
+  return true;
 }
 
 }  // namespace
@@ -371,9 +456,18 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   // Left alone, the assembler would save registers by issuing so many loads a few at a time.
   if (s.chunks * plan_registers(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
+  // But with more than 128, too few threads would be left to overlap.
+  if (body.steps.size() > kManySteps && (s.mode == Mode::loop || (body.is_map() && s.min_blocks == 1)) &&
+      needed_registers(body, s) <= kRoomyRegisters)
+    s.min_blocks = std::max(kResidentThreads / 2 / s.max_threads, 1);
+  // A half-size block needs a second one beside it, whatever registers the assembler would like.
+  if (s.mode == Mode::resident && s.kind == Schedule::Kind::rows && s.threads() > kResidentThreads / 4 &&
+      s.max_threads == kResidentThreads / 2)
+    s.min_blocks = 2;
   // Nothing else on its multiprocessor would keep memory busy while such a block computes. Clusters gain
   // nothing from it.
-  const bool is_large = s.mode == Mode::resident && s.threads() > kResidentThreads / 2;
+  const bool is_large =
+      s.mode == Mode::resident && s.threads() > kResidentThreads / (s.rows_are_fastest() ? 4 : 2);
   const int64_t wave = int64_t{target.multiprocessors} * std::max(s.min_blocks, 1);
   if (is_large && !body.is_map() && s.row_blocks() > wave) s.blocks_ahead = wave;
   s.wide = needs_wide_indices(body, s);
@@ -395,7 +489,6 @@ std::optional<Schedule> grid_schedule(const Body& body, const Schedule& looping,
     return std::nullopt;
 
   Schedule s = looping;
-
   s.mode = Mode::grid;
   s.chunks = floor_pow2(kResidentRegisters / plan_registers(body, s).load_registers, kMaxChunks);
   s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.line_lanes);

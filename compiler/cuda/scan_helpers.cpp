@@ -132,7 +132,8 @@ DEVICE u32 take_ticket(u32* tickets) {
 template <int Window, int Groups, class Block> DEVICE void look_back(const Block& block, volatile u64* board, int part) {
   using Span = typename Block::Span;
   constexpr int channels = Block::Channels, words = sizeof(Span) / 4, share = Window / Groups;
-  __shared__ Span gathered[Groups][channels];
+  constexpr int in_warp = channels < 32 ? 32 / channels : 1, warps = (Groups + in_warp - 1) / in_warp;
+  __shared__ Span gathered[warps][channels];
   const int channel = threadIdx.x % channels, group = threadIdx.x / channels;
   auto slot = [&](int of, int word) { return &board[(i64(of) * words + word) * channels + channel]; };
   auto post = [&](Span span) {
@@ -156,11 +157,16 @@ template <int Window, int Groups, class Block> DEVICE void look_back(const Block
       }
     }
     UNROLL for (int p = 0; p < share; ++p) if (u32(first + p) < u32(part)) earlier = earlier.then(bit_cast<Span>(posted[p]));
-    gathered[group][channel] = earlier;
+    }
+  UNROLL for (int gap = channels; gap < 32 && gap < Groups * channels; gap *= 2) {
+    auto later = bit_cast<typename Block::Words>(earlier);
+    UNROLL for (u32& word : later.at) word = __shfl_down_sync(~0u, word, gap);
+    earlier = earlier.then(bit_cast<Span>(later));
   }
+  if (group < Groups && group % in_warp == 0) gathered[group / in_warp][channel] = earlier;
   __syncthreads();
   if (group > 0) return;
-  UNROLL for (int g = 1; g < Groups; ++g) earlier = earlier.then(gathered[g][channel]);
+  UNROLL for (int warp = 1; warp < warps; ++warp) earlier = earlier.then(gathered[warp][channel]);
   if (closes_window) post(earlier.then(own));
   block.shared.carry[channel] = earlier.apply(block.shared.carry[channel]);
 })cuda"},

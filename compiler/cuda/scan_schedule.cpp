@@ -29,8 +29,8 @@ constexpr int kPartRegisters = 128;
 // Blocks for each multiprocessor, from which on it is crowded.
 constexpr int64_t kCrowdedBlocks = 16;
 // Each window waits for the one before, so those of all strips together must outlast a trip through L2.
-constexpr int kPartsPerRound = 64;
-constexpr int kMaxGatheringGroups = 16, kMaxPartsPerGroup = 4;
+constexpr int64_t kMinPartsPerRound = 64, kBytesPerRound = 16 << 20;
+constexpr int kMinGatheringGroups = 16, kMaxPartsPerGroup = 4;
 constexpr int kMaxScanChunks = 16;
 constexpr int kScanWarps = 8;
 constexpr int kLightWarps = 4;
@@ -77,6 +77,7 @@ void shape_groups(ScanSchedule& s, const Body& body, const Target& target) {
   s.group_lanes = group / s.row_width;
   s.lanes = 1;
   s.chunks = ceil_pow2(s.cols, kGroupSteps);
+  s.fits_exactly = s.cols % s.chunks == 0 && s.rows % s.rows_per_block() == 0;
 }
 
 void split_time(ScanSchedule& s, const Body& body) {
@@ -84,8 +85,11 @@ void split_time(ScanSchedule& s, const Body& body) {
   s.chunks = chunks_within(body, s, load);
   s.min_blocks = kPartRegisters / load.registers;
   s.parts = s.steps();
-  s.groups = std::min(s.threads() / static_cast<int>(s.rows_per_block()), kMaxGatheringGroups);
-  s.window = s.groups * ceil_pow2(kPartsPerRound / s.row_blocks() / s.groups, kMaxPartsPerGroup);
+  const int64_t wanted =
+      std::max(kBytesPerRound * s.parts / bytes_moved(body), kMinPartsPerRound / s.row_blocks());
+  s.groups = std::min(s.threads() / static_cast<int>(s.rows_per_block()),
+                      std::max(ceil_pow2(wanted, s.threads()), kMinGatheringGroups));
+  s.window = s.groups * ceil_pow2(wanted / s.groups, kMaxPartsPerGroup);
 }
 
 void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {

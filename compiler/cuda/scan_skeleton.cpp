@@ -169,8 +169,7 @@ class ScanSkeleton {
   }
 
   // `done` counts the steps before the block's tiles, with its plus sign.
-  template <class Write>
-  void for_chunks(std::string_view done, Write write) {
+  Chunks chunks(std::string_view done) {
     std::string step = fmt::format("{}first_step", done);
     if (s_.chunks > 1)
       step += " + " + times("k", int64_t{s_.has_adjacent_chunks() ? 1 : s_.lanes} * s_.col_width);
@@ -180,7 +179,7 @@ class ScanSkeleton {
       step = fmt::format("{} - ({})", source_.index_parameter("top", top), step);
       past_start = fmt::format(" && col > -{}", s_.col_width);
     }
-    tile_.for_chunks(s_.aligned_to ? step + " - shift" : step, "end", past_start, write);
+    return {s_.aligned_to ? step + " - shift" : step, "end", past_start};
   }
 
   template <class Write>
@@ -200,10 +199,7 @@ class ScanSkeleton {
   }
 
   void load_tiles(std::string_view done, std::string_view prefix) {
-    if (loads_.empty()) return;
-    for_chunks(done, [&] {
-      for (StepId id : loads_) tile_.load(id, false, prefix);
-    });
+    tile_.load(chunks(done), loads_, false, prefix);
   }
 
   // Each step's loads are issued during the one before, since nothing else would hide their latency.
@@ -228,7 +224,7 @@ class ScanSkeleton {
     for (StepId id : held_) tile_.declare(id, true);
     source_.line("Span spans[{}][{}];", s_.has_adjacent_chunks() ? 1 : s_.chunks, s_.row_width);
     source_.line("UNROLL for (auto& segment : spans) UNROLL for (Span& one : segment) one = Span::none();");
-    for_chunks(done, [&] {
+    tile_.for_chunks(chunks(done), [&] {
       for_points(summing_, [&] {
         for (StepId id : summing_) tile_.compute(id);
         write_step(span() + ".add(");
@@ -259,7 +255,7 @@ class ScanSkeleton {
     StepId first_state =
         static_cast<StepId>(std::ranges::find_if(body_.steps, &Step::as<Scan>) - body_.steps.begin());
     auto after_scan = std::ranges::lower_bound(stepping_, first_state);
-    for_chunks(done, [&] {
+    tile_.for_chunks(s_.fits_exactly ? Chunks{chunks(done).col, ""} : chunks(done), [&] {
       if (!s_.has_adjacent_chunks()) seed();
       for (const Store& store : stores_) tile_.declare(store);
       for (StepId id : groups_) {
@@ -284,7 +280,7 @@ class ScanSkeleton {
 
   // Every thread of a group gets its result, and stores the same value.
   void store_groups() {
-    for (StepId id : groups_) tile_.merge_group(id);
+    for (StepId id : groups_) tile_.merge_group(id, s_.fits_exactly);
     for (const Store& store : group_stores_) tile_.declare(store);
     source_.block("/* once for the group */", [&] {
       for_points(after_groups_, [&] {

@@ -129,6 +129,9 @@ struct ScanSchedule : Schedule {
   /// In a split, a part adds up to this many earlier ones, which this many groups of its threads gather.
   int window = 1, groups = 1;
 
+  /// No tile hangs over an end, so a thread's steps need no branches between them, and can overlap.
+  bool fits_exactly = false;
+
   /// Whether costly values stay in registers between the two passes. A split spends those on loads.
   bool holds() const { return !is_recurrent() && parts == 1; }
   /// Each thread walks its channels alone, in one pass.

@@ -13,8 +13,9 @@ namespace fusewright::cudagen {
 /// A launch, with the buffers that decide what it may run beside.
 struct Task {
   Launch launch;
-  std::set<int> reads, writes;  ///< Two tasks that write one buffer write different elements.
-  int family = 0;               ///< Only tasks of one family may share a launch.
+  std::set<int> reads, writes;     ///< Two tasks that write one buffer write different elements.
+  int family = 0;                  ///< Only tasks of one family may share a launch.
+  std::set<int> large_reads = {};  ///< Those that L2 would not keep until another launch.
 };
 
 /// The launches, with their sources, that do the tasks, which are in an order in which they could run one by

@@ -31,7 +31,8 @@ class Skeleton {
   Launch write(const std::string& name, int first, int last) && {
     const bool is_parted = body_.is_map() || s_.mode == Mode::cluster || s_.mode == Mode::grid ||
                            (s_.mode == Mode::split && passes_.list[first].has_work());
-    placement_.place_thread(is_parted, (is_parted && rereads(first)) || runs_backwards(body_, s_));
+    const bool backwards = (is_parted && rereads(first)) || runs_backwards(body_, s_);
+    placement_.place_thread(is_parted, backwards);
     if (!body_.is_map()) states_.prepare();
     auto write_row = [&] {
       for (int phase = first; phase <= last; ++phase) write_pass(phase);
@@ -51,10 +52,10 @@ class Skeleton {
     comment.push_back("Schedule: " + describe_bucket(body_, s_) + ".");
     if (s_.mode == Mode::split)
       comment.push_back(fmt::format("Launch {} of {}.", first + 1, passes_.list.size()));
-    Launch launch = std::move(source_).finish(name, comment, s_,
-                                              /*may_share_a_launch=*/s_.mode != Mode::cluster && !team_loop_);
+    Launch launch =
+        std::move(source_).finish(name, comment, s_,
+                                  /*may_share_a_launch=*/s_.mode != Mode::cluster && !team_loop_, backwards);
     launch.schedule = describe_bucket(body_, s_) + describe_block(s_);
-
     launch.blocks =
         s_.sets * (s_.looping_blocks > 0 ? s_.looping_blocks : s_.row_blocks()) * (is_parted ? s_.parts : 1);
     launch.bytes = bytes_moved(body_);
@@ -154,29 +155,59 @@ class Skeleton {
     }
   }
 
-  // What lies beneath a group is written again after it, and the compiler shares the two.
+  // Computes those of the pass's steps that `roots` need, at one point.
+  void compute(const PassPlan& pass, const std::vector<StepId>& roots) {
+    auto is_own = [&](StepId id) { return std::ranges::binary_search(pass.steps, id); };
+    auto needs_operands = [&](StepId id) {
+      return is_own(id) && !tile_.divides_vectors(id) && !body_.steps[id].as<GroupReduce>();
+    };
+    for (StepId id : steps_beneath(body_, roots, needs_operands))
+      if (is_own(id)) tile_.compute(id);
+  }
+
+  // Some steps need their operands' whole vectors, and so have a loop of their own ahead of the others.
+  template <class Write>
+  void for_vector(const PassPlan& pass, const std::vector<StepId>& operands, Write write) {
+    source_.block(fmt::format("UNROLL for (int c = 0; c < {}; ++c)", s_.col_width), [&] {
+      compute(pass, operands);
+      write();
+    });
+  }
+
   void merge_group(const PassPlan& pass, StepId id) {
     const StepId operand = body_.steps[id].operands[0];
-    auto is_at_hand = [&](StepId step) { return std::ranges::count(pass.steps, step) == 0; };
     states_.begin(id, "group");
-    source_.block(fmt::format("UNROLL for (int c = 0; c < {}; ++c)", s_.col_width), [&] {
-      for (StepId step : needs_of(body_, {operand}, is_at_hand).computed) tile_.compute(step);
-      source_.line("group{}[0].add({});", id, tile_.value(operand));
-    });
+    for_vector(pass, {operand}, [&] { source_.line("group{}[0].add({});", id, tile_.value(operand)); });
     tile_.merge_group(id);
+  }
+
+  void divide_vector(const PassPlan& pass, StepId id) {
+    const std::vector<StepId>& x = body_.steps[id].operands;
+    source_.line("float quotients{0}[{1}], divisor{0};", id, s_.col_width);
+    for_vector(pass, x, [&] {
+      source_.line("quotients{0}[c] = {1}, divisor{0} = {2};", id, tile_.value(x[0]), tile_.value(x[1]));
+    });
+    source_.line("divide_all(quotients{0}, divisor{0});", id);
   }
 
   void write_points(const PassPlan& pass, bool is_last) {
     for (const Store& store : pass.stores) tile_.declare(store);
     for (StepId id : pass.steps) tile_.draw(id);
-    for (StepId id : pass.steps)
+    for (StepId id : pass.steps) {
       if (body_.steps[id].as<GroupReduce>()) merge_group(pass, id);
+      if (tile_.divides_vectors(id)) divide_vector(pass, id);
+    }
+    std::vector<StepId> results = pass.values;
+    for (const Store& store : pass.stores) results.push_back(store.value);
+    for (const Store& store : pass.across) results.push_back(body_.steps[store.value].operands[0]);
+    std::ranges::copy_if(pass.steps, std::back_inserter(results),
+                         [&](StepId id) { return passes_.held[id]; });
     tile_.for_rows([&] {
       for (StepId id : pass.reductions)
         if (adds_vectors(id))
           source_.line("{} terms{}[{}];", c_type(body_.steps[id].dtype), id, s_.col_width);
       source_.block(unrolled("c", s_.col_width), [&] {
-        for (StepId id : pass.steps) tile_.compute(id);
+        compute(pass, results);
         for (StepId id : pass.reductions) add_element(id);
         for (const Store& store : pass.stores) tile_.collect(store);
         for (const Store& store : pass.across) tile_.add_to_sum(store);
@@ -201,19 +232,24 @@ class Skeleton {
         if (!passes_.held[id]) tile_.declare(id, per_chunk);
       }
     };
-    auto load = [&](const std::vector<StepId>& ids) {
-      for (StepId id : ids) tile_.load(id, is_last_use(phase) && streams(body_, body_.steps[id]));
-    };
+
     declare(ahead, true);
     auto load_ahead = [&](const std::vector<StepId>& ids) {
-      if (!ids.empty()) placement_.for_chunks([&] { load(ids); });
+      tile_.load(placement_.chunks(), ids, is_last_use(phase));
     };
     team_loop_ ? team_loop_->load(ahead, phase, load_ahead) : load_ahead(ahead);
+    std::vector<Store> staged;
+    for (const Store& store : pass.stores) {
+      if (!tile_.is_worth_staging(store, source_.shared_bytes())) continue;
+      if (staged.empty()) placement_.place_warp();
+      tile_.stage(staged.emplace_back(store));
+    }
     placement_.for_chunks([&] {
       declare(in_place, false);
-      load(in_place);
+      for (StepId id : in_place) tile_.load(id, is_last_use(phase));
       write_points(pass, is_last_use(phase));
     });
+    for (const Store& store : staged) tile_.flush(store);
   }
 
   void write_loop(const PassPlan& pass, int phase) {
@@ -271,9 +307,7 @@ class Skeleton {
   void prefetch_next_wave(const PassPlan& pass) {
     std::vector<StepId> loads = pass.loads;
     std::erase_if(loads, [&](StepId id) { return !streams(body_, body_.steps[id]); });
-    placement_.prefetch("/* for the block that will take this one's place */",
-                        fmt::format("(block + {})", source_.index_parameter("blocks_ahead", s_.blocks_ahead)),
-                        loads, 1);
+    placement_.prefetch(loads);
   }
 
   void store_rows() {

@@ -91,7 +91,7 @@ std::string Source::evaluate(const Terms& terms, std::string_view first, std::st
 }
 
 Launch Source::finish(const std::string& name, const std::vector<std::string>& comment,
-                      const Schedule& schedule, bool may_share_a_launch) && {
+                      const Schedule& schedule, bool may_share_a_launch, bool runs_backwards) && {
   KernelText text{fmt::format("// {}\n", fmt::join(comment, "\n// ")),
                   std::move(names_),
                   std::move(declarations_),
@@ -100,7 +100,8 @@ Launch Source::finish(const std::string& name, const std::vector<std::string>& c
                   schedule.min_blocks,
                   shared_bytes_,
                   schedule.mode == Mode::cluster ? static_cast<int>(schedule.parts) : 0,
-                  may_share_a_launch};
+                  may_share_a_launch,
+                  runs_backwards};
   return {.name = name,
           .source = {},
           .schedule = {},

@@ -54,7 +54,7 @@ class Source {
 
   /// The kernel's text, and the launch's own numbers.
   Launch finish(const std::string& name, const std::vector<std::string>& comment, const Schedule& schedule,
-                bool may_share_a_launch) &&;
+                bool may_share_a_launch, bool runs_backwards = false) &&;
 
  private:
   bool wide_;

@@ -1,10 +1,10 @@
 #include "compiler/cuda/tile.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/fusion/across.h"
+
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
@@ -12,11 +12,6 @@ namespace fusewright::cudagen {
 using namespace fusion;
 
 namespace {
-
-std::string extent(int count) { return count > 1 ? fmt::format("[{}]", count) : ""; }
-std::string subscript(std::string_view variable, int count) {
-  return count > 1 ? fmt::format("[{}]", variable) : "";
-}
 
 // Loop headers and conditions that share a line with their one statement.
 std::string prefixes(std::initializer_list<std::string> headers) {
@@ -28,89 +23,11 @@ std::string prefixes(std::initializer_list<std::string> headers) {
 }  // namespace
 
 TilePrinter::TilePrinter(Source& source, const Body& body, const Schedule& schedule)
-    : source_(source),
-      body_(body),
-      schedule_(schedule),
-      cols_(col_axes(body, schedule)),
+    : TileForms(body, schedule),
+      source_(source),
       declared_(body.steps.size()),
       per_chunk_(body.steps.size()) {
   for (int access = 0; access < std::ssize(body.accesses); ++access) pointer(access);
-}
-
-std::string TilePrinter::Form::pack() const {
-  return subscript("r", row_loop()) + subscript("c", col_loop());
-}
-
-std::string TilePrinter::Form::extents() const { return extent(row_loop()) + extent(col_loop()); }
-
-std::string TilePrinter::Form::element(int place) const {
-  if (!packed) return pack();
-  if (!vector) return fmt::format("{}[{}]", pack(), place);
-  return fmt::format("{}[{}{}]", pack(), times(vector == Side::rows ? "r" : "c", run),
-                     place ? fmt::format(" + {}", place) : "");
-}
-
-// One that depends on the position alone.
-bool TilePrinter::is_plain_guard(StepId id) const {
-  const Step& step = body_.steps[id];
-  return step.as<Negative>() ||
-         (step.is(ir::Fn::bit_and) && is_plain_guard(step.operands[0]) && is_plain_guard(step.operands[1]));
-}
-
-bool TilePrinter::is_uniform(StepId guard, Side side) const {
-  const Step& step = body_.steps[guard];
-  const auto* negative = step.as<Negative>();
-  if (!is_plain_guard(guard))
-    return is_same_within(body_, step.varies, schedule_.row_axes, side, width(side));
-  if (!negative)
-    return std::ranges::all_of(step.operands, [&](StepId part) { return is_uniform(part, side); });
-  Terms along = terms_of(body_, negative->index, schedule_.row_axes, side);
-  Terms across = terms_of(body_, negative->index, schedule_.row_axes, other(side));
-  int n = width(side);
-  if (schedule_.aligned_to) return !along.varies();
-  if (!along.is_even_within(n) || std::abs(along.step) > 1) return false;
-  // The sign changes between -1 and 0, which must be a boundary between vectors.
-  return along.step == 0 || (along.granule(n) % n == 0 && across.granule(1) % n == 0 &&
-                             (negative->index.offset + (along.step < 0)) % n == 0);
-}
-
-TilePrinter::Form TilePrinter::form_of(int id, AxisSet varies) const {
-  const Access& access = body_.accesses[id];
-  const std::optional<StepId>& guard = access.guard;
-  Form form{varies & ~cols_ ? schedule_.row_width : 1, varies & cols_ ? schedule_.col_width : 1};
-  form.run = access.run;
-  auto in_packs = [&](std::optional<Side> side, int alignment) {
-    form.vector = side;
-    form.alignment = alignment;
-    form.packed = (side ? width(*side) : 1) * access.run;
-    form.converts = ir::is_narrow(access.dtype) && (access.run == 1 || alignment >= 4);
-    return form;
-  };
-  if (schedule_.aligned_to) {
-    bool is_in_step = access.alignment() == kVectorBytes && access.index.terms.empty() &&
-                      access.index.strides == body_.accesses[*schedule_.aligned_to].index.strides;
-    if (guard || !is_in_step) return form;
-    return in_packs(Side::cols, std::min(schedule_.col_width * size_of(access.dtype), kVectorBytes));
-  }
-  for (Side side : {Side::cols, Side::rows}) {
-    if (width(side) == 1 || (guard && !is_uniform(*guard, side)) || (access.run > 1 && schedule_.is_ragged()))
-      continue;
-    int alignment = vector_alignment(body_, access, schedule_.row_axes, side, width(side));
-    if (alignment > size_of(access.dtype)) return in_packs(side, alignment);
-  }
-  if (access.run == 1) return form;
-  int64_t alignment = std::gcd(access.alignment(), access.run * size_of(access.dtype));
-  for (int64_t stride : access.index.strides) alignment = std::gcd(alignment, stride * size_of(access.dtype));
-  return in_packs(std::nullopt, static_cast<int>(alignment));
-}
-
-TilePrinter::Form TilePrinter::form_of(StepId load) const {
-  const Step& step = body_.steps[load];
-  return form_of(step.as<Load>()->access, step.varies);
-}
-
-TilePrinter::Form TilePrinter::form_of(const Store& store) const {
-  return form_of(store.access, body_.varies(store));
 }
 
 std::string TilePrinter::pack_type(int access, const Form& form) const {
@@ -169,12 +86,17 @@ std::string TilePrinter::position(const Affine& index, bool with_r, bool with_c)
   return text + " + " + source_.index_parameter(source_.numbered("start", {index.offset}), index.offset);
 }
 
-std::string TilePrinter::guard(StepId id, bool with_r, bool with_c) {
+// With `for_any_lane`, it also holds if only the vector's last lane is wanted.
+std::string TilePrinter::guard(StepId id, bool with_r, bool with_c, bool for_any_lane) {
   const Step& step = body_.steps[id];
-  if (const auto* negative = step.as<Negative>()) return position(negative->index, with_r, with_c) + " < 0";
+  if (const auto* negative = step.as<Negative>()) {
+    Affine index = negative->index;
+    if (for_any_lane) index.offset += std::min<int64_t>(index.strides.back(), 0) * (schedule_.col_width - 1);
+    return "(" + position(index, with_r, with_c) + " < 0)";
+  }
   if (!is_plain_guard(id)) return fmt::format("a{}", id);
-  std::string first = guard(step.operands[0], with_r, with_c);
-  return first + " && " + guard(step.operands[1], with_r, with_c);
+  std::string first = guard(step.operands[0], with_r, with_c, for_any_lane);
+  return first + " & " + guard(step.operands[1], with_r, with_c, for_any_lane);
 }
 
 bool TilePrinter::is_written_in_place(StepId id) const {
@@ -222,7 +144,7 @@ void TilePrinter::for_each_move(int id, const Form& form,
   const Access& access = body_.accesses[id];
   const int rows = form.row_loop(), cols = form.col_loop();
   const std::string inside = cols > 1 && schedule_.is_ragged() ? "inside >> c & 1" : "";
-  const std::string wanted = access.guard ? guard(*access.guard, rows > 1, cols > 1) : "";
+  const std::string wanted = access.guard ? guard(*access.guard, rows > 1, cols > 1, form.is_skewed) : "";
   auto when = [](const std::string& a, const std::string& b = "") {
     return a.empty() && b.empty() ? ""
                                   : fmt::format("if ({}{}{})", a, a.empty() || b.empty() ? "" : " && ", b);
@@ -286,25 +208,72 @@ void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefi
   Form form = form_of(id);
   std::string type = form.packed ? pack_type(load->access, form)
                                  : std::string(stored_type(body_.accesses[load->access].dtype));
+  if (form.is_skewed) type = fmt::format("Skewed<{}>", type);
   bool may_be_skipped = body_.access_of(step).guard || schedule_.is_ragged();
   source_.line("{} {}{}{}{}{};", type, load_prefix, id, chunks, form.extents(),
                may_be_skipped ? " = {}" : "");
 }
 
-void TilePrinter::load(StepId id, bool is_last, std::string_view prefix) {
+std::string TilePrinter::chunk_loop(std::string_view col, std::string_view test) const {
+  return fmt::format("{}if ({} col = {}; {})", prefixes({unrolled("k", schedule_.chunks)}),
+                     source_.index_type(), col, test);
+}
+
+// A narrow slice of a huge tensor may have 32-bit indices, which cannot reach that tensor's ends.
+std::string TilePrinter::bound(int access, int64_t offset) {
+  const int64_t distance = offset - body_.accesses[access].index.offset;
+  return source_.index_parameter(source_.numbered("bound", {access, offset}),
+                                 schedule_.wide ? distance : std::clamp(distance, -kMaxReach, kMaxReach));
+}
+
+void TilePrinter::load(const Chunks& chunks, std::vector<StepId> ids, bool is_last, std::string_view prefix) {
+  const auto singles = std::ranges::stable_partition(
+      ids, [&](StepId id) { return schedule_.is_ragged() || !loads_without_branches(id); });
+  if (singles.begin() != ids.begin())
+    for_chunks(chunks, [&] {
+      std::for_each(ids.begin(), singles.begin(), [&](StepId id) { load(id, is_last, prefix); });
+    });
+  if (singles.empty()) return;
+  source_.block(chunk_loop(chunks.col, "true"), [&] {
+    for (StepId id : singles) load(id, is_last, prefix, chunks.test());
+  });
+}
+
+void TilePrinter::load(StepId id, bool is_last, std::string_view prefix, const std::string& when) {
   const Step& step = body_.steps[id];
   int access = step.as<Load>()->access;
   Form form = form_of(id);
   std::string target = fmt::format("{}{}{}{}", prefix, id, chunk_subscript(id), form.pack());
+  const Access& from = body_.accesses[access];
+  if (loads_without_branches(id)) {
+    std::vector<std::string> tests(!when.empty(), when);
+    if (form.cols > 1 && schedule_.is_ragged()) tests.emplace_back("inside >> c & 1");
+    if (from.guard) tests.push_back(guard(*from.guard, form.rows > 1, form.cols > 1));
+    std::string at = offset(from.index, form.rows > 1, form.cols > 1);
+    if (!tests.empty())
+      at = fmt::format(
+          "pick(({}), {}, {})", fmt::join(tests, ") & ("), at,
+          from.guard ? bound(access, from.bounds.low) : std::string(source_.index_type()) + "(0)");
+    return source_.line("{}{} = {}[{}];", prefixes({unrolled("r", form.rows), unrolled("c", form.cols)}),
+                        target, pointer(access), at);
+  }
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
   bool is_strip = form.vector == Side::rows && !body_.accesses[access].guard && schedule_.mode != Mode::grid;
-  const char* helper = is_partial                     ? "load_some"
-                       : !is_one_vector(access, form) ? "load"
-                       : is_last                      ? "load_last"
-                       : is_strip                     ? "load_shared_line"
-                                                      : "load";
+  const char* helper = is_partial                        ? "load_some"
+                       : !is_one_vector(access, form)    ? "load"
+                       : is_last && streams(body_, step) ? "load_last"
+                       : is_strip                        ? "load_shared_line"
+                                                         : "load";
   for_each_move(access, form, [&](const std::string& at) {
     if (!form.packed) return fmt::format("{} = {}[{}];", target, pointer(access), at);
+    if (form.is_skewed) {
+      const std::string wanted =
+          !from.guard || from.run > 1 ? "true" : guard(*from.guard, form.row_loop() > 1, true);
+      return fmt::format("load_skewed({}, {}, {}, {}, {}, [&](int c) {{ return {}{}; }});", target,
+                         pointer(access), at, bound(access, from.bounds.low),
+                         bound(access, from.bounds.high + 1), is_partial ? "inside >> c & 1 && " : "",
+                         wanted);
+    }
     std::string lanes = is_partial ? ", inside" : "";
     if (schedule_.aligned_to) {
       int64_t size = ir::span_of(body_.extents, body_.accesses[access].index.strides).high + 1;
@@ -330,29 +299,13 @@ int TilePrinter::bytes_of(StepId load) const {
 
 void TilePrinter::take_next(StepId id, bool per_chunk) {
   declare(id, per_chunk);
-  source_.line("memcpy(&x{0}, &next{0}, sizeof x{0});", id);
+  source_.line("copy(x{0}, next{0});", id);
 }
 
 std::vector<std::string> TilePrinter::operands_of(const Step& step) {
   std::vector<std::string> operands(step.operands.size());
   std::ranges::transform(step.operands, operands.begin(), [&](StepId operand) { return value(operand); });
   return operands;
-}
-
-std::optional<Side> TilePrinter::draws_along(const Step& step) const {
-  const auto* random = step.as<Random>();
-  if (!random || step.phase > 0 || !(step.varies & cols_)) return std::nullopt;
-  if (schedule_.aligned_to) {
-    bool is_in_step = random->index == Affine{body_.accesses[*schedule_.aligned_to].index.strides};
-    return is_in_step && schedule_.col_width >= kFineDraws ? std::optional(Side::cols) : std::nullopt;
-  }
-  // As if the draws were bytes in memory.
-  Access draws{0, u8, random->index};
-  for (Side side : {Side::cols, Side::rows}) {
-    int n = width(side);
-    if (n >= kFineDraws && vector_alignment(body_, draws, schedule_.row_axes, side, n) >= n) return side;
-  }
-  return std::nullopt;
 }
 
 void TilePrinter::draw(StepId id) {
@@ -376,6 +329,8 @@ void TilePrinter::compute(StepId id) {
     expression = fmt::format("draws{}{}", id, side == Side::rows ? c + r : r + c);
   } else if (step.as<GroupReduce>()) {
     expression = fmt::format("group{}[0].result()", id);
+  } else if (divides_vectors(id)) {
+    expression = fmt::format("quotients{}[c]", id);
   } else if (const auto* random = step.as<Random>()) {
     std::string index = position(random->index, !r.empty(), !c.empty());
     expression = fmt::format("draw_one({}, {})", index, fmt::join(operands_of(step), ", "));
@@ -389,11 +344,13 @@ void TilePrinter::compute(StepId id) {
   assign(id, expression);
 }
 
-void TilePrinter::merge_group(StepId id) {
+void TilePrinter::merge_group(StepId id, bool is_warp_whole) {
   const int lanes = schedule_.group_lanes;
-  if (lanes > 1)
-    source_.line("merge_lanes(group{}, {}, {:#x}u << (lane & {}));", id, lanes - 1,
-                 ~0U >> (kWarpSize - lanes), kWarpSize - lanes);
+  if (lanes == 1) return;
+  source_.line("merge_lanes(group{}, {}{});", id, lanes - 1,
+               is_warp_whole
+                   ? ""
+                   : fmt::format(", {:#x}u << (lane & {})", ~0U >> (kWarpSize - lanes), kWarpSize - lanes));
 }
 
 void TilePrinter::assign(StepId id, std::string_view expression) {
@@ -424,17 +381,39 @@ void TilePrinter::write(const Store& store, bool is_last) {
   const Form form = form_of(store);
   const std::string values = fmt::format("y{}{}", number_of(store), form.pack());
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  const char* helper = is_partial                                     ? "store_some"
-                       : is_last && is_one_vector(store.access, form) ? "store_last"
-                                                                      : "store";
+  const bool is_staged = staged_.contains(store.access);
+  const char* helper = is_partial                                                   ? "store_some"
+                       : is_last && !is_staged && is_one_vector(store.access, form) ? "store_last"
+                                                                                    : "store";
   for_each_move(store.access, form, [&](const std::string& at) {
     if (access.buffer == kFaultBuffer)
       return fmt::format("report_index({}, {});", pointer(store.access), values);
-    if (!form.packed)
-      return fmt::format("{}[{}] = {};", pointer(store.access), at, c_stored(access.dtype, values));
-    return fmt::format("{}(&{}[{}], {}::of({}){});", helper, pointer(store.access), at,
-                       pack_type(store.access, form), values, is_partial ? ", inside" : "");
+    const std::string element =
+        is_staged ? fmt::format("staged{}[{} - {}]", number_of(store), at, times("first_point", access.run))
+                  : fmt::format("{}[{}]", pointer(store.access), at);
+    if (!form.packed) return fmt::format("{} = {};", element, c_stored(access.dtype, values));
+    return fmt::format("{}(&{}, {}::of({}){});", helper, element, pack_type(store.access, form), values,
+                       is_partial ? ", inside" : "");
   });
+}
+
+void TilePrinter::stage(const Store& store) {
+  const Access& access = body_.access_of(store);
+  const int warps = schedule_.threads() / kWarpSize;
+  const int vectors =
+      kWarpSize * schedule_.chunks * schedule_.col_width * access.run * size_of(access.dtype) / kVectorBytes +
+      1;
+  source_.shared(fmt::format("uint4 staging{}[{}][{}];", number_of(store), warps, vectors),
+                 warps * vectors * kVectorBytes);
+  source_.line("{0}* const staged{1} = staged_like(&{2}[{3}], staging{1}[warp]);", stored_type(access.dtype),
+               number_of(store), pointer(store.access), times("first_point", access.run));
+  staged_.insert(store.access);
+}
+
+void TilePrinter::flush(const Store& store) {
+  const int run = body_.access_of(store).run;
+  source_.line("flush(&{}[{}], staged{}, {});", pointer(store.access), times("first_point", run),
+               number_of(store), times("points", run));
 }
 
 void TilePrinter::declare_sum(const Store& store) {

@@ -17,6 +17,10 @@ int Body::phases() const { return std::ranges::max_element(steps, {}, &Step::pha
 
 bool Body::has_groups() const { return std::ranges::any_of(steps, &Step::as<GroupReduce>); }
 
+bool Body::only_reduces() const {
+  return std::ranges::all_of(stores, [&](const Store& store) { return once_per_row(store); });
+}
+
 bool Body::has_runs() const {
   return std::ranges::any_of(accesses, [](const Access& access) { return access.run > 1; });
 }

@@ -44,7 +44,9 @@ struct Access {
   int misalignment = 0;  ///< Of the buffer: its bytes past a multiple of `kMaxAlignment`.
   bool aliased = false;  ///< Another buffer may be the same memory, so no `restrict`.
   int64_t capacity = 0;  ///< The bytes in the whole tensor: the most that can be moved.
-  /// A boolean. Where it is false, memory must not be touched, and a load's value does not matter.
+  /// The offsets of the tensor's first and last elements, between which a load does no harm.
+  ir::Span bounds = {0, -1};
+  /// A boolean. Where it is false, nothing is stored, and a load's value does not matter.
   std::optional<StepId> guard = {};
   /// The neighbouring elements that it moves at each point. Only the CUDA target joins them so.
   int run = 1;
@@ -214,6 +216,8 @@ struct Body {
   int64_t row_length() const;
   /// Whether it has a `GroupReduce`.
   bool has_groups() const;
+  /// Whether all that it stores is one value for each row.
+  bool only_reduces() const;
   /// Whether some access moves a run of elements.
   bool has_runs() const;
   /// The highest phase: 0 for a map.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "compiler/cpu/work.h"
 #include "compiler/fusion/scatter_sum.h"
+#include "compiler/ir/rows.h"
 #include "compiler/ir/shape.h"
 
 namespace fusewright::fusion {
@@ -18,7 +20,7 @@ struct Rates {
 
 // An H100, and one core with AVX2. A CPU's launch is priced high, since each kernel must also be compiled.
 Rates rates_of(const Target& target) {
-  return target.is_cuda() ? Rates{2500, 3000, 6000, 20000, 32} : Rates{1000, 20, 60, 40, 64};
+  return target.is_cuda() ? Rates{2500, 3000, 6000, 20000, 64} : Rates{1000, 20, 60, 40, 64};
 }
 
 // A tensor up to this size is read from the nearest cache.
@@ -34,20 +36,28 @@ double evaluations_along(const Body& body, AxisSet varies, const Target& target)
     return points / std::min(static_cast<double>(body.extents[body.kept - 1]), kVectorElements);
   if (body.rank() == 0 || varies >> (body.rank() - 1)) return points;
   if (!body.is_map() && !(varies & body.reduced_axes())) return static_cast<double>(body.rows());
-  const auto run = static_cast<double>(body.extents.back());
-  if (target.is_cuda()) return points / std::min(run, kVectorElements);
-  return varies ? points * std::min(1.0, kVectorElements / run) : 1;
+  const int64_t run = body.extents.back();
+  if (!target.is_cuda())
+    return varies ? points * std::min(1.0, kVectorElements / static_cast<double>(run)) : 1;
+  // A GPU's vector shares the value only if it lies within one run.
+  const auto vector = static_cast<int64_t>(kVectorElements);
+  return points / static_cast<double>(run > ir::kMaxShortAxis ? vector : std::gcd(run, vector));
 }
 
 // An access whose neighbouring elements fill only part of a sector still moves all of it.
-int64_t sector_bytes(const Body& body, const Access& access, int64_t sector) {
+int64_t sector_bytes(const Body& body, const Access& access, const Target& target) {
+  const int64_t sector = rates_of(target).sector_bytes, size = size_of(access.dtype);
   int64_t run = 1;
   for (int pass = 0; pass < body.rank(); ++pass) {
     for (int axis = 0; axis < body.rank(); ++axis)
       run *= std::abs(access.index.strides[axis]) == run ? body.extents[axis] : 1;
   }
-  run *= size_of(access.dtype);
-  return bytes_moved(body, access) / run * ir::round_up(run, sector);
+  // Runs that start anywhere in a sector take half of one more. A CPU's cache hides that.
+  auto is_askew = [&](int64_t stride) { return std::abs(stride) > run && stride * size % sector != 0; };
+  const bool straddles =
+      target.is_cuda() && run * size >= sector && std::ranges::any_of(access.index.strides, is_askew);
+  return bytes_moved(body, access) / (run * size) *
+         (ir::round_up(run * size, sector) + (straddles ? sector / 2 : 0));
 }
 
 }  // namespace
@@ -103,7 +113,7 @@ double time_of(const Body& body, const Target& target) {
   double memory = 0, cache = 0, arithmetic = 0;
   for (const Access& access : body.accesses) {
     int64_t& counted = by_buffer[access.buffer];
-    int64_t more = std::min(sector_bytes(body, access, rates.sector_bytes), access.capacity - counted);
+    int64_t more = std::min(sector_bytes(body, access, target), access.capacity - counted);
     counted += more;
     memory += static_cast<double>(more) / rates.memory_bytes;
     // Elements that lie apart take many trips even to the nearest cache.

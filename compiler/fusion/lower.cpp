@@ -14,6 +14,8 @@ namespace fusewright::fusion {
 using ir::Node;
 using ir::NodeId;
 
+constexpr int64_t kMaxPieces = 8;
+
 bool is_in_memory(NodeId id, std::span<const Write> writes, const Homes& homes) {
   auto fills = [&](const Write& write) { return write.to.buffer == homes[id]->buffer; };
   return homes[id] && std::ranges::none_of(writes, fills);
@@ -79,8 +81,8 @@ std::optional<int> Lowering::add_access(const Shape& shape, const Placement& at,
   budget_.charge_for(*index);
   int64_t capacity = size_of(at.dtype);
   for (size_t axis = 0; axis < shape.size(); ++axis) capacity *= at.strides[axis] ? shape[axis] : 1;
-  result_.body.accesses.push_back(
-      {at.buffer, at.dtype, std::move(*index), at.misalignment, at.aliased, capacity});
+  result_.body.accesses.push_back({at.buffer, at.dtype, std::move(*index), at.misalignment, at.aliased,
+                                   capacity, ir::span_of(shape, at.strides)});
   return static_cast<int>(result_.body.accesses.size()) - 1;
 }
 
@@ -171,11 +173,24 @@ std::optional<AxisSet> Lowering::axes_for_groups(const Write& write) {
   return axes;
 }
 
+// A write may be as large as one of a few equal pieces of a map's axis, as an LSTM's state is beside its
+// gates. The pieces then become a short axis of their own. Returns whether it is.
+bool Lowering::split_into_pieces(Shape shape) {
+  std::erase(shape, 1);
+  if (space_.reduced != 0 || scan_ || shape.size() != space_.extents.size()) return false;
+  const auto [own, whole] = std::ranges::mismatch(shape, space_.extents);
+  if (own == shape.end() || *whole % *own != 0 || *whole / *own > kMaxPieces ||
+      !std::equal(own + 1, shape.end(), whole + 1))
+    return false;
+  accept(Split{static_cast<int>(own - shape.begin()), *own});
+  return true;
+}
+
 void Lowering::store(const Write& write) {
   const Shape shape = shape_of(graph_, write);
   std::optional<AxisSet> axes = axes_for(shape);
   if (!axes) axes = axes_for_groups(write);
-  if (!axes) cut(write.node, CutReason::other_size);
+  if (!axes && !split_into_pieces(shape)) cut(write.node, CutReason::other_size);
   if (stopped()) return;
   auto map = accept(unflatten(position_within(space_.extents, *axes), shape, space_.extents, write.node));
   if (!map) return;

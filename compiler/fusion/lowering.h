@@ -80,6 +80,7 @@ class Lowering {
   bool store_across(const Write& write);
   std::optional<AxisSet> axes_for(const Shape& shape) const;
   std::optional<AxisSet> axes_for_groups(const Write& write);
+  bool split_into_pieces(Shape shape);
   void store(const Write& write);
   void scatter(const Write& write, IndexMap map);
   void store_at(const Write& write, const IndexMap& map, StepId result, std::optional<StepId> guard = {});

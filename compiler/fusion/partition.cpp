@@ -199,6 +199,12 @@ class Partitioner {
     std::vector<Write> writes = group.writes;
     writes.insert(rank(single) > rank(group) ? writes.begin() : writes.end(), single.writes[0]);
     if (try_as_one(group, single, writes)) return true;
+    // What the group reduces may lie across the newcomer's rows.
+    if (rank(single) == rank(group) && rank(single).first && !group.is_full) {
+      std::vector<Write> turned = writes;
+      std::ranges::rotate(turned, turned.end() - 1);
+      if (try_as_one(group, single, turned)) return true;
+    }
     auto reorders = [&](Write& write) { return take_order_of_source(graph_, write); };
     return !group.is_full && std::ranges::count_if(writes, reorders) > 0 && try_as_one(group, single, writes);
   }
@@ -214,10 +220,11 @@ class Partitioner {
     return true;
   }
 
-  // A reader that joined its writer would lose that layout again.
-  bool is_stored_for_its_layout(int buffer) const {
-    return buffer >= first_temporary_ &&
-           temporaries_[buffer - first_temporary_].cut->reason == CutReason::repeated_along_short_axis;
+  // A reader that joined its writer would undo what the value was stored for.
+  bool is_read_later(int buffer) const {
+    if (buffer < first_temporary_) return false;
+    const CutReason reason = temporaries_[buffer - first_temporary_].cut->reason;
+    return reason == CutReason::repeated_along_short_axis || reason == CutReason::across_rows;
   }
 
   // A write may join the last group that it reads from, or any later one.
@@ -251,8 +258,7 @@ class Partitioner {
         // The pieces of a tensor may be written in any order, but a scatter comes after its base.
         bool is_own = access.buffer == write.to.buffer;
         if (writer.contains(access.buffer) && (!is_own || write.scatters))
-          first =
-              std::max(first, writer[access.buffer] + (is_own || is_stored_for_its_layout(access.buffer)));
+          first = std::max(first, writer[access.buffer] + (is_own || is_read_later(access.buffer)));
         const std::set<int>& users = touched_by[access.buffer];
         std::copy_n(users.rbegin(), std::min(users.size(), kMaxGroupsTried),
                     std::inserter(latest, latest.end()));

@@ -25,7 +25,7 @@ constexpr double kClearGain = 0.93;
 constexpr int64_t kVectorRun = 8;
 constexpr int64_t kMaxEqualPieces = 4;
 // The steps of a stencil that a point takes, and how far apart its taps may be.
-constexpr int64_t kMaxStencilSteps = 8;
+constexpr int64_t kMaxStencilSteps = 8, kMaxWindowStride = 4;
 // Each step is one more stream, and those at a stride of whole pages compete for one set of a CPU's cache.
 constexpr int64_t kMaxCpuStencilSteps = 2;
 // A vector for each of more than these would not fit a GPU thread's registers.
@@ -235,11 +235,39 @@ bool has_stencil(const Body& body, int axis) {
   return false;
 }
 
+// A GPU's vectors must be aligned and whole, which the taps of a window along the innermost axis are not. So
+// a point takes a vector's worth of that axis, and only the taps beyond its ends stay single. Returns how
+// many steps that is, or 1 if there is no such window.
+int64_t steps_of_window(const Body& body) {
+  const int axis = body.rank() - 1;
+  int64_t steps = std::gcd(body.extents[axis], kMaxAlignment);
+  bool has_window = false;
+  const std::vector<const Access*> major = major_accesses(body);
+  for (const Access* access : major) {
+    const int64_t stride = access->index.strides[axis], bytes = stride * size_of(access->dtype);
+    if (stride == 0) continue;
+    if (stride < 0 || stride > kMaxWindowStride) return 1;
+    while (steps > 1 && steps * bytes > (stride > 1 ? 2 : 1) * kMaxAlignment) steps /= 2;
+    has_window |= std::ranges::any_of(major, [&](const Access* other) {
+      const int64_t distance = other->index.offset - access->index.offset;
+      return other->buffer == access->buffer && other->index.strides == access->index.strides &&
+             distance >= stride && distance < kMaxStencilSteps;
+    });
+  }
+  return has_window ? steps : 1;
+}
+
 // Whether neighbours along the axis would read the same vector of some operand.
 bool shares_loads(const Body& body, int axis) {
-  return body.is_map() && std::ranges::any_of(body.accesses, [&](const Access& access) {
-           return !(axes_of(access.index) >> axis & 1) && axes_of(access.index) >> (body.rank() - 1);
-         });
+  if (axis >= body.kept || body.has_groups() || has_side_reductions(body)) return false;
+  bool has_shared = false;
+  for (const Access& access : body.accesses) {
+    const AxisSet axes = axes_of(access.index);
+    // Rows of their own would only crowd each other out of the registers.
+    if (axes >> axis & 1 && axes & body.reduced_axes()) return false;
+    has_shared |= !(axes >> axis & 1) && axes >> (body.rank() - 1);
+  }
+  return has_shared;
 }
 
 std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Target& target) {
@@ -266,17 +294,33 @@ std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Ta
   return found;
 }
 
+std::optional<Body> with_whole_vectors(const Body& body, const Target& target) {
+  const int axis = body.rank() - 1;
+  if (ir::numel(body.extents) < ir::kMinUnrolledElements || !can_unroll(body, axis)) return std::nullopt;
+  for (int64_t count = steps_of_window(body); count > 1; count /= 2)
+    if (std::optional<Body> unrolled = Unroller(body, {axis, count, true}, target).run()) return unrolled;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Body unroll_axes(Body body, const Target& target) {
   // Once a point takes several steps of a long axis, more would only cost registers.
-  bool takes_several = false;
+  bool takes_several = false, has_whole_vectors = !target.is_cuda();
   while (!body.scan && !body.stores.empty() && (body.is_map() || !target.batch_invariant)) {
     const double time = time_of(body, target);
     double to_beat = time * kClearGain;
     std::optional<Body> best;
     bool leaves_steps = false;
-    for (Unrolling how : candidates(body, takes_several, target)) {
+    std::vector<Unrolling> found = candidates(body, takes_several, target);
+    if (!has_whole_vectors && std::ranges::none_of(found, &Unrolling::is_for_its_own_sake)) {
+      if (std::optional<Body> vectors = with_whole_vectors(body, target)) {
+        body = std::move(*vectors);
+        has_whole_vectors = true;
+        continue;
+      }
+    }
+    for (Unrolling how : found) {
       if (!how.is_for_its_own_sake && to_beat <= launch_time(target)) continue;
       std::optional<Body> unrolled = Unroller(body, how, target).run();
       if (!unrolled) continue;
@@ -302,27 +346,46 @@ Body unroll_axes(Body body, const Target& target) {
   return body;
 }
 
-std::vector<std::vector<int>> find_bundles(const Body& body, int axis) {
-  std::map<std::tuple<int, DType, bool, Strides>, std::map<int64_t, int>> by_offset;
+std::vector<std::vector<int>> find_bundles(const Body& body, int axis, bool takes_computed) {
+  std::vector<bool> is_apart(body.accesses.size());
+  for (const Store& store : body.stores)
+    is_apart[store.access] = body.is_across(store) || body.once_per_row(store);
+  std::vector<StepId> addresses;
+  for (const Access& access : body.accesses)
+    std::ranges::copy(access.inputs(), std::back_inserter(addresses));
+  for (StepId id : steps_beneath(body, addresses))
+    if (const auto* load = body.steps[id].as<Load>()) is_apart[load->access] = true;
+
+  std::map<std::tuple<Affine, int, DType, bool, std::optional<StepId>>, std::map<int64_t, int>> by_offset;
   for (int id = 0; id < std::ssize(body.accesses); ++id) {
     const Access& access = body.accesses[id];
-    const int64_t stride = access.index.strides[axis];
-    auto is_special = [&](const Store& store) {
-      return store.access == id && (body.is_across(store) || body.once_per_row(store));
-    };
-    if (stride < 2 || stride > ir::kMaxShortAxis || !access.inputs().empty() ||
-        std::ranges::any_of(body.stores, is_special))
+    const auto& [strides, offset, terms] = access.index;
+    if (strides[axis] < 2 || strides[axis] > ir::kMaxShortAxis || is_apart[id] ||
+        (!access.inputs().empty() && (!takes_computed || body.is_stored(id))))
       continue;
-    by_offset[{access.buffer, access.dtype, body.is_stored(id), access.index.strides}][access.index.offset] =
+    by_offset[{{strides, 0, terms}, access.buffer, access.dtype, body.is_stored(id), access.guard}][offset] =
         id;
   }
   std::vector<std::vector<int>> bundles;
   for (const auto& [kind, accesses] : by_offset) {
-    std::vector<int> run;
-    for (auto [offset, id] : accesses) {
-      if (!run.empty() && body.accesses[run.back()].index.offset + 1 != offset) run.clear();
-      run.push_back(id);
-      if (std::ssize(run) == std::get<Strides>(kind)[axis]) bundles.push_back(std::exchange(run, {}));
+    std::vector<int> ids;
+    for (auto [offset, id] : accesses) ids.push_back(id);
+    const auto length = static_cast<size_t>(std::get<Affine>(kind).strides[axis]);
+    auto alignment_from = [&](size_t first) {
+      const bool is_whole = first + length <= ids.size() &&
+                            body.accesses[ids[first + length - 1]].index.offset ==
+                                body.accesses[ids[first]].index.offset + static_cast<int64_t>(length) - 1;
+      return is_whole
+                 ? std::gcd(body.accesses[ids[first]].alignment(), length * size_of(std::get<DType>(kind)))
+                 : 0;
+    };
+    for (size_t first = 0; first < ids.size(); ++first) {
+      if (alignment_from(first) == 0) continue;
+      // Where a window gives a choice, the bundle starts at the best aligned of them.
+      for (size_t later = first + 1, end = first + length; later < end && alignment_from(later) > 0; ++later)
+        if (alignment_from(later) > alignment_from(first)) first = later;
+      bundles.emplace_back(&ids[first], &ids[first] + length);
+      first += length - 1;
     }
   }
   return bundles;

@@ -13,6 +13,7 @@ Body unroll_axes(Body body, const Target& target);
 
 /// What unrolling leaves of a short innermost axis: accesses that lie side by side in memory, and together
 /// fill their stride along `axis`. Each list is in order of address. A target moves one as whole vectors.
-std::vector<std::vector<int>> find_bundles(const Body& body, int axis);
+/// With `takes_computed`, its loads may also have a guard or computed terms, if all have the same.
+std::vector<std::vector<int>> find_bundles(const Body& body, int axis, bool takes_computed = false);
 
 }  // namespace fusewright::fusion

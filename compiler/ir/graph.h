@@ -191,6 +191,7 @@ enum class CutReason : uint8_t {
   shared_reduction,
   shared_scan,
   two_stages,
+  across_rows,
   repeated_along_short_axis,
   too_large,
   input_still_read,

@@ -20,18 +20,23 @@ using AxisList = std::vector<int>;
 constexpr int64_t kMinStagedCount = 8192;
 // A contiguous run of this many elements is read well enough as it is.
 constexpr int64_t kShortRun = 128;
+// But on a GPU, one of an odd length gets no vectors. With this many to merge first, little is left to store.
+constexpr int64_t kMinOddRuns = 32;
 // The results of shorter rows are too many to store.
 constexpr int64_t kMinInnerRow = 16;
 // A smaller tensor is read from cache the second time.
 constexpr int64_t kMinGroupedElements = 1 << 18;
 // A total of this many elements is a batch of one row, which one block holds.
 constexpr int64_t kMaxLoneRow = 32 * 1024;
+// From here on, reading a tensor again takes longer than a launch.
+constexpr int64_t kMinElementsToStoreASide = 1 << 22;
 constexpr size_t kMaxNodesSearched = 64;
 
 struct Stages {
   AxisList first, second;
-  bool has_short_run = false;
 };
+// For each node, the stages that a short run of its reduced axes calls for.
+using ShortRuns = std::vector<std::optional<Stages>>;
 
 bool contains(const AxisList& axes, int axis) { return std::ranges::count(axes, axis) > 0; }
 
@@ -67,25 +72,36 @@ std::set<int> fastest_axes(const Graph& graph, const std::vector<Layout>& layout
   return fastest;
 }
 
-std::optional<Stages> stages_of(const Graph& graph, const std::vector<Layout>& layouts, const Node& node,
-                                bool stages_transposes, const std::set<int>& axes_of_copies) {
+bool may_be_staged(const Graph& graph, const Node& node) {
   const auto* reduce = node.as<Reduce>();
-  if (yields_position(reduce->combiner) || numel(node.shape) == 0) return std::nullopt;
+  return reduce && !yields_position(reduce->combiner) && numel(node.shape) > 0 &&
+         count_over(graph[node.operands[0]].shape, reduce->axes) >= kMinStagedCount;
+}
+
+std::optional<Stages> stages_for_a_short_run(const Graph& graph, const std::vector<Layout>& layouts,
+                                             const Node& node, bool for_gpu) {
+  if (!may_be_staged(graph, node)) return std::nullopt;
+  const auto* reduce = node.as<Reduce>();
   const Shape& shape = graph[node.operands[0]].shape;
-  if (count_over(shape, reduce->axes) < kMinStagedCount) return std::nullopt;
   auto is_reduced = [&](int axis) { return contains(reduce->axes, axis); };
 
   AxisList order = fastest_first(shape, layouts[node.operands[0]].strides);
   AxisList run(order.begin(), std::ranges::find_if_not(order, is_reduced));
-  if (!run.empty() && run.size() < order.size() && count_over(shape, run) < kShortRun) {
-    std::ranges::sort(run);
-    return Stages{without(reduce->axes, run), run, true};
-  }
-  if (!stages_transposes) return std::nullopt;
+  const int64_t length = count_over(shape, run), runs = count_over(shape, reduce->axes) / length;
+  const bool is_read_badly = length < kShortRun || (for_gpu && length % 2 != 0 && runs >= kMinOddRuns);
+  if (run.empty() || run.size() == order.size() || !is_read_badly) return std::nullopt;
+  std::ranges::sort(run);
+  return Stages{without(reduce->axes, run), run};
+}
+
+std::optional<Stages> stages_for_a_transpose(const Graph& graph, const std::vector<Layout>& layouts,
+                                             const Node& node, const std::set<int>& axes_of_copies) {
+  if (!may_be_staged(graph, node)) return std::nullopt;
+  const AxisList& axes = node.as<Reduce>()->axes;
   std::set<int> fastest = fastest_axes(graph, layouts, node.operands[0]);
   fastest.insert(axes_of_copies.begin(), axes_of_copies.end());
-  if (fastest.size() < 2 || !std::ranges::all_of(fastest, is_reduced)) return std::nullopt;
-  return Stages{{*fastest.rbegin()}, without(reduce->axes, {*fastest.rbegin()})};
+  if (fastest.size() < 2 || !std::ranges::includes(axes, fastest)) return std::nullopt;
+  return Stages{{*fastest.rbegin()}, without(axes, {*fastest.rbegin()})};
 }
 
 // The length of the groups of neighbours that lie within the rows of both, if that pays, or else 0.
@@ -105,8 +121,11 @@ int64_t group_within(const Rows& own, const Rows& other) {
 // are beside a softmax. Their first stage can then share the other's pass.
 class Nesting {
  public:
-  Nesting(const Graph& graph, const std::vector<Layout>& layouts)
-      : graph_(graph), layouts_(layouts), leader_(sequence(0, graph.size())) {
+  Nesting(const Graph& graph, const std::vector<Layout>& layouts, const ShortRuns& short_runs)
+      : graph_(graph),
+        layouts_(layouts),
+        leader_(sequence(0, graph.size())),
+        is_computed_with_(graph.size()) {
     std::vector<bool> live = live_nodes(graph);
     std::vector<NodeId> broadcasts;
     for (NodeId id = 0; id < graph.size(); ++id)
@@ -120,11 +139,17 @@ class Nesting {
           leader_[leader_of(operand)] = leader_of(id);
       }
     }
+    for (NodeId id = graph.size(); id-- > 0;) {
+      const bool goes_on =
+          live[id] && (is_computed_with_[id] || !graph[id].is<Reshape, Permute, Contiguous, Cast>());
+      for (NodeId operand : graph[id].operands)
+        is_computed_with_[operand] = is_computed_with_[operand] || goes_on;
+    }
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (live[id] && graph[id].is<Reduce>()) {
+        operands_[leader_of(graph[id].operands[0])].push_back(graph[id].operands[0]);
         Rows rows = rows_of(graph, graph[id]);
-        if (std::optional<Stages> stages = stages_of(graph, layouts, graph[id], false, {}))
-          rows.axes = stages->first;
+        if (const std::optional<Stages>& stages = short_runs[id]) rows.axes = stages->first;
         rows_[leader_of(graph[id].operands[0])].try_emplace(std::move(rows), graph[id].operands[0]);
       }
       if (live[id] && graph[id].is<Reduce>() && is_repeated_[id])
@@ -147,11 +172,8 @@ class Nesting {
     std::optional<Rows> best;
     std::pair<bool, int64_t> best_rank;
     for (const auto& [other, operand] : rows_[leader_of(node.operands[0])]) {
-      AxisList order = fastest_first(other.shape, layouts_[operand].strides);
-      const bool is_innermost = !order.empty() && contains(other.axes, order[0]);
-      // Across the other's rows, it can be a side reduction.
-      if (is_innermost && other.shape == own.shape && without(own.axes, other.axes) == own.axes)
-        return std::nullopt;
+      const bool is_innermost = are_innermost(other, operand);
+      if (lies_across(own, other, operand)) return std::nullopt;
       // If the kernel goes on to use this one, the other is better taken in groups within its rows.
       if (is_repeated_[id] && !repeated_rows_[leader_of(operand)].contains(other) && is_innermost &&
           group_within(other, own) > 0)
@@ -185,7 +207,33 @@ class Nesting {
     return 0;
   }
 
+  // A side reduction can only be stored. So one that goes on, as a mean's sum does, is stored first, unless
+  // it could have been used within a pass of its own.
+  bool must_be_stored_to_share_a_pass(NodeId id) {
+    const Node& node = graph_[id];
+    if (!node.is<Reduce>() || yields_position(node.as<Reduce>()->combiner) || !is_computed_with_[id] ||
+        numel(graph_[node.operands[0]].shape) < kMinElementsToStoreASide)
+      return false;
+    const NodeId leader = leader_of(node.operands[0]);
+    bool has_rows = false;
+    for (const auto& [other, operand] : rows_[leader])
+      has_rows |= lies_across(rows_of(graph_, node), other, operand) &&
+                  (!is_repeated_[id] || repeated_rows_[leader].contains(other));
+    return has_rows && !reached_from(graph_, operands_[leader], [](NodeId) { return true; })[id];
+  }
+
  private:
+  bool are_innermost(const Rows& rows, NodeId operand) const {
+    const AxisList order = fastest_first(rows.shape, layouts_[operand].strides);
+    return !order.empty() && contains(rows.axes, order[0]);
+  }
+
+  // Whether it can be a side reduction of the other's kernel.
+  bool lies_across(const Rows& own, const Rows& other, NodeId operand) const {
+    return are_innermost(other, operand) && other.shape == own.shape &&
+           without(own.axes, other.axes) == own.axes;
+  }
+
   NodeId leader_of(NodeId id) {
     while (leader_[id] != id) {
       leader_[id] = leader_[leader_[id]];
@@ -196,9 +244,11 @@ class Nesting {
 
   const Graph& graph_;
   const std::vector<Layout>& layouts_;
-  std::vector<NodeId> leader_;                     // Joins the nodes that hold the same elements.
-  std::map<NodeId, std::map<Rows, NodeId>> rows_;  // By leader, each with an operand.
-  std::vector<bool> is_repeated_;                  // Whether a broadcast depends on the node.
+  std::vector<NodeId> leader_;                      // Joins the nodes that hold the same elements.
+  std::map<NodeId, std::map<Rows, NodeId>> rows_;   // By leader, each with an operand.
+  std::vector<bool> is_repeated_;                   // Whether a broadcast depends on the node.
+  std::vector<bool> is_computed_with_;              // Whether more than reshapes and casts use it.
+  std::map<NodeId, std::vector<NodeId>> operands_;  // Of all the reductions, by leader.
   std::map<NodeId, std::set<Rows>> repeated_rows_;
   std::map<std::pair<NodeId, Shape>, std::set<int>> copied_along_;
 };
@@ -227,12 +277,10 @@ NodeId in_groups(Graph& graph, const Node& node, int64_t length) {
 
 class Stager {
  public:
-  Stager(const Graph& graph, const std::vector<Layout>& layouts) {
-    const std::vector<bool> live = live_nodes(graph);
+  Stager(const Graph& graph, const ShortRuns& short_runs) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
-      const std::optional<Stages> stages =
-          live[id] && node.is<Reduce>() ? stages_of(graph, layouts, node, false, {}) : std::nullopt;
+      const std::optional<Stages>& stages = short_runs[id];
       if (!stages) continue;
       Shape& partial = partial_shapes_[{node.shape, graph[node.operands[0]].shape}] =
           graph[node.operands[0]].shape;
@@ -301,20 +349,20 @@ class Stager {
 
 }  // namespace
 
-Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool stages_transposes) {
+Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool for_gpu) {
   int axes = 0;
   for (NodeId id = 0; id < graph.size(); ++id)
     axes += graph[id].is<Reduce>() ? std::ssize(graph[id].as<Reduce>()->axes) : 0;
   if (axes < 2) return graph;
   std::vector<Layout> layouts = infer_layouts(graph, arguments);
-  Stager stager(graph, layouts);
-  Nesting nesting(graph, layouts);
+  const std::vector<bool> live = live_nodes(graph);
+  ShortRuns short_runs(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id)
+    if (live[id]) short_runs[id] = stages_for_a_short_run(graph, layouts, graph[id], for_gpu);
+  Stager stager(graph, short_runs);
+  Nesting nesting(graph, layouts, short_runs);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
-    const std::optional<Stages> stages = !node.is<Reduce>()
-                                             ? std::nullopt
-                                             : stages_of(graph, layouts, graph[id], stages_transposes,
-                                                         nesting.axes_of_copies(graph[id].operands[0]));
-    if (stages && stages->has_short_run) return Stager::reduction(result, node, *stages);
+    if (const std::optional<Stages>& stages = short_runs[id]) return Stager::reduction(result, node, *stages);
     if (std::optional<Rows> inner = nesting.inner_rows(id)) {
       const Shape shape = node.shape;
       if (result[node.operands[0]].shape != inner->shape) {
@@ -329,7 +377,14 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool sta
       return node.shape == shape ? whole : result.view(Reshape{}, whole, shape);
     }
     if (int64_t length = nesting.group_length(id)) return in_groups(result, node, length);
-    if (stages) return Stager::reduction(result, node, *stages);
+    // The CPU can lay a tile across two reduced axes.
+    if (for_gpu && node.is<Reduce>()) {
+      if (const std::optional<Stages> stages = stages_for_a_transpose(
+              graph, layouts, graph[id], nesting.axes_of_copies(graph[id].operands[0])))
+        return Stager::reduction(result, node, *stages);
+    }
+    if (nesting.must_be_stored_to_share_a_pass(id))
+      return stored(result, result.add(std::move(node)), CutReason::across_rows);
     return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
   });
 }

@@ -47,6 +47,7 @@ struct Options {
   bool all_schedules = false;
   bool print = false;
   bool timed = false;
+  bool unchecked = false;
   int64_t elements = 0;
 
   bool only_plans() const { return device != "cpu" && device != "cuda"; }
@@ -119,7 +120,7 @@ class Campaign {
     for (int job = 0; options_.jobs > 1 && job < options_.jobs; ++job) spawn(compile_share);
     while (wait(nullptr) > 0) continue;
     const int status = status_of([&] {
-      Timings timings(device_);
+      Timings timings(device_, !options_.unchecked);
       for (int64_t index = 0; index < options_.count && elapsed() < options_.seconds; ++index) {
         alarm(kHangSeconds);
         timings.add(options_.seed + index, prepare(options_.recipe_for(options_.seed + index)));
@@ -270,6 +271,8 @@ int main(int argc, char** argv) {
   app.add_flag("--print", options.print, "Print the graphs as C++, and run nothing");
   CLI::Option* timed = app.add_flag("--timed", options.timed,
                                     "Time large graphs beside eager and the floor, and report the cliffs");
+  app.add_flag("--unchecked", options.unchecked, "Time the graphs without checking their results")
+      ->needs(timed);
   app.add_option("--elements", options.elements, "About how large a timed graph's first input is")
       ->check(CLI::Range(1000, 1 << 28))
       ->needs(timed);

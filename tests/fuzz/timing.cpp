@@ -65,13 +65,15 @@ void Timings::add(uint64_t seed, const Experiment& experiment) try {
   const bench::Workload workload = workload_of(trial);
   const std::vector<Argument> inputs =
       inputs_of(trial, [&](const Placement& x) { return filled(x, device_); });
-  bench::Comparison result = bench::measure(workload, inputs, {.repeat = kRepeat, .time_compiles = false});
+  bench::Comparison result =
+      bench::measure(workload, inputs, {.repeat = kRepeat, .time_compiles = false}, checks_);
   if (!result.floor || !result.timed)
     return fmt::print("seed {}: checked; {}\n", seed,
                       result.timed ? "it launches nothing" : "the emulator is not timed");
 
   if (const double ratio = result.fused.time / result.eager.time; ratio > kSlowerThanEager && ratio < 2)
-    result = bench::measure(workload, inputs, {.repeat = kRepeatToConfirm, .time_compiles = false});
+    result = bench::measure(workload, inputs, {.repeat = kRepeatToConfirm, .time_compiles = false},
+                            /*checks=*/false);
 
   double planned_bytes = 0, instructions = 0;
   std::string schedules;

@@ -11,7 +11,7 @@ void compile_for_timing(const Trial& trial, Device device);
 
 class Timings {
  public:
-  explicit Timings(Device device) : device_(device) {}
+  Timings(Device device, bool checks) : device_(device), checks_(checks) {}
 
   /// Checks and times the graph, and prints its line; for a cliff, also its source and its schedules.
   void add(uint64_t seed, const Experiment& experiment);
@@ -27,6 +27,7 @@ class Timings {
   };
 
   Device device_;
+  bool checks_;
   std::vector<Ratios> ratios_;
   int failures_ = 0;
 };

@@ -1,6 +1,8 @@
 // Each of CUDA's schedules at awkward sizes.
 
 #include <algorithm>
+#include <bit>
+#include <random>
 
 #include "runtime/backend.h"
 #include "support/gpu.h"
@@ -22,6 +24,12 @@ class CudaSchedules : public OpsTest {
     check(function, arguments);
     EXPECT_THAT(plan.kernels().front().schedule(), HasSubstr(schedule));
     return plan;
+  }
+
+  /// Checks the lambda, and that its first kernel calls the helper.
+  static void expect_helper(const std::string& helper, const std::vector<Argument>& arguments,
+                            const Lambda& lambda) {
+    EXPECT_THAT(expect("", arguments, lambda).kernels().front().source(), HasSubstr(helper + "("));
   }
 
   static bool has_clusters() { return runtime::cuda_backend().target(device()).has_clusters; }
@@ -83,6 +91,87 @@ TEST_P(CudaSchedules, MisalignedAndStridedOperandsAreReadInPlace) {
     Tensor whole = sample({6, 140}, dtype), dense = sample({6, 64}, dtype);
     for (int64_t start : {1, 2, 4}) expect("flat", {dense, whole.slice(1, start, start + 64)}, add);
     expect("flat", {dense, whole.slice(1, 0, 128, 2)}, add);
+  }
+}
+
+TEST_P(CudaSchedules, NarrowOperandsAtAnyAddressAreReadAsTwoVectors) {
+  for (DType dtype : {i8, bf16}) {
+    const Tensor whole = sample({5, 1031}, dtype);
+    expect_helper("load_skewed", {whole.slice(1, 3, 1027), whole.slice(1, 6, 1030)}, add);
+    expect_helper("load_skewed", {whole}, [](Value x) { return Values{pad(x, {4, 5}), cat({x, -x}, 1)}; });
+  }
+  expect_helper("load_skewed", {sample({40, 49}, f16), sample({1, 40 * 49 + 1}, f16)},
+                [](Value x, Value bias) {
+                  return Values{softmax(x + reshape(slice(bias, 1, 1, 40 * 49 + 1), {40, 49}), 1)};
+                });
+}
+
+TEST_P(CudaSchedules, AWindowAlongTheInnermostAxisKeepsWholeVectors) {
+  auto taps = [](Value x) {
+    const Value padded = pad(exp(x), {2, 1});
+    auto tap = [&](int64_t at) { return slice(padded, -1, at, at + x.shape().back()); };
+    return Values{tap(0) + 2 * tap(1) - tap(2) * tap(3), sum(tap(0) * tap(3), -1)};
+  };
+  expect("runs move together", {sample({67, 64}, bf16)}, taps);
+  expect("runs move together", {sample({3, 48, 48}, f16)},
+         [](Value x) { return Values{max_pool2d(x, 3, {.stride = 1, .padding = 1})}; });
+}
+
+TEST_P(CudaSchedules, PaddedRowsOfAnOddLengthAreReadWithoutBranches) {
+  for (int64_t length : {24, 54, 300}) {
+    expect_helper("pick", {sample({3, 7, length}, bf16)},
+                  [](Value x) { return Values{pad(-x, {1, 2, 1, 0})}; });
+  }
+}
+
+TEST_P(CudaSchedules, StoresThatWouldFillPartsOfSectorsMeetInSharedMemory) {
+  expect_helper("flush", {sample({6002, 3})}, [](Value x) { return Values{softmax(x, 1)}; });
+  expect_helper("flush", {sample({771, 49}, bf16)}, row_softmax);
+
+  Function function = define(row_softmax);
+  const Tensor x = sample({433, 77}, bf16), whole = zeros({433 * 77 + 16}, bf16, device());
+  const Tensor out = whole.slice(0, 8, 433 * 77 + 8).reshape({433, 77});
+  function.into(out, x);
+  EXPECT_EQ(out.to_vector<float>(), Tensor(function(x)).to_vector<float>());
+  EXPECT_THAT(whole.slice(0, 0, 8).to_vector<float>(), testing::Each(0));
+  EXPECT_THAT(whole.slice(0, 433 * 77 + 8, 433 * 77 + 16).to_vector<float>(), testing::Each(0));
+}
+
+TEST_P(CudaSchedules, QuotientsByOneDivisorAreCorrectlyRounded) {
+  const int64_t rows = emulator_settings() ? 512 : 1 << 15, length = 64;
+  std::mt19937 random(1);
+  // Half of the rows keep to the exponents that the quick path takes, and the others hold any bits.
+  auto draw = [&](int64_t row) {
+    const uint32_t bits = random();
+    if (bits % 16 == 0) return bits & 16 ? 0.0F : -0.0F;
+    return std::bit_cast<float>(row % 2 == 0 ? bits : (bits & 0x81ffffff) + ((88 + bits % 76) << 23));
+  };
+  std::vector<float> x, divisors;
+  for (int64_t row = 0; row < rows; ++row) {
+    divisors.push_back(draw(row));
+    for (int64_t col = 0; col < length; ++col) x.push_back(draw(row));
+  }
+  const Tensor dividends = view(x.data(), {rows, length}, {length, 1}).to(device()),
+               by_row = view(divisors.data(), {rows, 1}, {1, 1}).to(device());
+  Reals expected;
+  for (size_t i = 0; i < x.size(); ++i) expected.push_back(x[i] / divisors[i / length]);
+
+  Function shared = jit([](Value a, Value b) { return a / b; });
+  EXPECT_THAT(shared.plan(dividends, by_row).kernels()[0].source(), HasSubstr("divide_all("));
+  EXPECT_TRUE(Exactly(shared(dividends, by_row), expected));
+
+  Function masked = jit([](Value a, Value b) { return where(a == 1234.5, 0, a) / b; });
+  const Tensor each =
+      jit([](Value a, Value b) { return contiguous(expand(b, a.shape())); })(dividends, by_row);
+  EXPECT_THAT(masked.plan(dividends, each).kernels()[0].source(), HasSubstr("divide_sparse("));
+  EXPECT_TRUE(Exactly(masked(dividends, each), expected));
+}
+
+TEST_P(CudaSchedules, TheFirstOfARowOfInfinitiesIsItsExtreme) {
+  for (int64_t length : {100, 9000}) {
+    const Tensors found = run({zeros({3, length}, f32, device())},
+                              [](Value x) { return Values{argmax(x - kInf, 1), argmin(x + kInf, 1)}; });
+    for (const Tensor& positions : found) EXPECT_THAT(integers(positions), testing::Each(0));
   }
 }
 
@@ -256,7 +345,8 @@ TEST_P(CudaSchedules, ShortKernelsThatFollowEachOtherWaitForTheirInputs) {
 TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
   auto down = [](Value x) { return statistics(x, 0); };
   expect("columns", {sample({7, 300})}, down);
-  expect("columns, resident", {sample({200, 72}, bf16)}, down);
+  expect("columns, in a loop", {sample({200, 72}, bf16)}, down);
+  expect("columns, resident", {sample({200, 72}, bf16)}, [](Value x) { return Values{softmax(x, 0)}; });
   expect("columns, split", {sample({3000, 40}, bf16)}, down);
   expect("columns, split", {sample({20001, 13})}, down);
   expect("columns, split", {sample({has_clusters() ? 30000 : 3000, 40})},

@@ -55,6 +55,22 @@ TEST_P(General, AShortInnermostAxisMovesInWholeVectors) {
               HasSubstr(device().is_cuda() ? "runs move together" : "bundled"));
 }
 
+TEST_P(General, MeansOfRowsAndOfColumnsShareAPass) {
+  auto means = [](Value x) { return Values{sqrt(mean(x * x, 0)), mean(x, 1)}; };
+  run({sample({2048, 2048}, bf16)}, means);
+  expect_lean(4, means, Spec{{16384, 2048}});
+}
+
+TEST_P(General, AWriteAsLargeAsOnePieceOfAnotherSharesItsKernel) {
+  auto gates = [](Value x, Value state) {
+    auto [first, second, third] = chunk<3>(x, 1);
+    Value next = sigmoid(first) * state + second * third;
+    return Values{cat({next * first, next - second, -next}, 1), next};
+  };
+  run({sample({37, 3 * 40}, f16), sample({37, 40}, f16)}, gates);
+  expect_lean(1, gates, Spec{{4096, 3 * 1024}}, Spec{{4096, 1024}});
+}
+
 TEST_P(General, RowsColumnsAndTheWholeAreReducedInOnePass) {
   auto three = [](Value x) { return Values{sum(x, 0), sum(x, 1), amax(abs(x)), amin(x, 0)}; };
   run({sample({67, 133})}, three);

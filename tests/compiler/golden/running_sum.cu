@@ -27,6 +27,10 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
 
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; }
 
+// Element by element, since a copy of bytes would pack narrow ones together, and so wait for their loads.
+template <class T> DEVICE void copy(T& to, const T& from) { to = from; }
+template <class T, int N> DEVICE void copy(T (&to)[N], const T (&from)[N]) { UNROLL for (int i = 0; i < N; ++i) copy(to[i], from[i]); }
+
 // A miss brings 256 bytes into L2, for the blocks that take the neighbouring rows.
 template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
 #if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
@@ -138,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) running_sum_kernel(
   }
   ROLLED for (int done = 0; done < span; done += 256) {
     Pack<float, 4, 16> x1[8];
-    memcpy(&x1, &next1, sizeof x1);
+    copy(x1, next1);
     UNROLL for (int k = 0; k < 8; ++k) if (int col = done + 256 + first_step + k; col < end) {
       load_shared_line(next1[k], &in0[offset0(row) + col * stride0]);
     }

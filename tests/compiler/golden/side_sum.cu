@@ -29,6 +29,10 @@ template <class P, class T> DEVICE void load(P& pack, const T* from) { pack = *r
 
 template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpret_cast<P*>(to) = pack; }
 
+// Element by element, since a copy of bytes would pack narrow ones together, and so wait for their loads.
+template <class T> DEVICE void copy(T& to, const T& from) { to = from; }
+template <class T, int N> DEVICE void copy(T (&to)[N], const T (&from)[N]) { UNROLL for (int i = 0; i < N; ++i) copy(to[i], from[i]); }
+
 template <class T> struct Sum {
   T total;
   DEVICE void add(T x) { total += x; }
@@ -97,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
   }
   for (int row_block = block; row_block < row_blocks; row_block += gridDim.x) {
     Pack<float, 4, 16> x0[4];
-    memcpy(&x0, &next0, sizeof x0);
+    copy(x0, next0);
     /* the next row */ {
       const int own_row = (row_block + int(gridDim.x)) * (32 >> lane_bits) + y;
       const bool has_row = own_row < rows;
