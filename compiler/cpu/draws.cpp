@@ -68,11 +68,13 @@ std::pair<int64_t, int64_t> window_for(const Context& context, const fusion::Aff
   if (axis >= 0 && !schedule.block.empty()) {
     const int next = schedule.skeleton == Skeleton::columns ? context.body.rank() - 1 : axis - 1;
     neighbours = schedule.tile_axis < 0 ? schedule.block[axis] : schedule.tile_columns;
-    const int64_t stride = next < 0 ? 0 : index.strides[next];
-    // A reverse scan takes short runs upwards, and one run below another.
-    const bool steps_down = stride == -neighbours && neighbours < kMaxWindowCounters;
-    if (steps_down) reach = neighbours + lanes;
-    if (steps_down || stride == neighbours * index.strides[axis]) neighbours *= schedule.block[next];
+    if (next >= 0) {
+      const int64_t stride = index.strides[next];
+      // A reverse scan takes short runs upwards, and one run below another.
+      const bool steps_down = stride == -neighbours && neighbours < kMaxWindowCounters;
+      if (steps_down) reach = neighbours + lanes;
+      if (steps_down || stride == neighbours * index.strides[axis]) neighbours *= schedule.block[next];
+    }
   }
   // A counter yields at least four draws, and a vector may start within one.
   const int64_t least = std::max(lanes, reach) / 4 + 2;

@@ -69,7 +69,8 @@ Form TileForms::form_of(int id, AxisSet varies) const {
     form.vector = side;
     form.alignment = alignment;
     form.packed = (side ? width(*side) : 1) * access.run;
-    form.converts = ir::is_narrow(access.dtype) && (access.run == 1 || alignment >= 4);
+    // Such packs hold whole words, or a single pair of bytes.
+    form.converts = ir::is_narrow(access.dtype) && (alignment >= 4 || (access.run == 1 && form.packed == 2));
     return form;
   };
   if (schedule_.aligned_to) {

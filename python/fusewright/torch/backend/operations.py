@@ -26,8 +26,10 @@ from .sizes import Bindings, Sizes, evaluate, expression_of
 aten = torch.ops.aten
 T = TypeVar("T")
 
-_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "convolution", "_scaled_")
-_PRODUCTS += ("_grouped_mm", "_int_mm", "_trilinear")
+_PRODUCTS = (
+    *("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "_grouped_mm", "_int_mm", "_trilinear"),
+    *("convolution", "_scaled_"),
+)
 _COPIES = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy_.default)
 _OPERAND_TYPES = {"Tensor", "Optional[Tensor]", "List[Tensor]", "List[Optional[Tensor]]"}
 _OPERAND_TYPES |= {"number", "Optional[number]"}
