@@ -6,11 +6,14 @@
 #include "compiler/cpu/emit.h"
 #include "compiler/cuda/emit.h"
 #include "compiler/cuda/sharing.h"
+#include "compiler/fusion/cost.h"
 #include "compiler/fusion/partition.h"
 #include "compiler/ir/shape.h"
+
 #include "compiler/passes/calls.h"
 #include "compiler/passes/local_reductions.h"
 #include "compiler/passes/numerics.h"
+#include "compiler/passes/seams.h"
 #include "compiler/passes/small_scatters.h"
 #include "compiler/passes/staging.h"
 #include "compiler/passes/statistics.h"
@@ -23,6 +26,8 @@ using namespace fusion;
 constexpr size_t kMaxNameLength = 64;
 // A GPU's cache keeps only the end of a tensor this large.
 constexpr int64_t kLargeBytes = 16 << 20;
+// The model of time is rough, so another form of the graph must promise this much.
+constexpr double kWorthRewriting = 0.9;
 
 std::vector<passes::Layout> output_layouts(const ir::Graph& traced,
                                            const std::vector<passes::Layout>& layouts,
@@ -34,7 +39,10 @@ std::vector<passes::Layout> output_layouts(const ir::Graph& traced,
     } else if (layouts[id].view_of) {
       outputs.push_back(layouts[id]);
     } else {
-      outputs.push_back({ir::dense_like(traced[id].shape, {&layouts[id].strides})});
+      std::vector<const Strides*> models = {&layouts[id].strides};
+      if (auto like = traced.laid_out_like.find(id); like != traced.laid_out_like.end())
+        models.insert(models.begin(), &request.arguments[like->second].strides);
+      outputs.push_back({ir::dense_like(traced[id].shape, models)});
     }
   }
   return outputs;
@@ -55,12 +63,12 @@ Homes input_homes(const ir::Graph& graph, const Request& request) {
   return homes;
 }
 
-std::vector<Write> output_writes(const Program& program, const Request& request) {
+std::vector<Write> output_writes(const Program& program, const ir::Graph& graph, const Request& request) {
   std::vector<Write> writes;
   for (int i = 0; i < std::ssize(program.outputs); ++i) {
-    ir::NodeId id = program.graph.outputs[i];
-    if (program.outputs[i].view_of || ir::numel(program.graph[id].shape) == 0) continue;
-    Placement to{program.argument_count + i, program.graph[id].dtype, program.outputs[i].strides};
+    ir::NodeId id = graph.outputs[i];
+    if (program.outputs[i].view_of || ir::numel(graph[id].shape) == 0) continue;
+    Placement to{program.argument_count + i, graph[id].dtype, program.outputs[i].strides};
     if (request.outputs) {
       to.misalignment = (*request.outputs)[i].misalignment;
       to.same_as = (*request.outputs)[i].same_as;
@@ -72,10 +80,9 @@ std::vector<Write> output_writes(const Program& program, const Request& request)
 }
 
 // An output that would overwrite an input too early goes to a temporary, which is copied at the end.
-Partition partition_in_place(const Program& program, const std::vector<passes::Layout>& layouts,
-                             const Request& request) {
-  const ir::Graph& graph = program.graph;
-  std::vector<Write> writes = output_writes(program, request);
+Partition partition_in_place(const Program& program, const ir::Graph& graph,
+                             const std::vector<passes::Layout>& layouts, const Request& request) {
+  std::vector<Write> writes = output_writes(program, graph, request);
   std::vector<Temporary> detours;
   std::vector<Group> copies;
   while (true) {
@@ -101,6 +108,39 @@ Partition partition_in_place(const Program& program, const std::vector<passes::L
       write.to = std::move(detour);
     }
   }
+}
+
+// A form of the graph, and the kernels that it comes to.
+struct Division {
+  ir::Graph graph;
+  Partition parts;
+
+  double time(const Target& target) const {
+    double total = 0;
+    for (const Group& group : parts.groups) total += time_of(group.body, target);
+    return total;
+  }
+};
+
+Division divide(const Program& program, ir::Graph graph, std::span<const Strides> strides,
+                const Request& request) {
+  graph = passes::unroll_local_reductions(std::move(graph), strides, request.target.batch_invariant);
+  graph = passes::stage_reductions(std::move(graph), strides, request.target.is_cuda());
+  Partition parts = partition_in_place(program, graph, passes::infer_layouts(graph, strides), request);
+  return {std::move(graph), std::move(parts)};
+}
+
+Division best_division(const Program& program, ir::Graph graph, std::span<const Strides> strides,
+                       const Request& request) {
+  // The order of a sum would depend on the batch, as any estimate of time does.
+  std::optional<ir::Graph> split =
+      request.eager || request.target.batch_invariant ? std::nullopt : passes::split_at_seams(graph);
+  Division whole = divide(program, std::move(graph), strides, request);
+
+  if (!split || whole.parts.groups.size() < 2) return whole;
+  Division in_pieces = divide(program, std::move(*split), strides, request);
+  const bool gains = in_pieces.time(request.target) < kWorthRewriting * whole.time(request.target);
+  return std::move(gains ? in_pieces : whole);
 }
 
 // Lowering knows a check by its node. Each gets a place of its own instead.
@@ -230,15 +270,13 @@ Program compile(const ir::Graph& traced, const Request& request) {
   Program program;
   program.argument_count = static_cast<int>(request.arguments.size());
   program.outputs = output_layouts(traced, traced_layouts, request);
-  program.graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
-                                                     : passes::erase_calls(traced));
-  program.graph = passes::mark_statistics(passes::select_small_scatters(std::move(program.graph)));
-  program.graph.anchors.clear();
-  program.graph =
-      passes::unroll_local_reductions(std::move(program.graph), strides, request.target.batch_invariant);
-  program.graph = passes::stage_reductions(std::move(program.graph), strides, request.target.is_cuda());
+  ir::Graph graph = passes::fix_numerics(request.eager ? passes::store_calls(traced, traced_layouts)
+                                                       : passes::erase_calls(traced));
+  graph = passes::mark_statistics(passes::select_small_scatters(std::move(graph)));
+  graph.anchors.clear();
 
-  Partition parts = partition_in_place(program, passes::infer_layouts(program.graph, strides), request);
+  auto [chosen, parts] = best_division(program, std::move(graph), strides, request);
+  program.graph = std::move(chosen);
   program.temporaries = std::move(parts.temporaries);
   program.groups = std::move(parts.groups);
   program.floor_bytes = floor_bytes(program);

@@ -252,7 +252,12 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
   if (auto position = missing_input(saved)) {
     fail("the backward reads input {}, which was not kept; `reads` says what must be", *position);
   }
-  return values_of(reading(saved, roots, ids_of(outputs), holders));
+  const Ids found = reading(saved, roots, ids_of(outputs), holders);
+  for (size_t i = 0; i < found.size() && !function.forward.eager; ++i) {
+    const auto* input = node_of(wrt[i]).as<ir::Input>();
+    if (input && !is_absent(input->argument)) graph().laid_out_like.emplace(found[i], input->argument);
+  }
+  return values_of(found);
 }
 
 std::vector<bool> arguments_read(const ir::Graph& graph, size_t count) {

@@ -111,4 +111,7 @@ auto movement(std::string_view name, const std::vector<Value>& arguments, const 
 /// Those of a call's arguments that were given.
 std::vector<Value> given(std::initializer_list<std::optional<Value>> arguments);
 
+/// Cuts the axis into cells, or joins them again. Unlike `reshape`, it keeps a channels-last tensor so.
+Value reshape_cells(Value x, int axis, Shape shape);
+
 }  // namespace fusewright::ops

@@ -138,7 +138,7 @@ SliceGradient with_unit_step(const SliceGradient& piece) {
     widths.end()[-1] = step - 1 - start % step;
     start -= start % step;
     shape[axis] = count * step;
-    dy = reshape(pad(unsqueeze(dy, axis + 1), widths), shape);
+    dy = reshape_cells(pad(unsqueeze(dy, axis + 1), widths), axis, shape);
   }
   return {{axis, start, 1}, dy};
 }
@@ -204,7 +204,9 @@ Values primitive_gradients(Value y, Value dy) {
       [&](const ir::Cast&) { return Values{promote(dy, x.dtype())}; },
       [&](const ir::Broadcast&) { return Values{sum_to(dy, x.shape())}; },
       [&](const ir::Permute& op) { return Values{permute(dy, inverse(op.order))}; },
-      [&](const ir::Reshape&) { return Values{reshape(dy, x.shape())}; },
+      [&](const ir::Reshape& op) {
+        return Values{op.cells ? reshape_cells(dy, *op.cells, x.shape()) : reshape(dy, x.shape())};
+      },
       [&](const ir::Contiguous&) { return Values{dy}; },
       [&](const ir::Stored&) { return Values{dy}; },
       [&](const ir::Concat& op) {

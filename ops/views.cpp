@@ -120,6 +120,10 @@ Value reshape(Value x, const Shape& shape) {
   return resolved == x.shape() ? as_tensor(x) : view(ir::Reshape{}, as_tensor(x), resolved);
 }
 
+Value ops::reshape_cells(Value x, int axis, Shape shape) {
+  return view(ir::Reshape{axis}, x, std::move(shape));
+}
+
 Value squeeze(Value x, const Axes& axes) {
   Operation operation("squeeze");
   Shape shape = x.shape();

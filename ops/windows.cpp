@@ -85,7 +85,7 @@ Value windows_along(Value x, int axis, int64_t start, int64_t count, int64_t siz
   if (spanned > kMaxSpannedCells) return gathered_windows(x, axis, start, count, size, step, fill);
   Shape shape = ir::with_extent(x.shape(), axis, step);
   shape.insert(shape.begin() + axis, cells);
-  Value cut = reshape(padded_along(x, axis, 0, cells * step - length, fill), shape);
+  Value cut = reshape_cells(padded_along(x, axis, 0, cells * step - length, fill), axis, shape);
   cut = padded_along(cut, axis, before, count + spanned - 1 - before - cells, fill);
   Values pieces;
   for (int64_t i = 0; i < spanned; ++i)
@@ -203,7 +203,8 @@ Values max_pool(std::string_view name, int rank, Value x, const Sizes& kernel, c
     for (int i = 0; i < rank; ++i) {
       const PoolAxis& axis = pooling.axes()[i];
       taps = taps * axis.kernel + positions_along(windows.shape(), pooling.within()[i]);
-      first_inside = first_inside * axis.kernel + maximum(-floor_divide(pooling.starts(i), axis.dilation), 0);
+      Value start = axis.dilation == 1 ? pooling.starts(i) : floor_divide(pooling.starts(i), axis.dilation);
+      first_inside = first_inside * axis.kernel + maximum(-start, 0);
       is_padded |= axis.padding > 0;
       overlaps |= axis.span() > axis.stride;
     }

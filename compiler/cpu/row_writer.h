@@ -38,7 +38,7 @@ class RowWriter {
   const Vector& here() const { return printer_.vector; }
   /// The rows that the loops are at.
   Vector rows() const {
-    const Vector own = in_columns_ ? here() : Vector{};
+    Vector own = in_columns_ ? here() : Vector{};
     if (schedule_.batch_axis < 0) return own;
     return {own.lanes, loops_.progress(schedule_.batch_axis) * pitch_ + own.first};
   }

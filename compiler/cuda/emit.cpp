@@ -4,8 +4,10 @@
 
 #include "compiler/cuda/emit.h"
 
-#include "compiler/cuda/expressions.h"
+#include <cmath>
+#include <ranges>
 
+#include "compiler/cuda/expressions.h"
 #include "compiler/cuda/skeleton.h"
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/body.h"
@@ -64,6 +66,37 @@ Body with_fast_exponentials(Body body) {
     if (step.is(ir::Fn::exp) && step.dtype == f32 && !needs_digits[id])
       std::get<Apply>(step.op).approximate = true;
   }
+  return body;
+}
+
+// A conversion to a byte can round, and saturates. So it takes over a rounding from beneath clamps at whole
+// numbers, and those clamps that change nothing.
+Body with_rounding_last(Body body) {
+  auto bound_of = [&](const Step& step) -> std::optional<double> {
+    if (!step.is(ir::Fn::minimum) && !step.is(ir::Fn::maximum)) return std::nullopt;
+    const auto* bound = body.steps[step.operands[1]].as<Literal>();
+    if (!bound || std::floor(bound->value.as<double>()) != bound->value.as<double>()) return std::nullopt;
+    return bound->value.as<double>();
+  };
+  if (std::ranges::none_of(body.steps, [&](const Step& step) { return converts_to_byte(body, step); }))
+    return body;
+  std::vector<StepId> moved;
+  rewrite_steps(body, [&](StepId id, Step step, const auto& add) {
+    std::vector<const Step*> clamps;
+    const Step* source =
+        converts_to_byte(body, body.steps[id]) ? &body.steps[body.steps[id].operands[0]] : nullptr;
+    for (; source && bound_of(*source); source = &body.steps[source->operands[0]]) clamps.push_back(source);
+    if (source && source->is(ir::Fn::round)) {
+      StepId value = moved[source->operands[0]];
+      const double low = step.dtype == i8 ? -128 : 0, high = low + 255;
+      for (const Step* clamp : clamps | std::views::reverse) {
+        if (clamp->is(ir::Fn::minimum) ? bound_of(*clamp) < high : bound_of(*clamp) > low)
+          value = add({clamp->op, f32, {value, moved[clamp->operands[1]]}});
+      }
+      step.operands = {add({source->op, f32, {value}})};
+    }
+    return moved.emplace_back(add(std::move(step)));
+  });
   return body;
 }
 
@@ -193,7 +226,7 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   } else if (has_scatter_sum(body)) {
     launches = write_scatter_sum(body, target, name);
   } else {
-    add(launches, with_runs(with_fast_exponentials(body)), target, name);
+    add(launches, with_runs(with_rounding_last(with_fast_exponentials(body))), target, name);
   }
   for (const Launch& launch : launches.list) {
     if (launch.blocks > kMaxBlocks)

@@ -153,6 +153,11 @@ std::string c_literal(Number value, DType dtype) {
   return dtype == i32 && integer >= 0 ? to_string(value) : fmt::format("{}({})", c_type(dtype), integer);
 }
 
+bool converts_to_byte(const Body& body, const Step& step) {
+  return step.as<Convert>() && !step.as<Convert>()->bits_of && (step.dtype == i8 || step.dtype == u8) &&
+         body.steps[step.operands[0]].dtype == f32;
+}
+
 std::string c_expression(const Body& body, const Step& step, std::span<const std::string> operands) {
   DType from = body.steps[step.operands.back()].dtype;
   if (step.is(Fn::div) && from == f32) {

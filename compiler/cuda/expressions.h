@@ -20,6 +20,9 @@ std::string c_stored(DType dtype, const std::string& value);
 
 std::string c_literal(Number value, DType dtype);
 
+/// Whether it converts an f32 to an i8 or a u8.
+bool converts_to_byte(const fusion::Body& body, const fusion::Step& step);
+
 /// An `Apply`, `Convert` or `Round` on operands that are primary expressions.
 std::string c_expression(const fusion::Body& body, const fusion::Step& step,
                          std::span<const std::string> operands);

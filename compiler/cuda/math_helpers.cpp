@@ -79,15 +79,19 @@ template <class T> DEVICE T shift_left(T a, T count) { return u64(count) < 8 * s
 template <class T> DEVICE T shift_right(T a, T count) { return u64(count) < 8 * sizeof(T) ? a >> count : -(i64(a) < 0); })cuda"},
 
     {"saturate_to", R"cuda(
+// The hardware's conversions saturate, but only the one from f32 to 32 bits takes NaN to 0.
 template <class T, class F> DEVICE T saturate_to(F x) {
   constexpr T high = T(-1) > 0 ? T(-1) : T(~0ull >> (65 - 8 * sizeof(T))), low = ~high;
-  return x >= F(high) ? high : x <= F(low) ? low : x == x ? T(x) : 0;
+  if (sizeof(F) == 8 || sizeof(T) == 8) x = x == x ? x : 0;
+  if (sizeof(T) == 8) return sizeof(F) == 4 ? __float2ll_rz(x) : __double2ll_rz(x);
+  return min(max(sizeof(F) == 4 ? __float2int_rz(x) : __double2int_rz(x), int(low)), int(high));
 })cuda"},
-    {"nearest_i8", R"cuda(
+    {"nearest_byte", R"cuda(
 // Rounds and saturates in one instruction, NaN giving 0: the last step of a quantisation.
-DEVICE i8 nearest_i8(float x) {
+template <class T> DEVICE T nearest_byte(float x) {
   int whole;
-  asm("cvt.rni.s8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+  if (T(-1) < 0) asm("cvt.rni.s8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+  if (T(-1) > 0) asm("cvt.rni.u8.f32 %0, %1;" : "=r"(whole) : "f"(x));
   return whole;
 })cuda"},
 

@@ -119,6 +119,9 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   s.row_width =
       vector_width(body, s, Side::rows, along_rows, is_tiled || is_narrowed ? kTileRows : kMaxRowWidth);
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
+  // Beside single elements, a tile has the registers for whole vectors on its other side.
+  if (is_tiled && body.is_map() && s.col_width == 1 && partial_width(body, s, Side::cols, along_cols) == 1)
+    s.row_width = vector_width(body, s, Side::rows, along_rows, kMaxRowWidth);
   if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
     shift_rows(s, body, along_cols);
   if (s.cols > kWarpSize) {
@@ -170,7 +173,12 @@ Schedule choose_orientation(const Body& body, const Target& target) {
   s.rows /= s.sets;
   if (body.scan && body.has_groups())
     return {.kind = Schedule::Kind::columns, .row_axes = s.row_axes, .rows = s.rows, .cols = s.cols};
-  if (body.is_map()) return shifted_map(body, s, major).value_or(s);
+  if (body.is_map()) {
+    if (std::optional<Schedule> shifted = shifted_map(body, s, major)) return *shifted;
+    if (s.kind == Schedule::Kind::flat && s.col_width == 1 && s.cols > kWarpSize)
+      s.col_width = partial_width(body, s, Side::cols, major);
+    return s;
+  }
   if (!body.has_groups() && (!target.batch_invariant || s.rows_are_fastest())) return s;
   // Where the alignment does not allow the vectors that these need, their elements are moved one by one.
   Schedule fixed{

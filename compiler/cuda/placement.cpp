@@ -35,6 +35,7 @@ void Placement::place_thread(bool is_parted, bool backwards) {
                         times(times("warp", s_.chunks) + " * lanes + lane", s_.col_width));
   }
   place_block(backwards);
+  if (s_.across > 0) return place_wrapped_thread();
   int lane_bits = std::countr_zero(static_cast<unsigned>(s_.lanes));
   if (s_.variable == Schedule::Variable::lanes) {
     source_.parameter("int", "lane_bits", {Parameter::Kind::fixed, 0, lane_bits});
@@ -58,7 +59,19 @@ void Placement::place_thread(bool is_parted, bool backwards) {
                times(has_one_warp ? "x" : warp + " * lanes + x", s_.col_width));
 }
 
+void Placement::place_wrapped_thread() {
+  source_.parameter("int", "across", {Parameter::Kind::fixed, 0, s_.across});
+  source_.line("const int lanes = blockDim.x / across, warps = blockDim.x / 32, warp = threadIdx.x / 32;");
+  source_.line("const int x = threadIdx.x / across, y = threadIdx.x % across;");
+  source_.line("const {} first_col = {} + x;", source_.index_type(), times("part * lanes", s_.chunks));
+}
+
 void Placement::place_row(std::string_view row_block) {
+  if (s_.across > 0) {
+    source_.line("const {} own_row = x < lanes ? {} : rows;", source_.index_type(),
+                 times(fmt::format("({} * across + y)", row_block), s_.row_width));
+    return tile_.claim_row();
+  }
   std::string row(row_block);
   if (s_.row_warps > 1) row = fmt::format("({} * {} + warp / warps)", row, s_.row_warps);
   row = row == "0" ? "y" : row + " * (32 >> lane_bits) + y";

@@ -40,6 +40,7 @@ class Placement {
     return backwards ? "gridDim.x - 1 - blockIdx.x" : "blockIdx.x";
   }
   void place_block(bool backwards);
+  void place_wrapped_thread();
 
   Source& source_;
   TilePrinter& tile_;

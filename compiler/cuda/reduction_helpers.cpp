@@ -166,6 +166,26 @@ template <int Rows, class State> DEVICE void merge_by_rows(State* out, i64 first
   }
 })cuda"},
 
+    {"merge_wrapped", R"cuda(
+// Threads that lie `across` apart have the same rows. A few lanes merge each row, `Batch` rows of a tile at a time.
+template <int Batch, class State, int Rows>
+DEVICE void merge_wrapped(State* out, const State (&states)[Rows], State identity, void* area, int across) {
+  State* const shared = static_cast<State*>(area);
+  const int threads = blockDim.x, group = min(1 << (31 - __clz(max(threads / (Batch * across), 1))), 32);
+  UNROLL for (int first = 0; first < Rows; first += Batch) {
+    __syncthreads();
+    UNROLL for (int r = 0; r < Batch; ++r) shared[r * threads + threadIdx.x] = states[first + r];
+    __syncthreads();
+    ROLLED for (int done = 0; done < Batch * across; done += threads / group) {
+      const int at = done + threadIdx.x / group, r = at % Batch, y = at / Batch;
+      State state[] = {identity};
+      ROLLED for (int x = threadIdx.x % group; y < across && x < threads / across; x += group) state[0].merge(shared[r * threads + x * across + y]);
+      merge_lanes(state, group - 1);
+      if (y < across && threadIdx.x % group == 0) out[y * Rows + first + r] = state[0];
+    }
+  }
+})cuda"},
+
     {"Team", R"cuda(
 // Merges across a block's warps, with a barrier between `share` and `gather`. A thread is lane `x` of `lanes`
 // along the columns, and `y` down the rows.

@@ -15,6 +15,9 @@ using namespace fusion;
 
 // In instructions. Recomputing more than this costs more than the register that would hold the value.
 constexpr int kWorthHolding = 4;
+// In a cluster, every register is better spent on loads in flight, unless the value takes several costly
+// steps.
+constexpr int kWorthHoldingInACluster = 16;
 constexpr int64_t kMinCachedReuse = 8;
 constexpr int kRegisterBytes = 4;
 
@@ -64,6 +67,12 @@ class Planner {
 
   int registers_of(const Step& step) const { return cudagen::registers_of(body_, schedule_, step); }
 
+  // Shifted rows meet such a load at any alignment.
+  bool is_out_of_step(const Step& step) const {
+    return schedule_.aligned_to && step.as<Load>() &&
+           body_.access_of(step).index.strides != body_.accesses[*schedule_.aligned_to].index.strides;
+  }
+
   // Whether holding the value beats recomputing it: in time, or in registers.
   bool is_worth_holding(StepId root) const {
     if (body_.steps[root].as<Load>()) return is_loaded_once(body_.steps[root]);
@@ -71,15 +80,14 @@ class Planner {
     steps_beneath(body_, {root}, [&](StepId id) {
       const Step& step = body_.steps[id];
       if (!(step.varies & cols_)) return false;
-      cost += own_cost(body_, step);
+      cost += is_out_of_step(step) ? kWorthHolding : own_cost(body_, step);
       if (step.as<Load>() && streams(step)) registers += registers_of(step);
       if (!step.as<Pick>()) return !step.as<Load>();
       const Step& run = body_.steps[step.operands[0]];
       if (streams(run)) registers += registers_of(run) / body_.access_of(run).run;
       return false;
     });
-    // Every register of a cluster is better spent on loads in flight.
-    return (cost >= kWorthHolding && schedule_.mode != Mode::cluster) ||
+    return cost >= (schedule_.mode == Mode::cluster ? kWorthHoldingInACluster : kWorthHolding) ||
            registers > registers_of(body_.steps[root]);
   }
 
@@ -126,6 +134,9 @@ class Planner {
       if (streams(body_.steps[id]) && !(is_tiled() && !body_.is_map() && !schedule_.loops()))
         loaded += registers_of(body_.steps[id]);
     }
+    int with_cached = 0;
+    for (StepId id : passes.list[phase].loads) with_cached += registers_of(body_.steps[id]);
+    passes.all_load_registers = std::max(passes.all_load_registers, with_cached);
     int for_row = 0;
     for (StepId id : passes.list[phase].reductions)
       for_row += state_of(body_, body_.steps[id], false).bytes / kRegisterBytes + 1;

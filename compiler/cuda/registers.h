@@ -18,8 +18,10 @@ struct RegisterPlan {
   std::vector<fusion::Store> row_stores;
   std::vector<bool> held;  ///< The steps that stay in registers from one pass to a later one.
   int load_registers = 1;  ///< The most that one chunk takes for the loads that a pass issues together.
-  int row_registers = 0;   ///< The most that a pass takes for the states and the values of one row.
-  int registers = 1;       ///< The same, or for held values if those take more.
+
+  int all_load_registers = 1;  ///< The same, with the loads that a cache serves.
+  int registers = 1;           ///< The same as `load_registers`, or for held values if those take more.
+  int row_registers = 0;       ///< The most that a pass takes for the states and the values of one row.
 };
 
 /// If the schedule loops, each pass starts from memory. Otherwise loads are held, still packed, and cheap

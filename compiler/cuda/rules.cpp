@@ -1,6 +1,7 @@
 // The rules that choose the schedule of a map or a reduction.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "compiler/cuda/expressions.h"
@@ -69,6 +70,10 @@ constexpr int kTightRegisters = 56, kRoomyRegisters = 72;
 constexpr int kMaxInboxBytes = 12 * 1024;
 // A shorter loop takes less time than the launch that a split adds.
 constexpr int kMinStepsToSplit = 6, kMinColumnSteps = 8;
+// Of a loop that is bound by arithmetic: the elements of a thread's step, and the waves of warps that even
+// out.
+constexpr int kArithmeticElements = 4;
+constexpr int64_t kArithmeticWaves = 4;
 constexpr double kFilledShare = 0.85;
 // Bounds the rounding error of a thread's running total.
 constexpr int kMaxStepsPerPart = 256;
@@ -135,6 +140,12 @@ void shape_map(Schedule& s, const Body& body, const Target& target) {
   auto has_narrow_elements = [&](const Access* access) { return size_of(access->dtype) < size_of(f32); };
   const bool is_narrow = s.col_width == 1 || std::ranges::any_of(major_accesses(body), has_narrow_elements);
   s.chunks = is_narrow && !is_bound_by_latency(s, target) ? chunks_for(body, s, kMapRegisters) : 1;
+  // Where guards choose among several loads, only one of them fetches anything new.
+  if (is_narrow && !is_bound_by_latency(s, target) && s.row_width == 1 && !body.has_runs()) {
+    const int lead_bytes = s.col_width * size_of(major_accesses(body)[0]->dtype);
+    s.chunks =
+        std::max(s.chunks, std::min(kVectorBytes / lead_bytes, chunks_for(body, s, kMaxResidentRegisters)));
+  }
   int stored_bytes = 0;
   for (const Store& store : body.stores) {
     const Access& access = body.access_of(store);
@@ -150,7 +161,9 @@ void shape_map(Schedule& s, const Body& body, const Target& target) {
     // as it is tall, so that it stores whole cache lines.
     int widening = s.row_width > 1 && s.row_width == s.col_width ? 2 : 1;
     int64_t vectors = ceil_div(s.cols, s.col_width);
-    s.lanes = std::min(lanes_beside(s, kLanesPerLine / widening), ceil_pow2(vectors, kWarpSize));
+    // Single elements fill sectors only if all lanes store them side by side.
+    const int row_lanes = s.col_width == 1 && s.row_width > 1 ? 1 : kLanesPerLine / widening;
+    s.lanes = std::min(lanes_beside(s, row_lanes), ceil_pow2(vectors, kWarpSize));
     s.chunks = std::min(s.chunks, ceil_pow2(ceil_div(vectors, s.lanes), kMaxChunks));
     s.warps = static_cast<int>(std::gcd(ceil_div(vectors, s.lanes * s.chunks), kSmallBlockWarps / widening));
     s.row_warps = ceil_pow2(ceil_div(s.rows, s.rows_per_block()), kTileWarps / s.warps);
@@ -163,19 +176,23 @@ void shape_map(Schedule& s, const Body& body, const Target& target) {
 // Down the columns, `narrowing` divides the width of a block's strip.
 bool spread(Schedule& s, int max_warps, int narrowing = 1) {
   int64_t threads = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width);
+  const bool is_tiled = s.kind == Schedule::Kind::tiles;
   s.warps = s.row_warps = 1;
   if (s.rows_are_fastest() && s.cols <= kMaxSerialColumn) {
     s.lanes = 1;
     s.row_warps = kSmallBlockWarps;
     s.variable = Schedule::Variable::none;
-  } else if (!s.rows_are_fastest() && threads <= kWarpSize) {
+  } else if (!s.rows_are_fastest() && threads <= (is_tiled && !s.loops() ? kLanesPerLine : kWarpSize)) {
     s.lanes = std::max(
         {ceil_pow2(threads, kWarpSize), ceil_pow2(s.cols / s.col_width, kMinRowLanes), s.group_lanes});
     s.row_warps = kSmallBlockWarps;
     s.variable = Schedule::Variable::lanes;
   } else {
-    int row_lanes = s.kind == Schedule::Kind::tiles && s.loops() ? kLanesPerLine : 1;
-    if (s.rows_are_fastest()) row_lanes = s.line_lanes / narrowing;
+    int row_lanes = s.rows_are_fastest() ? s.line_lanes / narrowing : is_tiled ? kLanesPerLine : 1;
+    // A block holds as many neighbouring rows of tiles as it has threads for, to use more of each line.
+    if (is_tiled && !s.loops())
+      row_lanes =
+          floor_pow2(max_warps * kWarpSize / threads, s.row_width == 1 ? kLanesPerLine : kSectorsPerLine);
     s.lanes = lanes_beside(s, row_lanes);
     s.warps = static_cast<int>(std::min<int64_t>(ceil_div(threads, s.lanes), max_warps));
     s.variable = Schedule::Variable::warps;
@@ -303,10 +320,42 @@ int loop_chunks(const Body& body, const Schedule& s) {
                     std::ranges::any_of(body.accesses, is_narrow) ? kLoopRegisters : kLoopRegisters / 2);
 }
 
+// Strips of whole cache lines do not fit a row of 144 or 300 channels. Some would be half empty, and teams
+// would share sectors or divide the device unevenly. So each block takes whole rows, if it has the threads.
+void wrap_threads(Schedule& s, const Body& body) {
+  if (!s.rows_are_fastest() || s.col_width > 1) return;
+  const int64_t extent = body.extents[s.row_axes - 1], across = extent / s.row_width;
+  if (extent % s.row_width != 0 || across > s.max_threads || std::has_single_bit<uint64_t>(across)) return;
+  s.across = static_cast<int>(across);
+  s.warps = static_cast<int>(ceil_div(s.max_threads / across * across, kWarpSize));
+}
+
+// Where caches serve every load, as between pairs of points, arithmetic is all that takes time. A few warps
+// to each row then spend least on merging, and short steps leave few lanes idle.
+bool fit_arithmetic(Schedule& s, const Body& body, const Target& target) {
+  auto is_streamed = [&](const Step& step) {
+    return step.as<Load>() && (step.varies & body.reduced_axes()) && streams(body, step);
+  };
+  const int64_t warps = kArithmeticWaves * target.multiprocessors * kMaxWarps / s.rows;
+  if (s.kind != Schedule::Kind::rows || std::ranges::any_of(body.steps, is_streamed) || warps > kLoopWarps)
+    return false;
+  Schedule few = s;
+  few.chunks = std::max(kArithmeticElements / s.col_width, 1);
+  spread(few, std::max(floor_pow2(warps, kLoopWarps), 2));
+  if (few.steps() > kMaxStepsPerPart) return false;
+  s = few;
+  return true;
+}
+
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.mode = Mode::loop;
+  if (fit_arithmetic(s, body, target)) return;
   s.chunks = loop_chunks(body, s);
+  if (!s.rows_are_fastest())
+    s.chunks = floor_pow2(kMaxSharingRegisters / plan_registers(body, s).all_load_registers, s.chunks);
   const int resident = needed_registers(body, s) > kTightRegisters ? kResidentThreads / 2 : kResidentThreads;
+  // Half as many threads must each have twice the loads in flight.
+  if (s.rows_are_fastest() && s.row_width > 1 && resident < kResidentThreads && s.chunks <= 2) s.chunks *= 2;
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
   int warps = rereads && s.rows >= target.multiprocessors ? resident / kWarpSize : kLoopWarps;
@@ -340,6 +389,7 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.parts = std::max(s.parts, ceil_div(s.steps(), kMaxStepsPerPart));
   if (s.parts == 1) return;
   s.mode = Mode::split;
+
   s.min_blocks = resident / s.max_threads;
 }
 
@@ -431,9 +481,17 @@ bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
   if (fit_shared_operands(s, body, target)) return true;
   const bool fits = fit_resident(s, body, target);
   if (!target.has_clusters) return fits;
-  if (!fits) return !body.only_reduces() && fit_cluster(s, body);
+  if (!fits) {
+    // A loop that only reduces is as quick, if it takes one pass or finds its row in L2 again.
+    const bool may_loop =
+        body.only_reduces() && (has_only_statistics(body) ||
+                                bytes_moved(body) / s.row_blocks() * target.multiprocessors <= kCachedBytes);
+    return !may_loop && fit_cluster(s, body);
+  }
   // The smaller blocks of a cluster overlap their phases, which one that fills a multiprocessor cannot.
-  if (s.threads() > kMaxLoneBlock && !is_bound_by_latency(s, target)) fit_cluster(s, body);
+  // With many partial vectors, a thread of a large block would also run out of registers.
+  const int most = s.chunks == kMaxChunks ? kResidentThreads / 2 : kMaxLoneBlock;
+  if (s.threads() > most && !is_bound_by_latency(s, target)) fit_cluster(s, body);
   return true;
 }
 
@@ -490,11 +548,13 @@ std::optional<Schedule> grid_schedule(const Body& body, const Schedule& looping,
 
   Schedule s = looping;
   s.mode = Mode::grid;
-  s.chunks = floor_pow2(kResidentRegisters / plan_registers(body, s).load_registers, kMaxChunks);
+  s.chunks = floor_pow2(kLoopRegisters / plan_registers(body, s).load_registers,
+                        s.rows_are_fastest() ? kMaxVectorChunks : kMaxChunks);
   s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.line_lanes);
   s.min_blocks = s.rows_are_fastest() ? 1 : 2;
   s.warps = kMaxColumnWarps / s.min_blocks;
   s.max_threads = s.threads();
+  wrap_threads(s, body);
   s.shared_bytes = (target.grid_shared_bytes + kReservedSharedBytes) / s.min_blocks - kReservedSharedBytes;
   if (s.rows_are_fastest()) s.condensed_phases = body.phases();
   // As many teams as can each hold their rows, with some help from L2, but no more than it takes to keep all

@@ -44,6 +44,7 @@ std::string describe_bucket(const Body& body, const Schedule& s) {
   if (s.loops() || s.variable != Schedule::Variable::none) text += kModes[static_cast<int>(s.mode)];
   text += fmt::format("; a thread takes {} of {}x{} elements", s.chunks, s.row_width, s.col_width);
   if (s.aligned_to) text += "; rows are shifted into alignment";
+  if (s.across > 0) text += "; threads wrap around the rows";
   if (s.mode == Mode::row_loop) text += "; blocks loop over rows";
   if (has_side_reductions(body))
     text += s.sets > 1 ? " with side reductions for each set" : " with side reductions";

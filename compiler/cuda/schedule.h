@@ -45,6 +45,10 @@ struct Schedule {
   int warps = 1;                   ///< Warps of a block along the columns.
   int row_warps = 1;               ///< Warps of a block along the rows.
 
+  /// If set, the threads are *wrapped*: this many lie along the rows, wherever warps end, and the next ones
+  /// take the next column. A block then moves one stretch of memory, whatever the rows' length.
+  int across = 0;
+
   int max_threads = 0;  ///< The launch bound, which caps the registers.
   int min_blocks = 0;   ///< For each multiprocessor, if set. The assembler then uses all the registers left.
 
@@ -79,8 +83,11 @@ struct Schedule {
   /// Whether the parts of a row merge their states through scratch memory.
   bool has_partials() const { return mode == Mode::split || mode == Mode::grid; }
   int threads() const { return kWarpSize * warps * row_warps; }
-  int64_t rows_per_block() const { return int64_t{kWarpSize / lanes} * row_warps * row_width; }
-  int64_t cols_per_step() const { return int64_t{lanes} * warps * chunks * col_width; }
+  int threads_along_cols() const { return across > 0 ? threads() / across : lanes * warps; }
+  int64_t rows_per_block() const {
+    return int64_t{across > 0 ? across : kWarpSize / lanes * row_warps} * row_width;
+  }
+  int64_t cols_per_step() const { return int64_t{threads_along_cols()} * chunks * col_width; }
   int64_t row_blocks() const { return (rows - 1) / rows_per_block() + 1; }
   /// Whether one warp merges a row's parts sooner than a block would.
   bool has_few_parts() const { return parts <= int64_t{kPartsPerThread} * lanes; }

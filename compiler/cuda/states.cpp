@@ -15,6 +15,8 @@ namespace {
 constexpr int kWordBytes = 8;
 // Sibling reductions share a barrier while their states fit in this. Two such areas fit in static memory.
 constexpr int kMaxExchangeWords = 16 * 1024 / kWordBytes;
+// Of a wrapped thread's states, this much passes through shared memory at a time.
+constexpr int kWrappedBytes = 32;
 
 }  // namespace
 
@@ -25,6 +27,10 @@ int StatePrinter::shared_words(StepId id) const {
 }
 
 void StatePrinter::prepare() {
+  if (schedule_.across > 0) {
+    const int bytes = schedule_.max_threads * kWrappedBytes;
+    return source_.shared(fmt::format("u64 exchange[{}];", bytes / kWordBytes), bytes);
+  }
   source_.line("const int mask = {};",
                schedule_.rows_are_fastest() ? "31 & ~(31 >> lane_bits)" : "lanes - 1");
   if (!spans_warps()) return;
@@ -111,6 +117,16 @@ std::string StatePrinter::partials(StepId id, int64_t scratch_offset) {
 }
 
 void StatePrinter::write_partials(std::span<const StepId> ids, const PartialOffsets& offsets) {
+  if (schedule_.across > 0) {
+    for (StepId id : ids) {
+      const State kind = state_of(body_, body_.steps[id], schedule_.wide);
+      source_.line("merge_wrapped<{}>(&{}[i64(part) * rows + {}], state{}, {{{}}}, exchange, across);",
+                   ir::floor_pow2(kWrappedBytes / kind.bytes, schedule_.row_width),
+                   partials(id, offsets.at(id)), times("row_block * across", schedule_.row_width), id,
+                   kind.identity);
+    }
+    return;
+  }
   if (spans_warps() && schedule_.row_width > 1) {
     return exchange(ids, [&](StepId id, const std::string& area) {
       return fmt::format(

@@ -335,9 +335,8 @@ void TilePrinter::compute(StepId id) {
     std::string index = position(random->index, !r.empty(), !c.empty());
     expression = fmt::format("draw_one({}, {})", index, fmt::join(operands_of(step), ", "));
   } else if (const Step& from = body_.steps[step.operands[0]];
-             step.as<Convert>() && step.dtype == i8 && from.dtype == f32 && from.as<Apply>() &&
-             from.as<Apply>()->fn == ir::Fn::round && !declared_[step.operands[0]]) {
-    expression = fmt::format("nearest_i8({})", value(from.operands[0]));
+             converts_to_byte(body_, step) && from.is(ir::Fn::round) && !declared_[step.operands[0]]) {
+    expression = fmt::format("nearest_byte<{}>({})", c_type(step.dtype), value(from.operands[0]));
   } else {
     expression = c_expression(body_, step, operands_of(step));
   }

@@ -34,6 +34,8 @@ bool side_reductions_fit(const Body& body, const Target& target) {
   if (!has_side_reductions(body) || body.is_map()) return false;
   const Access& largest =
       *std::ranges::max_element(body.accesses, {}, [&](const Access& a) { return bytes_moved(body, a); });
+  // A GPU's threads would then each read a transposed operand from a line of its own.
+  if (target.is_cuda() && has_crossed_layouts(body)) return false;
   if (largest.index.strides.back() == 1) return bytes <= kMaxSideBytes;
   // A GPU can also lay its threads across the rows, if all operands lie so.
   auto lies_across = [&](const Access* access) { return access->index.strides[body.kept - 1] == 1; };

@@ -83,6 +83,12 @@ std::vector<const Access*> major_accesses(const Body& body) {
   return major;
 }
 
+bool has_crossed_layouts(const Body& body) {
+  const std::vector<const Access*> major = major_accesses(body);
+  auto lies_along_rows = [&](const Access* access) { return fastest_axis(*access) >= body.kept; };
+  return std::ranges::any_of(major, lies_along_rows) && !std::ranges::all_of(major, lies_along_rows);
+}
+
 int fastest_axis(const Access& access) {
   const Strides& strides = access.index.strides;
   auto distance = [](int64_t stride) { return static_cast<uint64_t>(std::abs(stride)) - 1; };

@@ -242,6 +242,8 @@ AxisSet repeats_of(const Body& body, const Store& store);
 /// The accesses that decide a schedule: stores first, since a scattered store costs most, then by size.
 std::vector<const Access*> major_accesses(const Body& body);
 int fastest_axis(const Access& access);
+/// Whether some of a reduction's major accesses are contiguous along its rows, and others across them.
+bool has_crossed_layouts(const Body& body);
 /// The bytes of the distinct elements that an access reaches, and their sum over a body.
 int64_t bytes_moved(const Body& body, const Access& access);
 int64_t bytes_moved(const Body& body);

@@ -27,6 +27,9 @@ constexpr size_t kFewWrites = 16;
 // more.
 constexpr double kCpuJoiningAllowance = 1.15;
 
+// A reduction in tiles is slower than one along either side, so it must save one part in this many.
+constexpr int64_t kLeastShareForTiles = 8;
+
 // The eager operation that a write is part of. In fused mode all are alike.
 struct Owner {
   std::string name;
@@ -106,6 +109,8 @@ bool is_worth_joining(const Body& joined, const Body& first, const Body& second,
       time_of(joined, target) > allowance * (time_of(first, target) + time_of(second, target)))
     return false;
   int64_t saving = traffic(first) + traffic(second) - traffic(joined);
+  if (has_crossed_layouts(joined) && !has_crossed_layouts(first) && !has_crossed_layouts(second))
+    return saving * kLeastShareForTiles > traffic(joined);
   if (saving != 0) return saving > 0;
   // Only a launch is saved, which must not cost either part its schedule.
   return first.extents == joined.extents && second.extents == joined.extents && first.kept == second.kept;

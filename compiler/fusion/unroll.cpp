@@ -30,6 +30,8 @@ constexpr int64_t kMaxStencilSteps = 8, kMaxWindowStride = 4;
 constexpr int64_t kMaxCpuStencilSteps = 2;
 // A vector for each of more than these would not fit a GPU thread's registers.
 constexpr size_t kMaxStencilAccesses = 48;
+// With more whole vectors than this, a GPU thread would have to take narrower ones.
+constexpr int kMaxLoadedVectors = 18;
 // Each takes registers in every thread.
 constexpr int kMaxUnrolledReductions = 24;
 // The rows of an outer product that a point takes.
@@ -270,6 +272,12 @@ bool shares_loads(const Body& body, int axis) {
   return has_shared;
 }
 
+bool has_too_many_vectors(const Body& body) {
+  return body.rank() > 0 && std::ranges::count_if(body.steps, [&](const Step& step) {
+                              return step.as<Load>() && body.access_of(step).index.strides.back() == 1;
+                            }) > kMaxLoadedVectors;
+}
+
 std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Target& target) {
   std::vector<Unrolling> found;
   for (int axis = body.rank() - 1; axis >= 0; --axis) {
@@ -332,6 +340,9 @@ Body unroll_axes(Body body, const Target& target) {
       const bool is_stencil =
           body.is_map() && how.count < body.extents[how.axis] && has_stencil(body, how.axis);
       if (is_stencil && target.is_cuda() && unrolled->accesses.size() > kMaxStencilAccesses) continue;
+      // Narrower vectors pay only for the arithmetic that a stencil's steps share.
+      if (!is_stencil && target.is_cuda() && how.axis + 1 < body.rank() && has_too_many_vectors(*unrolled))
+        continue;
       if (double shorter = time_of(*unrolled, target); shorter < to_beat) {
         // A larger count takes more registers, so it must be clearly better again.
         to_beat = shorter * kClearGain;

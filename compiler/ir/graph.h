@@ -9,6 +9,7 @@
 #include <compare>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -84,6 +85,9 @@ struct Permute {
 };
 
 struct Reshape {
+  /// If set, it only cuts this axis into cells, or joins them again, and a copy keeps its operand's order in
+  /// memory. Any other copy is row-major.
+  std::optional<int> cells = {};
   auto operator<=>(const Reshape&) const = default;
 };
 
@@ -277,6 +281,8 @@ class Graph {
   /// The outputs of the forward function, if this is its backward. They are not computed, but roundings and
   /// FMAs are decided as if they were, so that recomputed values have the forward's bits.
   std::vector<NodeId> anchors;
+  /// Of a backward as it is traced: for each gradient, the argument whose order in memory it takes.
+  std::map<NodeId, int> laid_out_like;
   /// The outputs and then the anchors.
   std::vector<NodeId> roots() const;
   /// What every call checks first: the position of a number among its arguments, and that number's range.

@@ -36,9 +36,13 @@ Layout layout_of(const Graph& graph, const Node& node, const std::vector<Layout>
             return viewed(strides);
           },
           [&](const Permute& op) { return viewed(permuted(from.strides, op.order)); },
-          [&](const Reshape&) {
+          [&](const Reshape& op) {
             auto strides = reshaped_strides(source.shape, from.strides, node.shape);
-            return strides ? viewed(*strides) : Layout{row_major(node.shape)};
+            if (strides) return viewed(*strides);
+            if (!op.cells) return Layout{row_major(node.shape)};
+            Strides order = from.strides;
+            order.erase(order.begin() + *op.cells + 1);
+            return Layout{dense_like(node.shape, {&order})};
           },
           [&](const Slice& op) {
             Layout layout = from;

@@ -132,6 +132,7 @@ APPROXIMATION(rcp, 1 / x)
 APPROXIMATION(rsqrt, rsqrtf(x))
 APPROXIMATION(sqrt, sqrtf(x))
 inline int ptx_cvt_rni_s8_f32(float x) { return x != x ? 0 : (int)fminf(fmaxf(rintf(x), -128), 127); }
+inline int ptx_cvt_rni_u8_f32(float x) { return x != x ? 0 : (int)fminf(fmaxf(rintf(x), 0), 255); }
 inline float ptx_div_full_f32(float a, float b) { return a / b; }
 inline float ptx_cvt_f32_f16(unsigned short x) { return emulator_from_f16(x); }
 inline unsigned short ptx_cvt_rn_f16_f32(float x) { return x != x ? 0x7fff : emulator_to_f16(x); }

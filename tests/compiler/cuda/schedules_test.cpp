@@ -342,6 +342,35 @@ TEST_P(CudaSchedules, ShortKernelsThatFollowEachOtherWaitForTheirInputs) {
   EXPECT_TRUE(Exactly(a, Reals(4096, 40)));
 }
 
+TEST_P(CudaSchedules, ThreadsWrapAroundRowsThatFillNoWholeLines) {
+  auto standardize = [](Value x) {
+    const Value spread = var(x, -2, {.keepdim = true});
+    return Values{(x - mean(x, -2, {.keepdim = true})) * rsqrt(spread), spread};
+  };
+  auto schedule = [&](const Plan& plan) { return plan.kernels().back().schedule(); };
+  EXPECT_THAT(schedule(define(standardize).plan_for("sm_90", Spec{{200704, 144}, bf16})),
+              HasSubstr("wrap around"));
+  if (runtime::cuda_backend().target(device()).grid_shared_bytes == 0)
+    GTEST_SKIP() << "this GPU has no cooperative launches";
+  for (const Tensor& x : {sample({60001, 144}, bf16), sample({9001, 1204}), sample({3, 90001, 24})})
+    EXPECT_THAT(schedule(expect("", {x}, standardize)), HasSubstr("wrap around"));
+}
+
+TEST_P(CudaSchedules, AConversionToAByteTakesOverRoundingAndClamps) {
+  const Tensor x =
+      list({-kInf, -300, -128.5, -127.5, -7.5, -0.5, 0.5, 1.5, 2.5, 127.5, 254.5, 255.5, kInf, kNan});
+  expect_helper("nearest_byte<u8>", {x}, [](Value v) {
+    return Values{cast(clamp(round(v), 0, 255), u8),
+                  cast(clamp(round(v), -128, 127), i8),
+                  cast(clamp(round(v), -7, 7), i8),
+                  cast(clamp(round(v), -1.5, 2.5), i8),
+                  cast(maximum(minimum(round(v), 300), 400), u8),
+                  cast(v, u8),
+                  cast(v, i16),
+                  cast(v, i64)};
+  });
+}
+
 TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
   auto down = [](Value x) { return statistics(x, 0); };
   expect("columns", {sample({7, 300})}, down);

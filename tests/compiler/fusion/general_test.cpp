@@ -71,6 +71,38 @@ TEST_P(General, AWriteAsLargeAsOnePieceOfAnotherSharesItsKernel) {
   expect_lean(1, gates, Spec{{4096, 3 * 1024}}, Spec{{4096, 1024}});
 }
 
+TEST_P(General, ASoftmaxWithOneMoreLogitReadsItsScoresOnce) {
+  auto with_sink = [](Value x, Value sink) {
+    const Value logits = cat({x, expand(sink, {x.shape()[0], 1})}, 1);
+    return Values{slice(softmax(logits, 1), 1, 0, -1)};
+  };
+  run({sample({2050, 512}, bf16), sample({1}, bf16)}, with_sink);
+  expect_lean(1, with_sink, Spec{{16384, 1024}, bf16}, Spec{{1}, bf16});
+}
+
+TEST_P(General, AWeightsGradientSharesThePassOfEachJoinedTensor) {
+  auto gradients = [](Value a, Value b, Value weight, Value dy) {
+    auto [da, db, dweight] = grad(tanh(cat({a, b}, 1) * weight), {a, b, weight}, dy);
+    return Values{da, db, dweight};
+  };
+  check(jit(gradients), {sample({20000, 128}), sample({20000, 32}), sample({160}), sample({20000, 160})});
+  const Plan plan = jit(gradients).plan_for("sm_90", Spec{{1 << 17, 128}}, Spec{{1 << 17, 32}}, Spec{{160}},
+                                            Spec{{1 << 17, 160}});
+  EXPECT_LT(plan.bytes_over_floor(), 1.05);
+}
+
+TEST_P(General, GradientsOfWindowsAndStepsStayChannelsLast) {
+  const Tensor x = sample({2, 12, 10, 8}).permute({0, 3, 1, 2});
+  auto expect_kept = [&](const std::function<Value(Value)>& shrink) {
+    const Tensor dy = sample({2, 6, 5, 8}).permute({0, 3, 1, 2});
+    const Tensors dx = run({x, dy}, [&](Value v, Value d) { return Values{grad(shrink(v), v, d)}; });
+    EXPECT_EQ(dx[0].strides(), x.strides());
+  };
+  expect_kept([](Value v) { return max_pool2d(v, 3, {.stride = 2, .padding = 1}); });
+  expect_kept([](Value v) { return avg_pool2d(v, 2); });
+  expect_kept([](Value v) { return slice(slice(v, 2, 0, 12, 2), 3, 1, 10, 2); });
+}
+
 TEST_P(General, RowsColumnsAndTheWholeAreReducedInOnePass) {
   auto three = [](Value x) { return Values{sum(x, 0), sum(x, 1), amax(abs(x)), amin(x, 0)}; };
   run({sample({67, 133})}, three);
