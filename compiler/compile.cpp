@@ -137,7 +137,8 @@ Division best_division(const Program& program, ir::Graph graph, std::span<const 
       request.eager || request.target.batch_invariant ? std::nullopt : passes::split_at_seams(graph);
   Division whole = divide(program, std::move(graph), strides, request);
 
-  if (!split || whole.parts.groups.size() < 2) return whole;
+  const std::vector<Group>& groups = whole.parts.groups;
+  if (!split || groups.empty() || (groups.size() == 1 && !has_crossed_layouts(groups[0].body))) return whole;
   Division in_pieces = divide(program, std::move(*split), strides, request);
   const bool gains = in_pieces.time(request.target) < kWorthRewriting * whole.time(request.target);
   return std::move(gains ? in_pieces : whole);

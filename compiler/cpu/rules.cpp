@@ -107,7 +107,10 @@ bool prefers_columns(const Body& body, const Schedule& schedule) {
   if (schedule.is_invariant) return contiguous_bytes(body, body.rank() - 1) == 0;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
   if (along < kTransposeSide || (across < kFewestLanes && !has_near_strips(body))) return across > along;
-  return contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
+  // A row of several axes gets no tiles, and would gather what lies across it.
+  const int64_t weight =
+      body.rank() > body.kept + 1 && !body.scan && along >= kWidestStep && across >= kWidestStep ? 4 : 1;
+  return weight * contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
 }
 
 /// Whole vectors across short runs pay if the stores allow them, and if nothing else is then gathered that

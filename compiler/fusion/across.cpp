@@ -11,6 +11,8 @@ namespace {
 
 // Beyond this the sums leave a block no registers for its row.
 constexpr int64_t kMaxSideBytes = 96 * 1024, kMaxSideColumn = 256;
+// With fewer, another launch costs more than slow accesses do.
+constexpr int64_t kMinCrossedPoints = 1 << 18;
 
 int64_t row_bytes(const Body& body, const Store& sum) {
   return body.row_length() * size_of(body.steps[sum.value].dtype);
@@ -34,8 +36,8 @@ bool side_reductions_fit(const Body& body, const Target& target) {
   if (!has_side_reductions(body) || body.is_map()) return false;
   const Access& largest =
       *std::ranges::max_element(body.accesses, {}, [&](const Access& a) { return bytes_moved(body, a); });
-  // A GPU's threads would then each read a transposed operand from a line of its own.
-  if (target.is_cuda() && has_crossed_layouts(body)) return false;
+  // Beside side reductions, a transposed operand mostly moves an element at a time.
+  if (ir::numel(body.extents) >= kMinCrossedPoints && has_crossed_layouts(body)) return false;
   if (largest.index.strides.back() == 1) return bytes <= kMaxSideBytes;
   // A GPU can also lay its threads across the rows, if all operands lie so.
   auto lies_across = [&](const Access* access) { return access->index.strides[body.kept - 1] == 1; };

@@ -111,15 +111,19 @@ double time_of(const Body& body, const Target& target) {
   const Rates rates = rates_of(target);
   std::map<int, int64_t> by_buffer;
   double memory = 0, cache = 0, arithmetic = 0;
+  const bool is_tiled = target.is_cuda() && !body.is_map() && has_crossed_layouts(body);
   for (const Access& access : body.accesses) {
     int64_t& counted = by_buffer[access.buffer];
     int64_t more = std::min(sector_bytes(body, access, target), access.capacity - counted);
     counted += more;
     memory += static_cast<double>(more) / rates.memory_bytes;
     // Elements that lie apart take many trips even to the nearest cache.
-    if (access.capacity > kNearBytes || (body.rank() > 0 && std::abs(access.index.strides.back()) > 1))
-      cache +=
-          evaluations_along(body, axes_of(access.index), target) * size_of(access.dtype) / rates.cache_bytes;
+    if (access.capacity <= kNearBytes && (body.rank() == 0 || std::abs(access.index.strides.back()) <= 1))
+      continue;
+    // A guard keeps a transposed operand from moving in vectors.
+    const bool is_single = is_tiled && access.guard && fastest_axis(access) < body.kept;
+    cache += evaluations_along(body, axes_of(access.index), target) *
+             (is_single ? kMaxAlignment : size_of(access.dtype)) / rates.cache_bytes;
   }
   const Work work = work_of(body, target);
   for (const Work::OfStep& step : work.steps) arithmetic += time_of_instructions(step.instructions, target);

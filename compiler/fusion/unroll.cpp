@@ -9,6 +9,7 @@
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/cost.h"
 #include "compiler/fusion/index_map.h"
+
 #include "compiler/ir/rows.h"
 #include "compiler/ir/scalar.h"
 
@@ -28,6 +29,9 @@ constexpr int64_t kMaxEqualPieces = 4;
 constexpr int64_t kMaxStencilSteps = 8, kMaxWindowStride = 4;
 // Each step is one more stream, and those at a stride of whole pages compete for one set of a CPU's cache.
 constexpr int64_t kMaxCpuStencilSteps = 2;
+constexpr int64_t kMaxCpuCopies = 8;
+// Copies that multiply the accesses by less than this mostly load what was loaded anyway.
+constexpr size_t kCrowdingGrowth = 3;
 // A vector for each of more than these would not fit a GPU thread's registers.
 constexpr size_t kMaxStencilAccesses = 48;
 // With more whole vectors than this, a GPU thread would have to take narrower ones.
@@ -278,6 +282,19 @@ bool has_too_many_vectors(const Body& body) {
                             }) > kMaxLoadedVectors;
 }
 
+// Whether the copies take more registers than the model of time knows of.
+bool is_crowded(const Body& body, const Body& unrolled, Unrolling how, const Target& target) {
+  const bool is_outer = how.axis + 1 < body.rank();
+  if (!target.is_cuda())
+    return is_outer && how.count > kMaxCpuCopies &&
+           unrolled.accesses.size() > kCrowdingGrowth * body.accesses.size();
+  // A stencil's steps share enough arithmetic to pay for narrower vectors.
+  if (body.is_map() && how.count < body.extents[how.axis] && has_stencil(body, how.axis))
+    return unrolled.accesses.size() > kMaxStencilAccesses;
+  return is_outer && has_too_many_vectors(unrolled) &&
+         unrolled.accesses.size() > kCrowdingGrowth * body.accesses.size();
+}
+
 std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Target& target) {
   std::vector<Unrolling> found;
   for (int axis = body.rank() - 1; axis >= 0; --axis) {
@@ -337,12 +354,7 @@ Body unroll_axes(Body body, const Target& target) {
         best = std::move(unrolled);
         break;
       }
-      const bool is_stencil =
-          body.is_map() && how.count < body.extents[how.axis] && has_stencil(body, how.axis);
-      if (is_stencil && target.is_cuda() && unrolled->accesses.size() > kMaxStencilAccesses) continue;
-      // Narrower vectors pay only for the arithmetic that a stencil's steps share.
-      if (!is_stencil && target.is_cuda() && how.axis + 1 < body.rank() && has_too_many_vectors(*unrolled))
-        continue;
+      if (is_crowded(body, *unrolled, how, target)) continue;
       if (double shorter = time_of(*unrolled, target); shorter < to_beat) {
         // A larger count takes more registers, so it must be clearly better again.
         to_beat = shorter * kClearGain;

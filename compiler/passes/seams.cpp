@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-
 #include "compiler/ir/rows.h"
 #include "compiler/ir/shape.h"
 #include "compiler/passes/rewrite.h"
@@ -77,9 +76,11 @@ class SeamSplitter {
       std::erase_if(axes, [&](int reduced) { return graph_[part].shape[reduced] == 1; });
       if (!axes.empty())
         part = graph_.reduce(reduce.combiner, part, axes, is_reduced ? Statistic::none : reduce.statistic);
-      whole = !whole       ? part
-              : is_reduced ? graph_.apply(merging_fn(reduce.combiner), {*whole, part})
-                           : graph_.add({{*whole, part}, Concat{axis}, node.dtype, with_extent(node.shape, axis, end)});
+      whole =
+          !whole ? part
+          : is_reduced
+              ? graph_.apply(merging_fn(reduce.combiner), {*whole, part})
+              : graph_.add({{*whole, part}, Concat{axis}, node.dtype, with_extent(node.shape, axis, end)});
     }
     return whole;
   }
@@ -99,7 +100,8 @@ class SeamSplitter {
       const Shape& shape = graph_[operand].shape;
       for (const auto& [own, places] : seams_[operand].along) {
         const int axis = own + static_cast<int>(node.shape.size() - shape.size());
-        for (int64_t place : places) found.along[axis].insert(place + (concat && concat->axis == axis ? start : 0));
+        for (int64_t place : places)
+          found.along[axis].insert(place + (concat && concat->axis == axis ? start : 0));
         found.depth = std::max(found.depth, seams_[operand].depth + 1);
       }
       if (concat && start == 0) found.along[concat->axis].insert(start = shape[concat->axis]);
@@ -128,7 +130,8 @@ std::optional<Graph> split_at_seams(const Graph& graph) {
     if (!slice || slice->step != 1 || numel(node.shape) == 0 ||
         !splitter->seams_of(node.operands[0]).along.contains(slice->axis))
       return result.add(std::move(node));
-    return splitter->piece(node.operands[0], slice->axis, slice->start, slice->start + node.shape[slice->axis]);
+    return splitter->piece(node.operands[0], slice->axis, slice->start,
+                           slice->start + node.shape[slice->axis]);
   });
   return has_split ? std::optional(std::move(split)) : std::nullopt;
 }

@@ -80,6 +80,17 @@ TEST_P(General, ASoftmaxWithOneMoreLogitReadsItsScoresOnce) {
   expect_lean(1, with_sink, Spec{{16384, 1024}, bf16}, Spec{{1}, bf16});
 }
 
+TEST_P(General, ATransposedPieceOfANormsInputMovesInTiles) {
+  auto tokens = [](Value first, Value patches) {
+    return Values{layer_norm(cat({first, transpose(patches, 1, 2)}, 1))};
+  };
+  run({sample({3, 1, 256}), sample({3, 256, 96})}, tokens);
+  const Plan plan = define(tokens).plan_for(device().is_cuda() ? "sm_90" : "avx2", Spec{{128, 1, 1024}, bf16},
+                                            Spec{{128, 1024, 256}, bf16});
+  EXPECT_THAT(plan.kernels().back().schedule(), HasSubstr(device().is_cuda() ? "of 4x8" : "transposed"))
+      << plan;
+}
+
 TEST_P(General, AWeightsGradientSharesThePassOfEachJoinedTensor) {
   auto gradients = [](Value a, Value b, Value weight, Value dy) {
     auto [da, db, dweight] = grad(tanh(cat({a, b}, 1) * weight), {a, b, weight}, dy);
