@@ -124,7 +124,10 @@ class Partitioner {
         homes_(std::move(homes)),
         first_temporary_(first_temporary),
         target_(target),
-        chooser_(graph, layouts, homes_, target) {}
+        chooser_(graph, layouts, homes_, target) {
+    for (const auto& home : homes_)
+      if (home) inputs_.insert(home->buffer);
+  }
 
   void add(const Write& write, Owner owner) {
     Write beneath = beneath_views(graph_, write);
@@ -232,6 +235,20 @@ class Partitioner {
     return reason == CutReason::repeated_along_short_axis || reason == CutReason::across_rows;
   }
 
+  // Whether it only works out, from the inputs, values that later kernels would repeat.
+  bool is_preamble(const Draft& draft) const {
+    const Body& body = draft.lowered.body;
+    auto is_repeated = [&](const Write& write) {
+      return write.to.buffer >= first_temporary_ &&
+             temporaries_[write.to.buffer - first_temporary_].cut->reason == CutReason::repeated;
+    };
+    auto reads_an_input = [&](const Step& step) {
+      return !step.as<Load>() || inputs_.contains(body.access_of(step).buffer);
+    };
+    return body.is_map() && std::ranges::all_of(draft.writes, is_repeated) &&
+           std::ranges::all_of(body.steps, reads_an_input);
+  }
+
   // A write may join the last group that it reads from, or any later one.
   std::vector<Draft> join_singles() {
     std::ranges::stable_sort(singles_, {}, [&](const Draft& single) {
@@ -251,6 +268,8 @@ class Partitioner {
       return read.contains(single.writes[0].to.buffer) || scattered.contains(single.writes[0].to.buffer) ||
              !body.once_per_row(body.stores.back());
     });
+    // A small value that was stored to spare work must not come between kernels that could be one.
+    std::ranges::stable_partition(singles_, [&](const Draft& single) { return is_preamble(single); });
     std::vector<Draft> groups;
     std::map<int, int> writer;  // The last group to write each buffer.
     std::map<int, std::set<int>> touched_by;
@@ -272,6 +291,7 @@ class Partitioner {
         latest.insert(group);
       std::vector<int> tried(latest.begin(), latest.upper_bound(first));
       tried.resize(std::min(tried.size(), kMaxGroupsTried));
+      std::ranges::stable_partition(tried, [&](int group) { return is_preamble(groups[group]); });
       auto joined = std::find_if(tried.rbegin(), tried.rend(),
                                  [&](int group) { return try_to_join(groups[group], single); });
       const int at = joined == tried.rend() ? static_cast<int>(groups.size()) : *joined;
@@ -325,6 +345,7 @@ class Partitioner {
   int first_temporary_;
   const Target& target_;
   Chooser chooser_;
+  std::set<int> inputs_;  // Their buffers.
   std::vector<Job> jobs_;
   std::vector<Draft> singles_;
   std::vector<Temporary> temporaries_;

@@ -80,6 +80,16 @@ TEST_P(General, ASoftmaxWithOneMoreLogitReadsItsScoresOnce) {
   expect_lean(1, with_sink, Spec{{16384, 1024}, bf16}, Spec{{1}, bf16});
 }
 
+TEST_P(General, ASmallStoredValueDoesNotSplitANormsBackward) {
+  Function gradients = jit([](Value x, Value scale, Value weight, Value dy) {
+    auto [dx, dscale, dweight] = grad(rms_norm(x) * weight * (1 + scale), {x, scale, weight}, dy);
+    return Values{dx, dscale, dweight};
+  });
+  const Spec rows{{4096, 3072}, bf16}, one{{3072}, bf16};
+  const Plan plan = gradients.plan_for(device().is_cuda() ? "sm_90" : "avx512", rows, one, one, rows);
+  EXPECT_LT(plan.bytes_over_floor(), 1.2) << plan;
+}
+
 TEST_P(General, ATransposedPieceOfANormsInputMovesInTiles) {
   auto tokens = [](Value first, Value patches) {
     return Values{layer_norm(cat({first, transpose(patches, 1, 2)}, 1))};
