@@ -253,9 +253,11 @@ Values backward(const Differentiated& function, const BackwardLayout& layout, co
     fail("the backward reads input {}, which was not kept; `reads` says what must be", *position);
   }
   const Ids found = reading(saved, roots, ids_of(outputs), holders);
+  // Beside an input that is read anyway, its order costs no further transposition.
+  const std::vector<bool> is_read = needed_by(graph(), found, {});
   for (size_t i = 0; i < found.size() && !function.forward.eager; ++i) {
     const auto* input = node_of(wrt[i]).as<ir::Input>();
-    if (input && !is_absent(input->argument)) graph().laid_out_like.emplace(found[i], input->argument);
+    if (input && is_read[id_of(wrt[i])]) graph().laid_out_like.emplace(found[i], input->argument);
   }
   return values_of(found);
 }

@@ -81,12 +81,12 @@ TEST_P(General, ASoftmaxWithOneMoreLogitReadsItsScoresOnce) {
 }
 
 TEST_P(General, ASmallStoredValueDoesNotSplitANormsBackward) {
-  Function gradients = jit([](Value x, Value scale, Value weight, Value dy) {
-    auto [dx, dscale, dweight] = grad(rms_norm(x) * weight * (1 + scale), {x, scale, weight}, dy);
-    return Values{dx, dscale, dweight};
+  Function modulated = jit([](Value x, Value shift, Value scale, Value weight) {
+    return norm_scale_shift(x, shift, scale, {.kind = NormKind::rms, .weight = weight});
   });
-  const Spec rows{{4096, 3072}, bf16}, one{{3072}, bf16};
-  const Plan plan = gradients.plan_for(device().is_cuda() ? "sm_90" : "avx512", rows, one, one, rows);
+  const Spec rows{{1, 4096, 3072}, bf16}, one{{1, 1, 3072}, bf16}, weight{{3072}, bf16};
+  const Plan plan = vjp(modulated).flattened(4).plan_for(device().is_cuda() ? "sm_90" : "avx512", rows, one,
+                                                         one, weight, rows);
   EXPECT_LT(plan.bytes_over_floor(), 1.2) << plan;
 }
 
@@ -110,6 +110,12 @@ TEST_P(General, AWeightsGradientSharesThePassOfEachJoinedTensor) {
   const Plan plan = jit(gradients).plan_for("sm_90", Spec{{1 << 17, 128}}, Spec{{1 << 17, 32}}, Spec{{160}},
                                             Spec{{1 << 17, 160}});
   EXPECT_LT(plan.bytes_over_floor(), 1.05);
+}
+
+TEST_P(General, AGradientHasTheOrderOfAnInputThatItReads) {
+  const Tensor x = sample({12, 9}).transpose(0, 1), dy = sample({9, 12});
+  const Tensors dx = check(vjp(jit([](Value v) { return sin(v); })).flattened(1), {x, dy});
+  EXPECT_EQ(dx[0].strides(), x.strides());
 }
 
 TEST_P(General, GradientsOfWindowsAndStepsStayChannelsLast) {
