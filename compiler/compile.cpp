@@ -9,7 +9,6 @@
 #include "compiler/fusion/cost.h"
 #include "compiler/fusion/partition.h"
 #include "compiler/ir/shape.h"
-
 #include "compiler/passes/calls.h"
 #include "compiler/passes/local_reductions.h"
 #include "compiler/passes/numerics.h"
@@ -136,7 +135,6 @@ Division best_division(const Program& program, ir::Graph graph, std::span<const 
   std::optional<ir::Graph> split =
       request.eager || request.target.batch_invariant ? std::nullopt : passes::split_at_seams(graph);
   Division whole = divide(program, std::move(graph), strides, request);
-
   const std::vector<Group>& groups = whole.parts.groups;
   if (!split || groups.empty() || (groups.size() == 1 && !has_crossed_layouts(groups[0].body))) return whole;
   Division in_pieces = divide(program, std::move(*split), strides, request);

@@ -57,6 +57,8 @@ constexpr int64_t kMaxStrip = 1024;
 constexpr int64_t kMinLeadsInAxis = 8;
 // Each such stride has a source of its own, and larger ones are rare.
 constexpr int64_t kMaxSpacing = 4;
+// How many contiguous bytes take as long as one that is gathered.
+constexpr int64_t kCostOfGathering = 4;
 // Short rows are gathered, and a strip of them should stay in the first-level cache between passes.
 constexpr int64_t kMaxGatheredStrip = 256;
 
@@ -108,8 +110,8 @@ bool prefers_columns(const Body& body, const Schedule& schedule) {
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
   if (along < kTransposeSide || (across < kFewestLanes && !has_near_strips(body))) return across > along;
   // A row of several axes gets no tiles, and would gather what lies across it.
-  const int64_t weight =
-      body.rank() > body.kept + 1 && !body.scan && along >= kWidestStep && across >= kWidestStep ? 4 : 1;
+  const bool is_wide = std::min(along, across) >= kWidestStep;
+  const int64_t weight = body.rank() > body.kept + 1 && !body.scan && is_wide ? kCostOfGathering : 1;
   return weight * contiguous_bytes(body, body.kept - 1) > contiguous_bytes(body, body.rank() - 1);
 }
 

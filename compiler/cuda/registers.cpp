@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/fusion/across.h"
-
 #include "compiler/cuda/expressions.h"
+#include "compiler/fusion/across.h"
 #include "compiler/ir/scalar.h"
 
 namespace fusewright::cudagen {

@@ -4,7 +4,6 @@
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/fusion/across.h"
-
 #include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {

@@ -26,7 +26,6 @@ constexpr size_t kFewWrites = 16;
 // The model is of one core. Several share the same memory, and then the bytes that a join saves count for
 // more.
 constexpr double kCpuJoiningAllowance = 1.15;
-
 // A reduction in tiles is slower than one along either side, so it must save one part in this many.
 constexpr int64_t kLeastShareForTiles = 8;
 

@@ -9,7 +9,6 @@
 #include "compiler/fusion/across.h"
 #include "compiler/fusion/cost.h"
 #include "compiler/fusion/index_map.h"
-
 #include "compiler/ir/rows.h"
 #include "compiler/ir/scalar.h"
 
