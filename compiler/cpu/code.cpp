@@ -112,6 +112,14 @@ Value Code::lane_numbers(Type type) {
   return {this, type, text + ">"};
 }
 
+Value Code::zeros() {
+  auto define_zeros = [] {
+    return Helper{"zeros", {}, "@zeros = private constant [128 x i64] zeroinitializer, align 64\n"};
+  };
+  include(find_or_write("zeros", define_zeros));
+  return {this, {Element::ptr}, "@zeros"};
+}
+
 Value Code::variable(std::string_view stem, Type type) {
   return at_entry(stem, [&] { return define({Element::ptr}, "alloca {}", type.name()); });
 }
@@ -170,13 +178,14 @@ void Code::branch(std::string_view stem, const Value& condition, const Action& t
   start_block(name + ".done");
 }
 
+void Code::include(const Helper& helper) {
+  if (std::ranges::count(helpers_, helper.name, &Helper::name) > 0) return;
+  helpers_.push_back(&helper);
+  for (const Helper* callee : helper.callees) include(*callee);
+}
+
 Value Code::call(const Helper& helper, Operands operands) {
-  auto include = [&](const Helper* used) {
-    auto is_same = [&](const Helper* other) { return other->name == used->name; };
-    if (std::ranges::none_of(helpers_, is_same)) helpers_.push_back(used);
-  };
-  include(&helper);
-  std::ranges::for_each(helper.callees, include);
+  include(helper);
   auto arguments = fmt::join(operands, ", ");
   if (helper.result)
     return define(*helper.result, "call {} @{}({:t})", helper.result->name(), helper.name, arguments);

@@ -52,7 +52,7 @@ struct Value {
 using Action = std::function<void()>;
 using Operands = std::span<const Value>;
 
-/// A function that kernels call.
+/// A function that kernels call, or a constant that they read.
 struct Helper;
 
 /// Writes one function.
@@ -80,6 +80,9 @@ class Code {
   Value constant(Type type, Number number) { return {this, type, {}, number}; }
   /// 0, 1, 2, ... across the lanes.
   Value lane_numbers(Type type);
+  /// The address of the widest vector of zeros. An unwanted load reads these, since arithmetic on stray bits
+  /// is very slow if they happen to be subnormal.
+  Value zeros();
   /// The address of a local variable, which LLVM keeps in registers unless it is indexed.
   Value variable(std::string_view stem, Type type);
   /// The address of `count` elements on the stack. `count` must be known at the function's start.
@@ -109,6 +112,7 @@ class Code {
   std::string fresh_name(std::string_view stem);
   void start_block(std::string label);
   void append_function(std::string& text, std::string_view signature, std::string_view result) const;
+  void include(const Helper& helper);
   Value call(const Helper& helper, Operands operands);
 
   using Text = fmt::basic_memory_buffer<char, 8192>;

@@ -18,7 +18,12 @@ using fusion::Body;
 enum PassSlot { kPass, kBlockStep };
 
 void write_map(Context& context, Printer& printer, Loops& loops) {
+  const Schedule& schedule = context.schedule;
   Pass work{.stores = context.body.stores};
+  Holder holder(context, printer, loops);
+  if (context.body.rank() > 1 && !schedule.folded && schedule.tile_axis < 0 &&
+      context.body.extents.back() <= kMaxRunHeldByAMap)
+    holder.hold_for_strip(work);
   loops.for_each(context.body.all_axes(), work, [&] { loops.along_run(work, [&] { printer.write(work); }); });
 }
 

@@ -44,9 +44,11 @@ Held Holder::with_array(StepId id, fusion::AxisSet axes) {
 
 std::vector<Held> Holder::choose_for_run(const std::vector<StepId>& roots, const Test& is_available) {
   std::vector<Held> held;
-  for (StepId id : costly(roots, is_available, kMinHeldCost))
+  for (StepId id : costly(roots, is_available, kMinHeldCost)) {
+    if (context_.body.is_map() && std::ssize(held) == kMaxHeldByAMap) break;
     held.push_back(
         with_array(id, context_.schedule.skeleton == Skeleton::columns ? context_.schedule.batch_axes() : 0));
+  }
   return held;
 }
 
@@ -98,13 +100,15 @@ void Holder::forget(const std::vector<Held>& held) {
 }
 
 void Holder::hold_for_strip(const Pass& work) {
-  auto is_per_row = [&](StepId id) { return !(printer_.varies(id) & context_.body.reduced_axes()); };
-  std::vector<Held> held = choose_for_run(work.roots(context_.body), is_per_row);
+  const fusion::Body& body = context_.body;
+  const Schedule& schedule = context_.schedule;
+  const fusion::AxisSet down = body.is_map() ? ~schedule.lane_axes() : body.reduced_axes();
+  auto is_repeated = [&](StepId id) { return !(printer_.varies(id) & down); };
+  std::vector<Held> held = choose_for_run(work.roots(body), is_repeated);
   if (held.empty()) return;
   Pass ahead;
   for (const Held& value : held) ahead.values.push_back(value.id);
-  loops_.for_each(context_.schedule.batch_axes(), {},
-                  [&] { loops_.along_run_masked(ahead, [&] { save(held); }); });
+  loops_.for_each(schedule.batch_axes(), {}, [&] { loops_.along_run_masked(ahead, [&] { save(held); }); });
   recall(held);
 }
 

@@ -30,7 +30,8 @@ class Holder {
   void recall(const std::vector<Held>& held);
   void forget(const std::vector<Held>& held);
 
-  /// Computes ahead of the work what is the same all along each of a strip's rows.
+  /// Computes ahead of the work what is the same all along each of a strip's rows, or in each of a map's
+  /// runs.
   void hold_for_strip(const Pass& work);
 
  private:

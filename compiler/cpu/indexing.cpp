@@ -1,7 +1,6 @@
 #include "compiler/cpu/indexing.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/fusion/across.h"
@@ -10,28 +9,49 @@
 namespace fusewright::cpugen {
 namespace {
 
-/// Lane k of result j is element `place(j, k)` of the vectors laid end to end.
-std::vector<Value> rearranged(const std::vector<Value>& vectors, const std::function<int(int, int)>& place) {
-  const int lanes = vectors[0].type.lanes;
-  std::vector<Value> results;
-  for (int j = 0; j < std::ssize(vectors); ++j) {
-    std::optional<Value> result;
-    for (int from = 0; from < std::ssize(vectors); ++from) {
-      auto takes = [&](int lane) { return place(j, lane) / lanes == from; };
-      if (std::ranges::none_of(std::views::iota(0, lanes), takes)) continue;
-      result = shuffle(result.value_or(vectors[from]), vectors[from], lanes,
-                       [&](int lane) { return takes(lane) ? lanes + place(j, lane) % lanes : lane; });
-    }
-    results.push_back(*result);
+/// Moves lane k of each vector k vectors on, or back, in a ring. That takes a round of blends for each bit of
+/// k.
+std::vector<Value> skewed(std::vector<Value> vectors, bool backwards) {
+  const int count = static_cast<int>(vectors.size()), lanes = vectors[0].type.lanes;
+  for (int bit = 1; bit < std::min(count, lanes); bit *= 2) {
+    const std::vector<Value> before = vectors;
+    for (int j = 0; j < count; ++j)
+      vectors[j] = shuffle(before[j], before[(j + (backwards ? bit : count - bit)) % count], lanes,
+                           [&](int lane) { return lane % count & bit ? lanes + lane : lane; });
   }
-  return results;
+  return vectors;
+}
+
+/// With an odd count, the elements of each result all lie in different lanes. So blends can bring them into
+/// one vector, which is then shuffled once.
+std::vector<Value> dealt_to_odd_count(const std::vector<Value>& vectors) {
+  const int count = static_cast<int>(vectors.size()), lanes = vectors[0].type.lanes;
+  std::vector<Value> ring(count);
+  for (int j = 0; j < count; ++j) ring[j * lanes % count] = vectors[j];
+  ring = skewed(ring, /*backwards=*/false);
+  for (int j = 0; j < count; ++j)
+    ring[j] = shuffle(ring[j], ring[j], lanes, [&](int lane) { return (lane * count + j) % lanes; });
+  return ring;
+}
+
+std::vector<Value> interleaved_from_odd_count(std::vector<Value> ring) {
+  const int count = static_cast<int>(ring.size()), lanes = ring[0].type.lanes;
+  for (int j = 0; j < count; ++j) {
+    std::vector<int> source(lanes);
+    for (int lane = 0; lane < lanes; ++lane) source[(lane * count + j) % lanes] = lane;
+    ring[j] = shuffle(ring[j], ring[j], lanes, [&](int lane) { return source[lane]; });
+  }
+  ring = skewed(ring, /*backwards=*/true);
+  std::vector<Value> vectors;
+  for (int j = 0; j < count; ++j) vectors.push_back(ring[j * lanes % count]);
+  return vectors;
 }
 
 /// Deals the elements of n vectors out in turn to n others. Halving first keeps the shuffles few.
 std::vector<Value> dealt(const std::vector<Value>& vectors) {
   const int count = static_cast<int>(vectors.size()), lanes = vectors[0].type.lanes, half = count / 2;
   if (count == 1) return vectors;
-  if (count % 2 != 0) return rearranged(vectors, [&](int j, int lane) { return lane * count + j; });
+  if (count % 2 != 0) return dealt_to_odd_count(vectors);
   std::vector<Value> results(count);
   for (int parity : {0, 1}) {
     std::vector<Value> alike;
@@ -48,10 +68,7 @@ std::vector<Value> dealt(const std::vector<Value>& vectors) {
 std::vector<Value> interleaved(const std::vector<Value>& values) {
   const int count = static_cast<int>(values.size()), lanes = values[0].type.lanes;
   if (count == 1) return values;
-  if (count % 2 != 0)
-    return rearranged(values, [&](int j, int lane) {
-      return (j * lanes + lane) % count * lanes + (j * lanes + lane) / count;
-    });
+  if (count % 2 != 0) return interleaved_from_odd_count(values);
   std::vector<Value> evens, odds, results;
   for (int k = 0; k < count; ++k) (k % 2 ? odds : evens).push_back(values[k]);
   evens = interleaved(evens);
@@ -112,6 +129,14 @@ Index::Index(Context& context, int access)
       name_, Element::ptr,
       {Parameter::Kind::buffer, where.buffer, where.index.offset * size_of(where.dtype)});
   add_strides(where.index);
+
+  const Schedule& schedule = context.schedule;
+  std::vector<fusion::ComputedTerm> terms = where.index.terms;
+  std::erase_if(terms,
+                [&](const fusion::ComputedTerm& term) { return !(term.varies & schedule.lane_axes()); });
+  if (terms.size() == 1 && terms[0].stride == 1 && where.index.strides[schedule.lane_axis] == 0 &&
+      !where.guard && size_of(dtype_) <= size_of(f32) && !context.body.is_stored(access))
+    row_length_ = context.parameters.fixed(name_ + "_length", terms[0].count);
 }
 
 Index::Index(Context& context, const fusion::Affine& affine, std::string name)
@@ -145,10 +170,6 @@ Value Index::at(const std::vector<Value>& position) const {
       distance = distance + position[axis] * strides_[axis];
   }
   return shifted(origin_, distance);
-}
-
-bool Index::has_gathers(Type type) const {
-  return context_.schedule.vector_bytes == 64 && bits_of(type.element) >= 32;
 }
 
 Value Index::to_first_lane(const Vector& vector) const {
@@ -188,11 +209,12 @@ std::optional<Value> Index::whole_at(const Value& start, const Vector& vector,
   // Copies are padded, so they need no mask.
   if (pattern_ == Pattern::transposed || pattern_ == Pattern::periodic)
     return shifted(start, to_first_lane(vector));
-  const auto& [guard, offset] = computed;
-  if (pattern_ != Pattern::contiguous || vector.mask || (guard && guard->type.lanes > 1)) return std::nullopt;
+  const auto& [guard, offset, lane_offsets] = computed;
+  if (pattern_ != Pattern::contiguous || vector.mask || lane_offsets || (guard && guard->type.lanes > 1))
+    return std::nullopt;
   const Value first = shifted(offset ? shifted(start, *offset) : start, to_first_lane(vector));
   // Where all lanes agree, an unwanted load reads other memory instead.
-  return guard ? select(*guard, first, context_.code.variable("unused", {element_, vector.lanes})) : first;
+  return guard ? select(*guard, first, context_.code.zeros()) : first;
 }
 
 Value Index::read(const Value& start, const Vector& vector, const Computed& computed) const {
@@ -204,19 +226,21 @@ Value Index::read(const Value& start, const Vector& vector, const Computed& comp
 }
 
 Value Index::load(const Value& start, const Vector& vector, const Computed& computed) const {
-  const auto& [guard, offset] = computed;
-  if (offset && offset->type.lanes == 1) return load(shifted(start, *offset), vector, {guard});
+  const auto& [guard, offset, lane_offsets] = computed;
+  if (offset) return load(shifted(start, *offset), vector, {guard, {}, lane_offsets});
   int lanes = vector.lanes, vector_bytes = context_.schedule.vector_bytes;
   Type type{element_, lanes};
   std::optional<Value> mask = vector.mask;
   if (guard) mask = mask ? *mask & *guard : splat(*guard, lanes);
   // Beyond its piece an address may not be mapped, and there even a load of no lanes is slow.
   auto if_wanted = [&](const Value& address) {
-    return computed.guard ? select(mask_bits(*mask) != 0, address, context_.code.variable("unused", type))
-                          : address;
+    return computed.guard ? select(mask_bits(*mask) != 0, address, context_.code.zeros()) : address;
   };
-  if (offset)
-    return load_lanes(type, {shifted(start, to_first_lane(vector)), from_first_lane(vector) + *offset, mask},
+  if (lane_offsets && row_length_ && lanes * size_of(f32) == vector_bytes)
+    return load_from_row(type, {start, lane_offsets, mask}, *row_length_, vector_bytes);
+  if (lane_offsets)
+    return load_lanes(type,
+                      {shifted(start, to_first_lane(vector)), from_first_lane(vector) + *lane_offsets, mask},
                       vector_bytes);
   if (pattern_ == Pattern::uniform || lanes == 1) return cpugen::load({element_}, if_wanted(start));
 
@@ -243,7 +267,7 @@ Value Index::load(const Value& start, const Vector& vector, const Computed& comp
     }
     return step < 0 ? reversed(picked) : picked;
   }
-  if (pattern_ != Pattern::irregular && !guard && !has_gathers(type))
+  if (pattern_ != Pattern::irregular && !guard)
     return load_spread(type, {first, strides_[context_.schedule.lane_axis], vector.count});
   return load_lanes(type, {first, from_first_lane(vector), mask}, vector_bytes);
 }
@@ -271,16 +295,16 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
       wanted.count.reset();
     }
     Value any = computed.guard->type.lanes > 1 ? mask_bits(*wanted.mask) != 0 : *computed.guard;
-    return context_.code.branch("wanted", any,
-                                [&] { store(value, start, wanted, {.offset = computed.offset}); });
+    return context_.code.branch(
+        "wanted", any, [&] { store(value, start, wanted, {{}, computed.offset, computed.lane_offsets}); });
   }
-  if (computed.offset && computed.offset->type.lanes == 1)
-    return store(value, shifted(start, *computed.offset), vector);
-  if (computed.offset) {
-    return store_lanes(
-        splat(value, vector.lanes),
-        {shifted(start, to_first_lane(vector)), from_first_lane(vector) + *computed.offset, vector.mask},
-        context_.schedule.vector_bytes);
+  if (computed.offset)
+    return store(value, shifted(start, *computed.offset), vector, {.lane_offsets = computed.lane_offsets});
+  if (computed.lane_offsets) {
+    return store_lanes(splat(value, vector.lanes),
+                       {shifted(start, to_first_lane(vector)),
+                        from_first_lane(vector) + *computed.lane_offsets, vector.mask},
+                       context_.schedule.vector_bytes);
   }
   if (vector.lanes == 1 || (pattern_ == Pattern::uniform && value.type.lanes == 1))
     return cpugen::store(value, start);
@@ -304,7 +328,7 @@ void Index::store(const Value& value, const Value& start, const Vector& vector,
     lanes = reversed(lanes);
     footprint.pointer = shifted(footprint.pointer, 1 - vector.lanes);
     if (vector.mask) footprint.mask = reversed(*vector.mask);
-  } else if (pattern_ != Pattern::irregular && is_plain && !has_gathers(lanes.type)) {
+  } else if (pattern_ != Pattern::irregular && is_plain) {
     return store_spread(lanes, {footprint.pointer, strides_[context_.schedule.lane_axis], vector.count});
   } else {
     footprint.offsets = from_first_lane(vector);

@@ -82,7 +82,8 @@ struct Context {
 /// What an access takes from steps.
 struct Computed {
   std::optional<Value> guard = {};
-  std::optional<Value> offset = {};  ///< The sum of its terms.
+  /// The sums of the terms on which all lanes agree, and of the others.
+  std::optional<Value> offset = {}, lane_offsets = {};
 };
 
 /// An affine function whose strides and offset are parameters.
@@ -121,8 +122,6 @@ class Index {
   void add_strides(const fusion::Affine& affine);
   /// Where a load finds all of its lanes side by side, if it does.
   std::optional<Value> whole_at(const Value& start, const Vector& vector, const Computed& computed) const;
-  /// Otherwise each lane's address is better worked out as a scalar.
-  bool has_gathers(Type type) const;
   Value to_first_lane(const Vector& vector) const;
   Value from_first_lane(const Vector& vector) const;
 
@@ -133,6 +132,7 @@ class Index {
   DType dtype_ = i64;
   Element element_ = Element::i64;
   Value origin_;
+  std::optional<Value> row_length_;  ///< If its lanes all pick from one row of adjacent elements.
   std::vector<Value> strides_;
 };
 

@@ -12,10 +12,7 @@ namespace {
 using fusion::AxisSet;
 
 /// A row of a tile has room for an unmasked tail, and a pitch that spreads the rows over the cache's sets.
-int64_t tile_pitch(int64_t columns) {
-  constexpr int64_t kLine = 16;
-  return ((ir::ceil_div(columns, kLine) + 1) | 1) * kLine;
-}
+int64_t tile_pitch(int64_t columns) { return ((ir::ceil_div(columns, kTilePadding) + 1) | 1) * kTilePadding; }
 
 }  // namespace
 

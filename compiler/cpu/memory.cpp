@@ -7,17 +7,28 @@ namespace fusewright::cpugen {
 namespace {
 
 /// Without an instruction, LLVM writes a branch for each lane of a masked access, which is slow to compile.
-bool lacks_instruction(Type type, const Footprint& footprint, int vector_bytes) {
-  if (!footprint.mask) return false;
-  bool whole_words = bits_of(type.element) >= 32;
-  if (footprint.offsets) return vector_bytes < 64 || !whole_words;
-  return vector_bytes < (whole_words ? 32 : 64);
+bool has_masked_instruction(Type type, int vector_bytes) {
+  return vector_bytes >= (bits_of(type.element) >= 32 ? 32 : 64);
 }
 
-/// Sends the lanes that the mask leaves out to memory of their own, so that it is not needed.
-Footprint without_mask(Type type, const Footprint& footprint) {
-  const Value unused = footprint.pointer.code->variable("unused", {type.element});
-  return {select(*footprint.mask, advance(footprint.pointer, type.element, *footprint.offsets), unused)};
+using AddressOfLane = std::function<Value(int lane)>;
+
+/// Lanes that lie apart are moved one by one. The instructions that gather and scatter gain little on any
+/// processor, and on some they take twice as long, or twenty times beside uncached stores.
+/// A lane that the mask leaves out gets the address `elsewhere`.
+AddressOfLane addresses_of_lanes(Element element, const Footprint& footprint, const Value& elsewhere) {
+  Value pointers = advance(footprint.pointer, element, *footprint.offsets);
+  if (footprint.mask) pointers = select(*footprint.mask, pointers, elsewhere);
+  const Value list = pointers.code->variable("addresses", pointers.type);
+  store(pointers, list);
+  return [list](int lane) { return load({Element::ptr}, advance(list, Element::ptr, lane)); };
+}
+
+Value vector_of(Code& code, Type type, const std::function<Value(int lane)>& element) {
+  Value result(&code, type, "poison");
+  for (int lane = 0; lane < type.lanes; ++lane)
+    result = code.define(type, "insertelement {:t}, {:t}, i64 {}", result, element(lane), lane);
+  return result;
 }
 
 /// Copies the lanes that the mask keeps between memory and `lanes`, a vector on the stack.
@@ -43,14 +54,6 @@ Value address_of_lane(Element element, const Spread& spread, int lane) {
   if (lane == 0) return spread.pointer;
   const Value place = spread.count ? intrinsic("smin", {*spread.count - 1, lane}) : Value(lane);
   return advance(spread.pointer, element, spread.stride * place);
-}
-
-/// The operands that LLVM's masked accesses share: the addresses, their alignment and the mask.
-std::string masked_operands(Type type, const Footprint& footprint) {
-  const Value& pointer = footprint.pointer;
-  return fmt::format("{:t}, i32 1, {:t}",
-                     footprint.offsets ? advance(pointer, type.element, *footprint.offsets) : pointer,
-                     footprint.mask.value_or(pointer.code->constant(type.of(Element::i1), 1)));
 }
 
 // The hardware does not prefetch across a tile's short pieces of rows. This far ahead covers memory's
@@ -104,19 +107,25 @@ void write_transpose(Element element, const Matrix& to, const Matrix& from, cons
       }
     });
   });
+  // A tail's idle lanes should not meet stray subnormals.
+  code.loop("pad", 0, rows, 1, [&](const Value& row) {
+    store(code.constant({element, kTilePadding}, 0), advance(to.pointer, element, row * to.pitch + columns));
+  });
 }
 
 }  // namespace
 
 Value load_lanes(Type type, const Footprint& from, int vector_bytes) {
   Code& code = *from.pointer.code;
-  const bool is_gathered = from.offsets || from.pointer.type.lanes > 1;
-  if (!from.mask && !is_gathered) return load(type, from.pointer);
-  if (!lacks_instruction(type, from, vector_bytes)) {
-    return code.define(type, "call {0} @llvm.masked.{1}({2}, {0} zeroinitializer)", type.name(),
-                       is_gathered ? "gather" : "load", masked_operands(type, from));
+  if (from.offsets) {
+    const AddressOfLane address = addresses_of_lanes(type.element, from, code.zeros());
+    return vector_of(code, type, [&](int lane) { return load({type.element}, address(lane)); });
   }
-  if (is_gathered) return load_lanes(type, without_mask(type, from), vector_bytes);
+  if (!from.mask) return load(type, from.pointer);
+  if (has_masked_instruction(type, vector_bytes)) {
+    return code.define(type, "call {0} @llvm.masked.load({1:t}, i32 1, {2:t}, {0} zeroinitializer)",
+                       type.name(), from.pointer, *from.mask);
+  }
   Value result = code.variable("loaded", type), lanes = code.variable("lanes", type);
   Action load_some = [&] {
     store(code.constant(type, 0), lanes);
@@ -130,6 +139,34 @@ Value load_lanes(Type type, const Footprint& from, int vector_bytes) {
   code.branch(
       "one_page", place <= kPageBytes - type.lanes * bits_of(type.element) / 8,
       [&] { store(load(type, from.pointer), result); }, load_some);
+  return load(type, result);
+}
+
+Value load_from_row(Type type, const Footprint& from, const Value& length, int vector_bytes) {
+  Code& code = *from.pointer.code;
+  const int lanes = type.lanes;
+  const Value begin =
+      intrinsic("smin", {lane_of(*from.offsets, 0), intrinsic("smax", {length - 2 * lanes, 0})});
+  const Value places = *from.offsets - begin, result = code.variable("picked", type);
+  Value is_far = compare("icmp uge", places, 2 * lanes);
+  if (from.mask) is_far = is_far & *from.mask;
+  auto pick_from_window = [&] {
+    const Value narrow = resize(places, Element::i32);
+    const Value within = resize(narrow & (lanes - 1), integer_of(bits_of(type.element)));
+    const Value left = resize(intrinsic("smin", {length - begin, 2 * lanes}), Element::i32);
+    auto pick_from = [&](int first) {
+      const Value is_inside = code.lane_numbers(narrow.type) < left - first;
+      const Value pointer =
+          select(left > first, advance(from.pointer, type.element, begin + first), code.zeros());
+      const Value half = load_lanes(type, {.pointer = pointer, .mask = is_inside}, vector_bytes);
+      // LLVM makes one shuffle of this.
+      return vector_of(code, type, [&](int lane) { return lane_of(half, lane_of(within, lane)); });
+    };
+    const Value low = pick_from(0), high = pick_from(lanes);
+    store(select(narrow < lanes, low, high), result);
+  };
+  code.branch("near", mask_bits(is_far) == 0, pick_from_window,
+              [&] { store(load_lanes(type, from, vector_bytes), result); });
   return load(type, result);
 }
 
@@ -151,13 +188,18 @@ Value load_widening_bf16(const Value& pointer, int lanes) {
 
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   Code& code = *to.pointer.code;
-  const bool is_scattered = to.offsets || to.pointer.type.lanes > 1;
-  if (!to.mask && !is_scattered) return store(value, to.pointer);
-  if (!lacks_instruction(value.type, to, vector_bytes)) {
-    return code.line("call void @llvm.masked.{}({:t}, {})", is_scattered ? "scatter" : "store", value,
-                     masked_operands(value.type, to));
+  if (to.offsets) {
+    const Element element = value.type.element;
+    const AddressOfLane address = addresses_of_lanes(element, to, code.variable("unused", {element}));
+    for (int lane = 0; lane < value.type.lanes; ++lane) {
+      const Value place = address(lane);
+      store(lane_of(value, lane), place);
+    }
+    return;
   }
-  if (is_scattered) return store_lanes(value, without_mask(value.type, to), vector_bytes);
+  if (!to.mask) return store(value, to.pointer);
+  if (has_masked_instruction(value.type, vector_bytes))
+    return code.line("call void @llvm.masked.store({:t}, {:t}, i32 1, {:t})", value, to.pointer, *to.mask);
   Value lanes = code.variable("lanes", value.type);
   store(value, lanes);
   copy_kept_lanes(value.type, to, lanes, true);
@@ -176,13 +218,8 @@ void store_prefix(const Value& value, const Value& pointer, const Value& count) 
 }
 
 Value load_spread(Type type, const Spread& from) {
-  Code& code = *from.pointer.code;
-  Value result(&code, type, "poison");
-  for (int lane = 0; lane < type.lanes; ++lane) {
-    const Value element = load({type.element}, address_of_lane(type.element, from, lane));
-    result = code.define(type, "insertelement {:t}, {:t}, i64 {}", result, element, lane);
-  }
-  return result;
+  return vector_of(*from.pointer.code, type,
+                   [&](int lane) { return load({type.element}, address_of_lane(type.element, from, lane)); });
 }
 
 void store_spread(const Value& value, const Spread& to) {

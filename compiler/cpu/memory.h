@@ -10,13 +10,16 @@ namespace fusewright::cpugen {
 
 /// Where a vector's lanes lie.
 struct Footprint {
-  Value pointer;                      ///< Or one for each lane.
+  Value pointer;
   std::optional<Value> offsets = {};  ///< Of each lane, in elements; without them the lanes are adjacent.
   std::optional<Value> mask = {};
 };
 
 /// Lanes that are left out may hold anything. If none is kept, a single pointer must still be readable.
 Value load_lanes(Type type, const Footprint& from, int vector_bytes);
+/// The same, for offsets into `length` adjacent elements. Those that lie within two vectors of each other, as
+/// in resampling or in a small table, are shuffled out of whole vectors.
+Value load_from_row(Type type, const Footprint& from, const Value& length, int vector_bytes);
 /// Whole vectors of bf16s as f32s, in one AVX2 instruction each beside the load.
 Value load_widening_bf16(const Value& pointer, int lanes);
 void store_lanes(const Value& value, const Footprint& to, int vector_bytes);
@@ -44,6 +47,8 @@ void prefetch(const Value& pointer, int cache_level);
 
 /// The side of the squares that are transposed in registers.
 inline constexpr int kTransposeSide = 8;
+/// The zeros that follow each row of a transposed copy, so that its tail needs no mask.
+inline constexpr int kTilePadding = 16;
 
 /// A matrix whose rows are `pitch` elements apart.
 struct Matrix {

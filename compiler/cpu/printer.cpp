@@ -57,7 +57,7 @@ Value Printer::start_of(int index) {
 
 Value Printer::start_with_terms(int access) {
   const Value start = start_of(access);
-  return indices_[access].shifted(start, *offset_of(access));
+  return indices_[access].shifted(start, *terms_of(access).offset);
 }
 
 Value Printer::start_elsewhere(int access, int axis, const Value& place) {
@@ -78,18 +78,22 @@ Value Printer::value(StepId id) {
   return remember(id, facts_[id].takes_plain_nan ? select(is_nan(result), NAN, result) : result);
 }
 
-std::optional<Value> Printer::offset_of(int access) {
-  std::optional<Value> offset;
+Computed Printer::terms_of(int access) {
+  Computed sums;
   for (const ComputedTerm& term : context_.body.accesses[access].index.terms) {
-    Value distance = value(term.step) * context_.parameters.fixed("pitch", term.stride);
-    offset = offset ? *offset + distance : distance;
+    Value distance = value(term.step);
+    if (term.stride != 1) distance = distance * context_.parameters.fixed("pitch", term.stride);
+    std::optional<Value>& sum = distance.type.lanes == 1 ? sums.offset : sums.lane_offsets;
+    sum = sum ? *sum + distance : distance;
   }
-  return offset;
+  return sums;
 }
 
 Computed Printer::computed_for(int access) {
-  const std::optional<StepId>& guard = context_.body.accesses[access].guard;
-  return {guard ? std::optional(value(*guard)) : std::nullopt, offset_of(access)};
+  Computed computed = terms_of(access);
+  if (const std::optional<StepId>& guard = context_.body.accesses[access].guard)
+    computed.guard = value(*guard);
+  return computed;
 }
 
 const std::vector<int>* Printer::bundle_of(int access) const {

@@ -59,8 +59,7 @@ class Printer {
  private:
   Value evaluate(fusion::StepId id);
   void narrow_comparison(const fusion::Step& step, std::vector<Value>& operands);
-  /// The sum of the access's terms.
-  std::optional<Value> offset_of(int access);
+  Computed terms_of(int access);
   Computed computed_for(int access);
   /// The bundle of the access, if the current vector can move it whole.
   const std::vector<int>* bundle_of(int access) const;

@@ -32,6 +32,8 @@ constexpr int kMinUnrolledCost = 40;
 // Longer bodies are slow to compile twice over, and most have enough independent work as they are.
 constexpr int kMaxUnrolledCost = 150;
 constexpr size_t kMaxUnrolledScanAccesses = 8;
+// Lanes along a shorter scan are mostly tail.
+constexpr int64_t kMaxShortScan = 32;
 // A processor looks about this many instructions ahead. Past a longer chain, it finds no next vector to start
 // on.
 constexpr int kLookAhead = 200;
@@ -103,11 +105,25 @@ bool has_near_strips(const Body& body) {
 
 bool groups_channels(const Body& body) { return body.scan && body.has_groups(); }
 
+bool has_costly_points(const Body& body) {
+  return std::ranges::any_of(body.steps, [&](const fusion::Step& step) {
+    const auto* apply = step.as<fusion::Apply>();
+    return step.varies & body.reduced_axes() &&
+           (step.as<fusion::Random>() || (apply && info(apply->fn).cost != ir::Cost::simple));
+  });
+}
+
 bool prefers_columns(const Body& body, const Schedule& schedule) {
   if (groups_channels(body)) return true;
   if (body.kept == 0 || has_side_reductions(body) || body.has_groups()) return false;
   if (schedule.is_invariant) return contiguous_bytes(body, body.rank() - 1) == 0;
   int64_t across = body.extents[body.kept - 1], along = body.extents.back();
+  if (body.scan && along >= kFewestLanes) {
+    // A scan stores every step, which is slower with lanes that lie apart than with lanes that are idle.
+    const int64_t lead = contiguous_bytes(body, body.kept - 1) - contiguous_bytes(body, body.rank() - 1);
+    if (lead < 0) return false;
+    if (lead > 0 && (along <= kMaxShortScan || !has_costly_points(body))) return true;
+  }
   if (along < kTransposeSide || (across < kFewestLanes && !has_near_strips(body))) return across > along;
   // A row of several axes gets no tiles, and would gather what lies across it.
   const bool is_wide = std::min(along, across) >= kWidestStep;

@@ -41,6 +41,9 @@ inline constexpr int64_t kMinUnrolledRun = 128;
 inline constexpr int kMaxFoldedRun = 64;
 /// Copies, held values and partial results live on the stack, and should stay in the second-level cache.
 inline constexpr int64_t kMaxStackBytes = 512 * 1024;
+/// A map works out once for each block this many values that are the same in each run, if runs are this
+/// short.
+inline constexpr int64_t kMaxHeldByAMap = 32, kMaxRunHeldByAMap = kMaxStackBytes / kMaxHeldByAMap / 8;
 /// A strip's long sums take this many terms in their own precision before they are widened.
 inline constexpr int kTermsBeforeWidening = 32;
 /// The hardware's prefetcher stops at every page and every gap, and falls behind while a core computes.

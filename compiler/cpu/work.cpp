@@ -42,8 +42,8 @@ class WorkModel {
       const bool is_costly = each >= kCostlyInstructions && !step.as<Load>();
       const int times = passes[work.size()] <= 1 || (is_costly && room-- > 0) ? 1 : passes[work.size()];
       const double evaluations = evaluations_along(step.varies, is_costly) * times;
-      // Storing a value to spare a row's idle lanes or passes gains too little for another kernel.
-      const bool may_be_spared = body_.scan || step.as<Random>();
+      // Storing a value to spare idle lanes, or passes over a row in cache, gains too little for a kernel.
+      const bool may_be_spared = body_.scan || step.as<Random>() || (times > 1 && !schedule_.rereads_rows);
       work.push_back({may_be_spared ? evaluations : std::min(evaluations, points_),
                       step.as<Reduce>() ? instructions_to_reduce(step) : evaluations * each});
     }
@@ -95,11 +95,12 @@ class WorkModel {
       case Pattern::periodic: return guarding + 1;
       case Pattern::reversed: return guarding + 2;
       case Pattern::spaced: {
-        // Each factor of two takes a round of shuffles, and an odd factor a shuffle from each vector.
+        // Each factor of two takes a round of shuffles, and an odd factor a round for each of its bits.
         const auto stride =
             static_cast<uint64_t>(std::abs(body_.accesses[id].index.strides[schedule_.lane_axis]));
         const int twos = std::countr_zero(stride);
-        return guarding + 2.0 * static_cast<double>(twos + (stride >> twos));
+        return guarding +
+               2.0 * static_cast<double>(twos + std::bit_width(stride >> twos) + (stride >> twos > 1));
       }
       case Pattern::transposed: return guarding + 6;
       case Pattern::strided: return guarding + (body_.is_stored(id) ? 60 : 20);

@@ -22,6 +22,9 @@ constexpr int64_t kMinStagedCount = 8192;
 constexpr int64_t kShortRun = 128;
 // But on a GPU, one of an odd length gets no vectors. With this many to merge first, little is left to store.
 constexpr int64_t kMinOddRuns = 32;
+// A launch costs a CPU little. So it stages any large tensor whose runs are many, and more than they are
+// long.
+constexpr int64_t kMinRunsOnCpu = 16;
 // The results of shorter rows are too many to store.
 constexpr int64_t kMinInnerRow = 16;
 // A smaller tensor is read from cache the second time.
@@ -72,15 +75,15 @@ std::set<int> fastest_axes(const Graph& graph, const std::vector<Layout>& layout
   return fastest;
 }
 
-bool may_be_staged(const Graph& graph, const Node& node) {
+bool may_be_staged(const Graph& graph, const Node& node, int64_t least_count = kMinStagedCount) {
   const auto* reduce = node.as<Reduce>();
   return reduce && !yields_position(reduce->combiner) && numel(node.shape) > 0 &&
-         count_over(graph[node.operands[0]].shape, reduce->axes) >= kMinStagedCount;
+         count_over(graph[node.operands[0]].shape, reduce->axes) >= least_count;
 }
 
 std::optional<Stages> stages_for_a_short_run(const Graph& graph, const std::vector<Layout>& layouts,
                                              const Node& node, bool for_gpu) {
-  if (!may_be_staged(graph, node)) return std::nullopt;
+  if (!may_be_staged(graph, node, for_gpu ? kMinStagedCount : 1)) return std::nullopt;
   const auto* reduce = node.as<Reduce>();
   const Shape& shape = graph[node.operands[0]].shape;
   auto is_reduced = [&](int axis) { return contains(reduce->axes, axis); };
@@ -89,7 +92,9 @@ std::optional<Stages> stages_for_a_short_run(const Graph& graph, const std::vect
   AxisList run(order.begin(), std::ranges::find_if_not(order, is_reduced));
   const int64_t length = count_over(shape, run), runs = count_over(shape, reduce->axes) / length;
   const bool is_read_badly = length < kShortRun || (for_gpu && length % 2 != 0 && runs >= kMinOddRuns);
-  if (run.empty() || run.size() == order.size() || !is_read_badly) return std::nullopt;
+  const bool pays = length * runs >= kMinStagedCount ||
+                    (runs >= std::max(kMinRunsOnCpu, length) && numel(shape) >= kMinGroupedElements);
+  if (!pays || run.empty() || run.size() == order.size() || !is_read_badly) return std::nullopt;
   std::ranges::sort(run);
   return Stages{without(reduce->axes, run), run};
 }

@@ -191,6 +191,27 @@ TEST_P(CpuSchedules, ShortRunsAreFoldedIntoWholeVectors) {
   expect("folded", {sample({41, 3})}, [](Value x) { return Values{pad(x, {1, 1}) + arange(5)}; });
 }
 
+TEST_P(CpuSchedules, BundlesOfAnyOddCountComeApartAndTogetherAgain) {
+  for (auto [count, dtype] : {std::pair(5, f64), {9, u8}, {14, bf16}, {19, f32}})
+    expect("bundled", {sample({1003, count}, dtype)},
+           [](Value x) { return Values{maximum(x, amin(x, 1, {true}))}; });
+}
+
+TEST_P(CpuSchedules, PositionsThatLieNearEachOtherOrFarApartAreLookedUp) {
+  auto spread_out = [](Value x, Value step) {
+    return Values{index_select(x, 1, (arange(45) * step) % size(x, 1))};
+  };
+  for (DType dtype : {u8, bf16, f32})
+    for (int64_t length : {3, 20, 33, 150})
+      for (int64_t step : {1, 2, 7}) expect("strided", {sample({3, length}, dtype), step}, spread_out);
+}
+
+TEST_P(CpuSchedules, WhatEveryRunRepeatsIsWorkedOutOnceForABlock) {
+  auto scaled = [](Value x, Value w) { return Values{where(tanh(w) > 0, x * exp(w), uniform_like(w, 3))}; };
+  for (int64_t length : {64, 77, 2048, 2049})
+    expect("map", {sample({19, length}, bf16), sample({length})}, scaled);
+}
+
 TEST_P(CpuSchedules, GuardedLoadsStayWithinTheirPiece) {
   for (DType dtype : {bf16, f32}) {
     expect("map", {sample({5, 37}, dtype), sample({5, 1}, dtype), transposed(5, 40, dtype)},
@@ -332,7 +353,10 @@ TEST_P(CpuSchedules, ScansLayTheirLanesAlongTheContiguousAxis) {
     }
   }
   expect("lanes along axis 0", scan_operands({37}, 0), packed_scan(0, true, ScanSchedule::automatic));
-  expect("lanes along axis 0", scan_operands({37, 7}, 1), packed_scan(1, false, ScanSchedule::automatic));
+  for (auto [shape, lanes] : {std::pair(Shape{37, 3}, "lanes along axis 0"),
+                              {{37, 7}, "lanes along axis 1"},
+                              {{40, 6, 3}, "one vector wide"}})
+    expect(lanes, scan_operands(shape, 1), packed_scan(1, false, ScanSchedule::automatic));
 }
 
 TEST_P(CpuSchedules, ScansReadTransposedOperandsThroughTiles) {
