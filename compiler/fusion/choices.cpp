@@ -1,6 +1,7 @@
 #include "compiler/fusion/choices.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
 
@@ -100,9 +101,9 @@ std::vector<Write> Chooser::pieces_of(const Write& write) const {
   return pieces;
 }
 
-double Chooser::time_of_all(const std::vector<Single>& singles) const {
+double Chooser::time_of_all(const std::vector<Kernel>& singles) const {
   double time = 0, shared = 0;
-  for (const Single& single : singles) {
+  for (const Kernel& single : singles) {
     if (single.lowered.body.stores.empty()) continue;
     time += time_of(single.lowered.body, target_) - shared;
     if (target_.is_cuda()) shared = launch_time(target_) * (1 - kShareOfALaunch);
@@ -110,11 +111,11 @@ double Chooser::time_of_all(const std::vector<Single>& singles) const {
   return time;
 }
 
-std::variant<std::vector<Single>, Cut> Chooser::choose_pieces(const Write& write) const {
+std::variant<std::vector<Kernel>, Cut> Chooser::choose_pieces(const Write& write) const {
   auto whole = lower_unrolled({&write, 1});
   const Cut* cut = std::get_if<Cut>(&whole);
-  std::vector<Single> as_one, in_pieces;
-  if (!cut) as_one.push_back({write, std::get<Lowered>(std::move(whole))});
+  std::vector<Kernel> as_one, in_pieces;
+  if (!cut) as_one.push_back({{write}, std::get<Lowered>(std::move(whole))});
   for (const Write& piece : pieces_of(write)) {
     auto result = choose_pieces(piece);
     // What a piece needs stored is no worse than a cut through the middle of the whole.
@@ -127,7 +128,7 @@ std::variant<std::vector<Single>, Cut> Chooser::choose_pieces(const Write& write
   if (in_pieces.empty() && cut) return *cut;
   // Pieces that each reduce the same row would have it stored.
   std::set<NodeId> reduced;
-  auto repeats_a_reduction = [&](const Single& piece) {
+  auto repeats_a_reduction = [&](const Kernel& piece) {
     const std::set<NodeId> own(piece.lowered.reductions.begin(), piece.lowered.reductions.end());
     return std::ranges::count_if(own, [&](NodeId id) { return !reduced.insert(id).second; }) > 0;
   };
@@ -136,54 +137,71 @@ std::variant<std::vector<Single>, Cut> Chooser::choose_pieces(const Write& write
   return time_of_all(in_pieces) < kWorthChanging * time_of_all(as_one) ? in_pieces : as_one;
 }
 
-std::optional<Cut> Chooser::worth_storing(const Single& single) {
-  const Body& body = single.lowered.body;
-  double time = time_of(body, target_);
-  if (time * kWorthChanging < 2 * launch_time(target_) || has_scatter_sum(body)) return std::nullopt;
-  if (target_.batch_invariant && !body.is_map()) return std::nullopt;
-
-  const Work work = work_of(body, target_);
-  std::map<NodeId, std::vector<StepId>> steps_of;
-  for (StepId id = 0; id < std::ssize(body.steps); ++id) {
-    if (body.steps[id].node >= 0 && !body.steps[id].as<Load>()) steps_of[body.steps[id].node].push_back(id);
+std::optional<Cut> Chooser::worth_storing(std::span<const Kernel> kernels) {
+  std::vector<Work> works(kernels.size());
+  std::map<NodeId, std::map<size_t, std::vector<StepId>>> steps_of;  // In each kernel that computes it.
+  for (size_t k = 0; k < kernels.size(); ++k) {
+    const Body& body = kernels[k].lowered.body;
+    if (time_of(body, target_) * kWorthChanging < 2 * launch_time(target_) || has_scatter_sum(body) ||
+        (target_.batch_invariant && !body.is_map()))
+      continue;
+    works[k] = work_of(body, target_);
+    for (StepId id = 0; id < std::ssize(body.steps); ++id) {
+      const Step& step = body.steps[id];
+      if (step.node >= 0 && !step.as<Load>() && !homes_[step.node]) steps_of[step.node][k].push_back(id);
+    }
   }
   // The time that goes on computing each node more often than it has elements.
   std::vector<std::pair<double, NodeId>> wastes;
-  for (const auto& [node, steps] : steps_of) {
+  for (const auto& [node, users] : steps_of) {
     double evaluations = 0, spent = 0;
-    for (StepId id : steps) evaluations += work.steps[id].evaluations;
+    for (const auto& [k, steps] : users)
+      for (StepId id : steps) evaluations += works[k].steps[id].evaluations;
     const double wasted_share = 1 - static_cast<double>(ir::numel(graph_[node].shape)) / evaluations;
-    if (wasted_share <= 0 || homes_[node]) continue;
-    for (StepId id : steps_beneath(body, steps))
-      spent += time_of_instructions(work.steps[id].instructions, target_);
+    if (wasted_share <= 0) continue;
+    for (const auto& [k, steps] : users) {
+      for (StepId id : steps_beneath(kernels[k].lowered.body, steps))
+        spent += time_of_instructions(works[k].steps[id].instructions, target_);
+    }
     if (spent * wasted_share > launch_time(target_)) wastes.emplace_back(spent * wasted_share, node);
   }
   std::ranges::sort(wastes, std::greater());
   wastes.resize(std::min(wastes.size(), kMaxNodesPriced));
 
+  auto time_of_writes = [&](std::span<const Write> writes) {
+    const auto result = lower_unrolled(writes);
+    const auto* lowered = std::get_if<Lowered>(&result);
+    return lowered ? time_of(lowered->body, target_) : std::numeric_limits<double>::infinity();
+  };
   std::optional<Cut> best;
-  const double recomputed = time;
+  double best_gain = 0;
   for (auto [waste, node] : wastes) {
     const Write store{node, placement_for(node, kTrialBuffer)};
     homes_[node] = store.to;
-    auto producer = lower_unrolled({&store, 1}), consumer = lower_unrolled({&single.write, 1});
+    double recomputed = 0, stored = time_of_writes({&store, 1});
+    for (const auto& [k, steps] : steps_of[node]) {
+      recomputed += time_of(kernels[k].lowered.body, target_);
+      stored += time_of_writes(kernels[k].writes);
+    }
     homes_[node].reset();
-    if (std::holds_alternative<Cut>(producer) || std::holds_alternative<Cut>(consumer)) continue;
-    const double stored = time_of(std::get<Lowered>(producer).body, target_) +
-                          time_of(std::get<Lowered>(consumer).body, target_);
-    const bool is_small = ir::numel(graph_[node].shape) * kSmallRatio <= single.lowered.points;
-    if (stored >= std::min(time, recomputed * (is_small ? kWorthStoringSmall : kWorthChanging))) continue;
-    time = stored;
-    best = {node, steps_of[node].size() > 1 ? CutReason::many_positions : CutReason::repeated};
+    const auto& [first_user, steps] = *steps_of[node].begin();
+    const bool is_small = ir::numel(graph_[node].shape) * kSmallRatio <= kernels[first_user].lowered.points;
+    if (stored >= recomputed * (is_small ? kWorthStoringSmall : kWorthChanging) ||
+        recomputed - stored <= best_gain)
+      continue;
+    best_gain = recomputed - stored;
+    best = {node, steps_of[node].size() > 1 ? CutReason::shared_work
+                  : steps.size() > 1        ? CutReason::many_positions
+                                            : CutReason::repeated};
   }
   return best;
 }
 
-std::variant<std::vector<Single>, Cut> Chooser::choose(const Write& write) {
+std::variant<std::vector<Kernel>, Cut> Chooser::choose(const Write& write) {
   auto result = choose_pieces(write);
   if (const auto* singles = std::get_if<0>(&result)) {
-    for (const Single& single : *singles)
-      if (std::optional<Cut> cut = worth_storing(single)) return *cut;
+    for (const Kernel& single : *singles)
+      if (std::optional<Cut> cut = worth_storing({&single, 1})) return *cut;
   }
   return result;
 }

@@ -9,10 +9,10 @@
 
 namespace fusewright::fusion {
 
-/// A write, and the kernel that it would be alone.
-struct Single {
-  Write write;
-  Lowered lowered;
+/// Some writes, and the body that does them.
+struct Kernel {
+  std::vector<Write> writes;
+  Lowered lowered = {};
 };
 
 class Chooser {
@@ -26,16 +26,18 @@ class Chooser {
 
   /// The best way to do the write: whole, or in pieces between the seams of its concatenations, so that each
   /// element computes only its own piece. Or else a node that should be stored first.
-  std::variant<std::vector<Single>, Cut> choose(const Write& write);
+  std::variant<std::vector<Kernel>, Cut> choose(const Write& write);
+
+  /// A node that is quicker to store than to compute again and again: within a kernel, or in each of several.
+  std::optional<Cut> worth_storing(std::span<const Kernel> kernels);
 
   /// Where a node would lie in a temporary.
   Placement placement_for(ir::NodeId id, int buffer) const;
 
  private:
   std::vector<Write> pieces_of(const Write& write) const;
-  std::variant<std::vector<Single>, Cut> choose_pieces(const Write& write) const;
-  std::optional<Cut> worth_storing(const Single& single);
-  double time_of_all(const std::vector<Single>& singles) const;
+  std::variant<std::vector<Kernel>, Cut> choose_pieces(const Write& write) const;
+  double time_of_all(const std::vector<Kernel>& singles) const;
 
   const ir::Graph& graph_;
   const std::vector<passes::Layout>& layouts_;

@@ -40,10 +40,8 @@ struct Job {
   Owner owner;
 };
 
-struct Draft {
-  std::vector<Write> writes;
+struct Draft : Kernel {
   Owner owner;
-  Lowered lowered = {};
   bool is_full = false;  // It has refused a write for its size.
 };
 
@@ -145,7 +143,7 @@ class Partitioner {
       while (!lower_singles()) {
       }
       groups = join_singles();
-    } while (store_shared_reductions(groups));
+    } while (store_shared_reductions(groups) || store_shared_work(groups));
     return {without_unread_stores(std::move(groups)), std::move(temporaries_)};
   }
 
@@ -188,10 +186,8 @@ class Partitioner {
         store(*cut, jobs_[i].owner);
         continue;
       }
-      for (auto& [write, lowered] : std::get<0>(result)) {
-        if (!lowered.body.stores.empty())
-          singles_.push_back({{std::move(write)}, jobs_[i].owner, std::move(lowered)});
-      }
+      for (Kernel& single : std::get<0>(result))
+        if (!single.lowered.body.stores.empty()) singles_.push_back({std::move(single), jobs_[i].owner});
       ++i;
     }
     return temporaries_.size() == cuts_before;
@@ -319,6 +315,15 @@ class Partitioner {
             first_user[id]->owner);
     }
     return !shared.empty();
+  }
+
+  bool store_shared_work(const std::vector<Draft>& groups) {
+    auto is_eager = [](const Draft& group) { return group.owner.call != 0; };
+    if (singles_.size() < 2 || singles_.size() > kFewWrites || std::ranges::any_of(groups, is_eager))
+      return false;
+    const std::optional<Cut> cut = chooser_.worth_storing(std::vector<Kernel>(groups.begin(), groups.end()));
+    if (cut) store(*cut, {});
+    return cut.has_value();
   }
 
   std::vector<Group> without_unread_stores(std::vector<Draft> drafts) const {

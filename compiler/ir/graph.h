@@ -154,6 +154,7 @@ struct IndexRule {
 struct Gather {
   int axis;
   IndexRule rule;
+  bool keeps_order = false;  ///< The result has its source's order in memory, and is not row-major.
   auto operator<=>(const Gather&) const = default;
 };
 
@@ -194,6 +195,7 @@ enum class CutReason : uint8_t {
   last_state_too_early,
   shared_reduction,
   shared_scan,
+  shared_work,
   two_stages,
   across_rows,
   repeated_along_short_axis,

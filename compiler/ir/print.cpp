@@ -71,7 +71,8 @@ std::string_view text_of(CutReason reason) {
       return "repeated along a short axis, it can be read in whole vectors";
     case CutReason::too_large: return "the kernel would be too large";
     case CutReason::input_still_read: return "its output is an input that is still being read";
-    case CutReason::repeated: return "it is small, and would be computed again wherever it is repeated";
+    case CutReason::repeated: return "it would be computed again wherever it is repeated, or in each pass";
+    case CutReason::shared_work: return "several kernels would each compute it";
     case CutReason::scatter: return "a scatter writes to memory";
     case CutReason::gathered: return "it is gathered along an axis that its kernel must know in advance";
   }
