@@ -133,11 +133,11 @@ Value write_elements(std::string_view name, Value x, int axis, Value indices, Va
 
 }  // namespace
 
-Value ops::gathered(Value x, int axis, Value indices, const ir::IndexRule& rule) {
+Value ops::gathered(Value x, int axis, Value indices, const ir::IndexRule& rule, bool keeps_order) {
   Shape shape = indexed_shape(x, axis, indices);
   if (addresses_nothing(x, axis, shape, rule)) return unread(x, shape);
-  return value_of(
-      graph().add({{id_of(x), id_of(broadcast(indices, shape))}, ir::Gather{axis, rule}, x.dtype(), shape}));
+  return value_of(graph().add(
+      {{id_of(x), id_of(broadcast(indices, shape))}, ir::Gather{axis, rule, keeps_order}, x.dtype(), shape}));
 }
 
 Value ops::scattered(Value x, Value indices, Value values, const ir::Scatter& op) {

@@ -9,7 +9,7 @@
 namespace fusewright::ops {
 
 /// `indices` broadcasts to x's shape, but for its own extent along `axis`, which is resolved.
-Value gathered(Value x, int axis, Value indices, const ir::IndexRule& rule);
+Value gathered(Value x, int axis, Value indices, const ir::IndexRule& rule, bool keeps_order = false);
 /// `indices` and `values`, which has x's type, broadcast likewise.
 Value scattered(Value x, Value indices, Value values, const ir::Scatter& op);
 

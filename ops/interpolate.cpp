@@ -55,11 +55,15 @@ struct Resampling {
     return {first, minimum(first + 1, extent(from - 1)), minimum(source - first, 1)};
   }
 
+  Value read(Value x, Value positions) const {
+    return gathered(x, axis, positions, {"interpolate", false, /*skips=*/true}, /*keeps_order=*/true);
+  }
+
   Value forward(Value x) const {
     Taps taps = taps_of(positions_along(ir::with_extent(x.shape(), axis, to), axis), x.dtype());
-    Value first = gathered(x, axis, taps.first, rule());
+    Value first = read(x, taps.first);
     if (!is_linear()) return first;
-    return first * (1 - taps.weight) + gathered(x, axis, taps.second, rule()) * taps.weight;
+    return first * (1 - taps.weight) + read(x, taps.second) * taps.weight;
   }
 
   // Each input looks at the few outputs that might have read it, and works out their taps again.
@@ -76,7 +80,7 @@ struct Resampling {
     Shape in_a_row = output.shape();
     in_a_row.erase(in_a_row.begin());
     in_a_row.front() = -1;
-    Value seen = reshape(gathered(dy, axis, reshape(output, in_a_row), rule()), shape);
+    Value seen = reshape_cells(read(dy, reshape(output, in_a_row)), axis, shape);
     Taps taps = taps_of(output, dy.dtype());
     if (!is_linear()) return sum(where(taps.first == input, seen, 0), axis + 1);
     Value weight =
@@ -86,17 +90,19 @@ struct Resampling {
 
   // Each input becomes `copies` outputs, which need no index to be worked out.
   Value enlarged(Value x, int64_t copies) const {
-    if (!is_linear()) return repeat_interleave(x, copies, axis);
+    const Value own = unsqueeze(x, axis + 1);
+    auto joined = [&](Value cells) {
+      return reshape_cells(cells, axis, ir::with_extent(x.shape(), axis, to));
+    };
+    if (!is_linear()) return joined(expand(own, ir::with_extent(own.shape(), axis + 1, copies)));
     std::vector<int64_t> widths(2 * (x.shape().size() - axis));
     widths.end()[-2] = widths.end()[-1] = 1;
     Value edged = unsqueeze(pad(x, widths, {.mode = PadMode::replicate}), axis + 1);
-    Value before = slice(edged, axis, 0, from), own = unsqueeze(x, axis + 1),
-          after = slice(edged, axis, 2, from + 2);
+    Value before = slice(edged, axis, 0, from), after = slice(edged, axis, 2, from + 2);
     Value place =
         convert(positions_along(ir::with_extent(own.shape(), axis + 1, copies), axis + 1), x.dtype());
     Value offset = (place + 0.5) / copies - 0.5;
-    Value y = own * (1 - abs(offset)) + where(offset < 0, before, after) * abs(offset);
-    y = reshape(y, ir::with_extent(x.shape(), axis, to));
+    Value y = joined(own * (1 - abs(offset)) + where(offset < 0, before, after) * abs(offset));
     if (copies > kMaxCopiesInSlices) return y;
     return ruled("enlarge", y, {x}, [*this, copies](Value dy, Value) { return Values{shrunk(dy, copies)}; });
   }
@@ -131,8 +137,6 @@ struct Resampling {
       return enlarged(x, copies);
     return ruled("interpolate", forward(x), {x}, [*this](Value dy, Value) { return Values{backward(dy)}; });
   }
-
-  static ir::IndexRule rule() { return {"interpolate", false, /*skips=*/true}; }
 };
 
 }  // namespace

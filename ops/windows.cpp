@@ -231,18 +231,27 @@ Values max_pool(std::string_view name, int rank, Value x, const Sizes& kernel, c
   });
 }
 
-// Splits the last three axes of x as `parts`, reorders those five, and merges them as `merged`.
-Value regrouped(Value x, const Shape& parts, const std::vector<int>& order, const Shape& merged) {
-  int leading = rank_of(x) - 3;
-  auto after_leading = [&](const Shape& tail) {
+// Of x's last three axes, cuts each of `cuts` into cells of `factor`, and reorders those five. Each of
+// `joins` then takes in the axis after it.
+Value regrouped(Value x, int64_t factor, std::array<int, 2> cuts, const std::vector<int>& order,
+                std::array<int, 2> joins) {
+  const int leading = rank_of(x) - 3;
+  for (int axis : cuts) {
     Shape shape = x.shape();
-    shape.resize(leading);
-    shape.insert(shape.end(), tail.begin(), tail.end());
-    return shape;
-  };
+    shape[leading + axis] /= factor;
+    shape.insert(shape.begin() + leading + axis + 1, factor);
+    x = reshape_cells(x, leading + axis, shape);
+  }
   std::vector<int> axes = ir::sequence(0, leading);
   for (int axis : order) axes.push_back(leading + axis);
-  return reshape(permute(reshape(x, after_leading(parts)), axes), after_leading(merged));
+  x = permute(x, axes);
+  for (int axis : joins) {
+    Shape shape = x.shape();
+    shape[leading + axis] *= factor;
+    shape.erase(shape.begin() + leading + axis + 1);
+    x = reshape_cells(x, leading + axis, shape);
+  }
+  return x;
 }
 
 std::array<int64_t, 3> image_extents(Value x, int64_t factor) {
@@ -307,12 +316,9 @@ Value unfold(Value x, int axis, int64_t size, int64_t step) {
 
 Value pixel_shuffle(Value x, int64_t factor) {
   return movement("pixel_shuffle", {x}, [&] {
-    auto [channels, height, width] = image_extents(x, factor);
-    int64_t fewer = channels / (factor * factor);
-    if (fewer * factor * factor != channels)
+    if (image_extents(x, factor)[0] % (factor * factor) != 0)
       fail("{} squared does not divide the channels of {}", factor, describe(x));
-    return regrouped(x, {fewer, factor, factor, height, width}, {0, 3, 1, 4, 2},
-                     {fewer, height * factor, width * factor});
+    return regrouped(x, factor, {0, 0}, {0, 3, 1, 4, 2}, {3, 1});
   });
 }
 
@@ -321,8 +327,7 @@ Value pixel_unshuffle(Value x, int64_t factor) {
     auto [channels, height, width] = image_extents(x, factor);
     if (height % factor != 0 || width % factor != 0)
       fail("{} does not divide the height and width of {}", factor, describe(x));
-    return regrouped(x, {channels, height / factor, factor, width / factor, factor}, {0, 2, 4, 1, 3},
-                     {channels * factor * factor, height / factor, width / factor});
+    return regrouped(x, factor, {2, 1}, {0, 2, 4, 1, 3}, {0, 0});
   });
 }
 

@@ -54,7 +54,7 @@ Layout layout_of(const Graph& graph, const Node& node, const std::vector<Layout>
             return is_row_major(node.shape, from.strides) ? from : Layout{row_major(node.shape)};
           },
           [&](const Call& op) { return op.nested || source.is<Contiguous>() ? from : fresh(1); },
-          [&](const Gather&) { return Layout{row_major(node.shape)}; },
+          [&](const Gather& op) { return op.keeps_order ? fresh(1) : Layout{row_major(node.shape)}; },
           [&](const Scatter&) { return fresh(1); },
           [&](const Scan&) { return fresh(2); },
           [&](const auto&) { return fresh(node.operands.size()); },

@@ -51,7 +51,7 @@ void Interpreter::advance_indexed() {
 }
 
 Run Interpreter::gather(const ir::Node& node, const Positions& positions) {
-  const auto& [axis, rule] = *node.as<ir::Gather>();
+  const auto& [axis, rule, keeps_order] = *node.as<ir::Gather>();
   const int64_t extent = graph_[node.operands[0]].shape[axis];
   const Run indices = evaluate(node.operands[1], positions);
   // For each position: the index's own value, and then each that its bounds allow.

@@ -198,6 +198,29 @@ TEST_P(General, ACostlyFunctionOfASmallOperandIsComputedOnce) {
   EXPECT_EQ(define(gated).plan(Spec{{5, 40}, f32, device()}, Spec{{40}, f32, device()}).kernels().size(), 1);
 }
 
+TEST_P(General, WhatSeveralPassesWouldWorkOutFromMuchMoreIsStored) {
+  auto centred = [](Value x) {
+    Value length = sqrt(sum(square(x), 1));
+    return Values{length - mean(length, 0, {.keepdim = true}), length / amax(length, 1, {.keepdim = true})};
+  };
+  run({sample({300, 12, 70})}, centred);
+  const Plan plan = define(centred).plan_for(device().is_cuda() ? "sm_90" : "avx2", Spec{{4096, 12, 2048}});
+  EXPECT_LE(plan.bytes_over_floor(), 1.3) << plan;
+}
+
+TEST_P(General, ImagesStayChannelsLastThroughResampling) {
+  auto resampled = [](Value x) {
+    return Values{interpolate(x, {.scale_factor = {2}}),
+                  interpolate(x, {.scale_factor = {2}, .mode = Interpolation::linear}),
+                  interpolate(x, {.size = {5, 11}, .mode = Interpolation::linear}), pixel_shuffle(x, 2),
+                  pixel_unshuffle(x, 2)};
+  };
+  for (const Tensor& y : run({sample({2, 8, 6, 4}).channels_last()}, resampled))
+    EXPECT_EQ(y.strides(), empty(y.shape()).channels_last().strides());
+  for (const Tensor& y : run({sample({2, 8, 6, 4})}, resampled))
+    EXPECT_EQ(y.strides(), empty(y.shape()).strides());
+}
+
 TEST_P(General, AStencilOfStencilsIsStoredWhereThatIsQuicker) {
   auto smoothed = [](Value x) {
     for (int i = 0; i < 5; ++i) x = tanh(slice(x, 1, 0, -2) * slice(x, 1, 1, -1) + slice(x, 1, 2, 1 << 30));
