@@ -236,7 +236,7 @@ Value Index::load(const Value& start, const Vector& vector, const Computed& comp
   auto if_wanted = [&](const Value& address) {
     return computed.guard ? select(mask_bits(*mask) != 0, address, context_.code.zeros()) : address;
   };
-  if (lane_offsets && row_length_ && lanes * size_of(f32) == vector_bytes)
+  if (lane_offsets && row_length_ && lanes * size_of(f32) <= vector_bytes)
     return load_from_row(type, {start, lane_offsets, mask}, *row_length_, vector_bytes);
   if (lane_offsets)
     return load_lanes(type,

@@ -19,9 +19,7 @@ using AddressOfLane = std::function<Value(int lane)>;
 AddressOfLane addresses_of_lanes(Element element, const Footprint& footprint, const Value& elsewhere) {
   Value pointers = advance(footprint.pointer, element, *footprint.offsets);
   if (footprint.mask) pointers = select(*footprint.mask, pointers, elsewhere);
-  const Value list = pointers.code->variable("addresses", pointers.type);
-  store(pointers, list);
-  return [list](int lane) { return load({Element::ptr}, advance(list, Element::ptr, lane)); };
+  return [pointers](int lane) { return lane_of(pointers, lane); };
 }
 
 Value vector_of(Code& code, Type type, const std::function<Value(int lane)>& element) {

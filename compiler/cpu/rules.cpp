@@ -121,8 +121,8 @@ bool prefers_columns(const Body& body, const Schedule& schedule) {
   if (body.scan && along >= kFewestLanes) {
     // A scan stores every step, which is slower with lanes that lie apart than with lanes that are idle.
     const int64_t lead = contiguous_bytes(body, body.kept - 1) - contiguous_bytes(body, body.rank() - 1);
-    if (lead < 0) return false;
-    if (lead > 0 && (along <= kMaxShortScan || !has_costly_points(body))) return true;
+    if (lead < 0 && along > kMaxSpacing) return false;
+    if (lead > 0 && (along <= kMaxShortScan || (across > 2 && !has_costly_points(body)))) return true;
   }
   if (along < kTransposeSide || (across < kFewestLanes && !has_near_strips(body))) return across > along;
   // A row of several axes gets no tiles, and would gather what lies across it.
