@@ -1,15 +1,16 @@
 // The k greatest elements of a row, found one after the other: each is the greatest that comes after the last
-// in the order. So a row is never sorted, and stays in registers.
+// in the order. So a row is never sorted, and stays in registers. A long one is first thinned out.
 
 #include <fusewright/math.h>
 #include <fusewright/reductions.h>
 #include <fusewright/views.h>
 
-#include <limits>
+#include <cmath>
 
 #include "compiler/ir/shape.h"
 #include "ops/builder.h"
 #include "ops/gradients.h"
+#include "ops/indexing.h"
 #include "ops/promotion.h"
 
 namespace fusewright {
@@ -20,6 +21,8 @@ namespace {
 
 // Each costs a pass over the row.
 constexpr int64_t kMaxSelected = 64;
+// Passes over more elements than this are worth three more launches, which leave a quarter of them at most.
+constexpr int64_t kMaxSearchedElements = 1 << 16, kMinLengthPerSelected = 128;
 
 // Between a float's bits and an integer that orders as the float does. It is its own inverse.
 Value in_order(Value bits) {
@@ -43,14 +46,43 @@ struct Selection {
   Values keys, positions;
 };
 
+Values greatest(Value packed, int axis, int64_t k) {
+  Values found;
+  for (int64_t i = 0; i < k; ++i)
+    found.push_back(
+        amax(i == 0 ? packed : where(packed < found.back(), packed, INT64_MIN), axis, {.keepdim = true}));
+  return found;
+}
+
+bool is_searched_by_chunks(int64_t length, int64_t k) {
+  return k > 2 && length >= kMinLengthPerSelected * k && length * k > kMaxSearchedElements;
+}
+
+Value position_of(Value packed) { return ~packed & UINT32_MAX; }
+
+// The k greatest lie in the k chunks with the greatest maxima. Returns the elements of those.
+Value candidates(Value packed, int axis, int64_t k) {
+  Shape shape = packed.shape();
+  const int64_t length = shape[axis], chunk = ir::ceil_pow2(std::llround(std::sqrt(length / k)), INT32_MAX);
+  std::vector<int64_t> widths(2 * (shape.size() - axis));
+  widths.back() = ir::round_up(length, chunk) - length;
+  shape[axis] = chunk;
+  shape.insert(shape.begin() + axis, ir::ceil_div(length, chunk));
+  const Value chunks = reshape_cells(pad(packed, widths, {.value = INT64_MIN}), axis, shape);
+  const Value maxima = materialize(amax(chunks, axis + 1, {.keepdim = true}));
+  const Value chosen = materialize(floor_divide(position_of(cat(greatest(maxima, axis, k), axis)), chunk));
+  return materialize(reshape_cells(gathered(chunks, axis, chosen, {"topk", false, /*skips=*/true}), axis,
+                                   ir::with_extent(packed.shape(), axis, k * chunk)));
+}
+
 // A key and its position make one i64, so each element takes one reduction.
 Selection select_packed(Value key, Value position, int axis, int64_t k) {
-  Value packed = promote(key, i64) << 32 | (UINT32_MAX - position), best;
+  Value packed = promote(key, i64) << 32 | (UINT32_MAX - position);
+  if (is_searched_by_chunks(packed.shape()[axis], k)) packed = candidates(packed, axis, k);
   Selection found;
-  for (int64_t i = 0; i < k; ++i) {
-    best = amax(i == 0 ? packed : where(packed < best, packed, INT64_MIN), axis, {.keepdim = true});
+  for (Value best : greatest(packed, axis, k)) {
     found.keys.push_back(promote(best >> 32, i32));
-    found.positions.push_back(~best & UINT32_MAX);
+    found.positions.push_back(position_of(best));
   }
   return found;
 }
@@ -89,6 +121,8 @@ Extremes topk(Value x, int64_t k, int axis, const TopkOptions& options) {
   auto rule = [=, indices = results[1]](Value dy, Value) {
     return Values{call("scatter", {dy, indices}, [&] {
       Value dx = filled(0, dy.dtype(), shape);
+      if (is_searched_by_chunks(shape[along], k))
+        return scattered(dx, indices, dy, {along, {"topk", false, /*skips=*/true}, /*adds=*/false});
       for (int64_t i = 0; i < k; ++i)
         dx = where(positions_along(shape, along) == slice(indices, along, i, i + 1),
                    slice(dy, along, i, i + 1), dx);
