@@ -23,7 +23,7 @@ namespace {
 // Each tap of a convolution is a term of the graph.
 constexpr int64_t kMaxTaps = 64;
 // So is each cell that a window spans, unless there are more than this.
-constexpr int64_t kMaxSpannedCells = 16;
+constexpr int64_t kMaxSpannedCells = 4;
 // And each element of a maximum's window.
 constexpr int64_t kMaxComparedTaps = 16;
 
@@ -45,31 +45,31 @@ Value tiled(Value x, int axis, int position, int64_t count) {
   return reshape(copies, ir::with_extent(x.shape(), axis, x.shape()[axis] * count));
 }
 
-// `windows_along` for windows that overlap many others, by computed positions.
+// `windows_along` for windows that overlap many others, by sums of positions.
 Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t size, int64_t step,
                        Value fill) {
-  // The positions along `axis` and along a new one after it, and the elements of v at a function of those.
-  auto grid = [=](int64_t outer, int64_t inner) {
-    Shape shape = ir::with_extent(x.shape(), axis, inner);
-    shape.insert(shape.begin() + axis, outer);
-    return std::pair(positions_along(shape, axis), positions_along(shape, axis + 1));
-  };
-  auto read = [=](Value v, Value at) {
-    Shape flat(at.shape().size() - 1, 1), shape = ir::with_extent(v.shape(), axis, at.shape()[1]);
-    flat.front() = -1;
-    shape.insert(shape.begin() + axis, at.shape()[0]);
-    return reshape(gathered(v, axis, reshape(at, flat), {"unfold", false, /*skips=*/true}), shape);
-  };
-  auto [window, offset] = grid(count, size);
-  Value at = window * step + offset + start;
-  Value windows = ruled("unfold", read(x, at), {x}, [=](Value dy, Value) {
-    auto [position, back] = grid(x.shape()[axis], ir::ceil_div(size, step));
-    Value own = floor_divide(position - start, step) - back, within = position - start - own * step;
-    // Windows before the first and after the last lie outside dy, and read as zeros.
-    Value flat = reshape(dy, ir::with_extent(x.shape(), axis, count * size));
-    return Values{sum(read(flat, where(within < size, own * size + within, -1)), axis + 1)};
+  const ir::IndexRule rule{"unfold", false, /*skips=*/true};
+  Shape shape = ir::with_extent(x.shape(), axis, size);
+  shape.insert(shape.begin() + axis, count);
+  // A gather reads zeros beyond the ends by itself.
+  const int64_t margin = is_constant(fill, 0) ? 0 : -start, end = start + (count - 1) * step + size;
+  const Value padded = is_constant(fill, 0) ? x : padded_along(x, axis, margin, end - x.shape()[axis], fill);
+  const Value repeated =
+      expand(unsqueeze(padded, axis + 1), ir::with_extent(shape, axis, padded.shape()[axis]));
+  const Value at = positions_along(shape, axis) * step + positions_along(shape, axis + 1) + (start + margin);
+  return ruled("unfold", gathered(repeated, axis, at, rule, /*keeps_order=*/true), {x}, [=](Value dy, Value) {
+    // Each cell of x lies in one window for each cell that a window spans.
+    const int64_t before = ir::ceil_div(-start, step), lead = start + before * step;
+    const int64_t spanned = ir::ceil_div(lead + size, step), cells = ir::ceil_div(x.shape()[axis], step);
+    Shape cut = ir::with_extent(shape, axis + 1, step);
+    cut.insert(cut.begin() + axis + 1, spanned);
+    dy = reshape_cells(padded_along(dy, axis + 1, lead, spanned * step - lead - size), axis + 1, cut);
+    cut[axis] = cells;
+    const Value window = positions_along(cut, axis) + before - positions_along(cut, axis + 1);
+    const Value dx = sum(gathered(dy, axis, window, rule, /*keeps_order=*/true), axis + 1);
+    return Values{slice(reshape_cells(dx, axis, ir::with_extent(x.shape(), axis, cells * step)), axis, 0,
+                        x.shape()[axis])};
   });
-  return is_constant(fill, 0) ? windows : where(at >= 0 && at < fusewright::size(x, axis), windows, fill);
 }
 
 // `count` windows from `start` on, along a new axis after `axis`. Outside its extent, x is taken to hold
@@ -135,6 +135,19 @@ class Pooling {
   const std::vector<PoolAxis>& axes() const { return axes_; }
   const AxisList& within() const { return within_; }
 
+  // Large windows that overlap take far fewer taps along the rows first, and then down the columns.
+  std::vector<Pooling> stages() const {
+    auto overlaps = [](const PoolAxis& axis) { return axis.kernel > axis.stride; };
+    if (axes_.size() < 2 || !std::ranges::all_of(axes_, overlaps) ||
+        axes_[0].kernel * axes_[1].kernel <= kMaxComparedTaps)
+      return {*this};
+    auto untouched = [](int64_t length) { return PoolAxis{length, 1, 1, 0, 1, length}; };
+    std::vector<Pooling> both = {*this, *this};
+    both[0].axes_[0] = untouched(axes_[0].length);
+    both[1].axes_[1] = untouched(axes_[1].count);
+    return both;
+  }
+
   Value windows(Value x, Value fill) const {
     for (int i = 0; i < std::ssize(axes_); ++i) {
       const PoolAxis& axis = axes_[i];
@@ -171,7 +184,11 @@ Value avg_pool(std::string_view name, int rank, Value x, const Sizes& kernel, co
                      ? Value(axis.kernel)
                      : minimum(start + axis.kernel, extent(axis.length + margin)) - maximum(start, -margin);
     }
-    Value total = sum(pooling.windows(v, 0), pooling.within(), {.keepdim = true});
+    Value total;
+    for (const Pooling& stage : pooling.stages()) {
+      total = sum(stage.windows(v, 0), stage.within(), {.keepdim = true});
+      v = squeeze(total, stage.within());
+    }
     return promote(squeeze(total / divisor, pooling.within()), x.dtype());
   });
 }
@@ -192,42 +209,53 @@ Extremes search_windows(Value windows, const AxisList& within) {
 }
 
 // The maxima, and their positions in x if those are wanted.
+Values pooled_maxima(Value x, const Pooling& pooling, bool with_indices) {
+  const auto rank = static_cast<int>(pooling.axes().size());
+  Value lowest = convert(ir::identity_of(ir::Combiner::max, x.dtype()), x.dtype());
+  Value windows = pooling.windows(x, lowest), taps = 0, first_inside = 0;
+  auto [peak, tap] = search_windows(windows, pooling.within());
+  bool is_padded = false, overlaps = false;
+  for (int i = 0; i < rank; ++i) {
+    const PoolAxis& axis = pooling.axes()[i];
+    taps = taps * axis.kernel + positions_along(windows.shape(), pooling.within()[i]);
+    Value start = axis.dilation == 1 ? pooling.starts(i) : floor_divide(pooling.starts(i), axis.dilation);
+    first_inside = first_inside * axis.kernel + maximum(-start, 0);
+    is_padded |= axis.padding > 0;
+    overlaps |= axis.span() > axis.stride;
+  }
+  // Padding ties only with the lowest value, and must not win.
+  if (is_padded) tap = maximum(tap, convert(first_inside, tap.dtype()));
+  // Where an element lies in several windows, a backward stores their winners, so those are kept small.
+  DType small = ir::numel(taps.shape()) <= INT8_MAX ? i8 : i64;
+  Value winners = convert(tap, small);
+  Value wins = convert(taps, small) == (overlaps ? materialize(winners) : winners);
+  peak = ruled("max_pool", peak, {windows, wins},
+               [wins](Value dy, Value) { return Values{where(wins, dy, 0), 0}; });
+  Values results = {squeeze(peak, pooling.within())};
+  if (!with_indices) return results;
+  Value index = 0;
+  for (int i = 0; i < rank; ++i) {
+    const PoolAxis& axis = pooling.axes()[i];
+    Value along = rank == 1 ? tap : i == 0 ? floor_divide(tap, pooling.axes()[1].kernel) : tap % axis.kernel;
+    index = index * extent(axis.length) + pooling.starts(i) + along * axis.dilation;
+  }
+  results.push_back(squeeze(index, pooling.within()));
+  return results;
+}
+
 Values max_pool(std::string_view name, int rank, Value x, const Sizes& kernel, const MaxPoolOptions& options,
                 bool with_indices) {
   return call(name, {x}, [&] {
-    Pooling pooling(x, rank, kernel, options);
-    Value lowest = convert(ir::identity_of(ir::Combiner::max, x.dtype()), x.dtype());
-    Value windows = pooling.windows(x, lowest), taps = 0, first_inside = 0;
-    auto [peak, tap] = search_windows(windows, pooling.within());
-    bool is_padded = false, overlaps = false;
-    for (int i = 0; i < rank; ++i) {
-      const PoolAxis& axis = pooling.axes()[i];
-      taps = taps * axis.kernel + positions_along(windows.shape(), pooling.within()[i]);
-      Value start = axis.dilation == 1 ? pooling.starts(i) : floor_divide(pooling.starts(i), axis.dilation);
-      first_inside = first_inside * axis.kernel + maximum(-start, 0);
-      is_padded |= axis.padding > 0;
-      overlaps |= axis.span() > axis.stride;
+    const std::vector<Pooling> stages = Pooling(x, rank, kernel, options).stages();
+    Values first = pooled_maxima(x, stages.front(), with_indices);
+    if (stages.size() == 1) return first;
+    Values second = pooled_maxima(first[0], stages.back(), with_indices);
+    if (with_indices) {
+      const Value row = floor_divide(second[1], size(first[0], -1));
+      second[1] =
+          gathered(first[1], rank_of(x) - 2, row, {"max_pool", false, /*skips=*/true}, /*keeps_order=*/true);
     }
-    // Padding ties only with the lowest value, and must not win.
-    if (is_padded) tap = maximum(tap, convert(first_inside, tap.dtype()));
-    // Where an element lies in several windows, a backward stores their winners, so those are kept small.
-    DType small = ir::numel(taps.shape()) <= INT8_MAX ? i8 : i64;
-    Value winners = convert(tap, small);
-    Value wins = convert(taps, small) == (overlaps ? materialize(winners) : winners);
-    peak = ruled("max_pool", peak, {windows, wins},
-                 [wins](Value dy, Value) { return Values{where(wins, dy, 0), 0}; });
-    Values results = {squeeze(peak, pooling.within())};
-    if (!with_indices) return results;
-    Value index = 0;
-    for (int i = 0; i < rank; ++i) {
-      const PoolAxis& axis = pooling.axes()[i];
-      Value along = rank == 1 ? tap
-                    : i == 0  ? floor_divide(tap, pooling.axes()[1].kernel)
-                              : tap % axis.kernel;
-      index = index * extent(axis.length) + pooling.starts(i) + along * axis.dilation;
-    }
-    results.push_back(squeeze(index, pooling.within()));
-    return results;
+    return second;
   });
 }
 

@@ -206,7 +206,7 @@ void Lowering::scatter(const Write& write, IndexMap map) {
   const Node& node = graph_[write.node];
   const auto& op = *node.as<ir::Scatter>();
   // So that an operand can be cut, it is lowered as part of the scatter.
-  budget_.enter(write.node);
+  budget_.enter(write.node, /*is_expanded=*/false);
   StepId result = value(node.operands[2], map, {});
   Located at = locate_index(write.node, op.rule, node.shape[op.axis], map, {});
   budget_.leave(false);

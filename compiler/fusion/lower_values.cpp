@@ -15,6 +15,11 @@ using ir::NodeId;
 
 // Each user of a view walks all the views beneath it, which would be quadratic in a longer chain.
 constexpr int kMaxChainedViews = 128;
+// A node with more elements than this for each point, as windows have, is the last that should be stored.
+constexpr int64_t kMaxExpansion = 4;
+// Index arithmetic that is deeper than this, or has larger numbers, is done at run time.
+constexpr int kMaxAffineDepth = 8;
+constexpr int64_t kMaxAffineNumber = 1 << 24;
 
 StepId Lowering::value(NodeId id, IndexMap map, Guard guard) {
   if (stopped()) return kNoStep;
@@ -66,7 +71,7 @@ StepId Lowering::all_of(const Guard& guard) {
 StepId Lowering::visit(NodeId id, const IndexMap& map, const Guard& guard) {
   bool can_be_cut = !budget_.path().empty() && !graph_[id].operands.empty();
 
-  budget_.enter(id);
+  budget_.enter(id, ir::numel(graph_[id].shape) / kMaxExpansion > space_.count(space_.all()));
   cut_if_too_large();
   StepId result = stopped() ? kNoStep : compute(id, map, guard);
   if (!stopped() && can_be_cut) result_.body.steps[result].node = id;
@@ -203,13 +208,65 @@ StepId Lowering::value_by_terms(NodeId source, IndexMap map, const Guard& guard)
   return element;
 }
 
-StepId Lowering::gather(NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard) {
+// Recognises sums and multiples of positions, as in `arange(n)[:, None] + arange(k)`.
+std::optional<Affine> Lowering::as_affine(StepId id, int depth) const {
+  const Step& own = step(id);
+  if (own.dtype != i64 || depth > kMaxAffineDepth) return std::nullopt;
+  std::vector<Affine> operands;
+  for (StepId operand : own.operands) {
+    std::optional<Affine> index = as_affine(operand, depth + 1);
+    if (!index) return std::nullopt;
+    operands.push_back(std::move(*index));
+  }
+  Affine sum = space_.constant(0);
+  if (const auto* position = own.as<Position>()) {
+    sum = position->index;
+  } else if (own.as<Literal>() || own.as<Extent>()) {
+    sum.offset = own.as<Extent>() ? own.as<Extent>()->value : own.as<Literal>()->value.as<int64_t>();
+  } else if (own.is(Fn::add) || own.is(Fn::sub)) {
+    sum = operands[0];
+    add_scaled(sum, operands[1], own.is(Fn::add) ? 1 : -1);
+  } else if (own.is(Fn::mul) && !(axes_of(operands[0]) && axes_of(operands[1]))) {
+    const int factor = axes_of(operands[0]) ? 1 : 0;
+    add_scaled(sum, operands[1 - factor], operands[factor].offset);
+  } else {
+    return std::nullopt;
+  }
+  // So that nothing above it can overflow.
+  auto is_small = [](int64_t number) { return number >= -kMaxAffineNumber && number <= kMaxAffineNumber; };
+  return is_small(sum.offset) && std::ranges::all_of(sum.strides, is_small) ? std::optional(sum)
+                                                                            : std::nullopt;
+}
+
+StepId Lowering::gather(NodeId id, const ir::Gather& op, IndexMap map, Guard guard) {
   const NodeId source = graph_[id].operands[0];
-  Located at = locate_index(id, op.rule, graph_[source].shape[op.axis], map, guard);
-  map.positions[op.axis] = std::move(at.position);
-  const StepId element = value_by_terms(source, std::move(map), guard);
+  const int64_t extent = graph_[source].shape[op.axis];
   const DType dtype = ir::compute_type(graph_[id].dtype);
-  return apply(Fn::select, {at.is_valid, element, add({Literal{ir::convert(0, dtype)}, dtype})});
+  auto or_zero = [&](StepId is_valid, StepId element) {
+    return apply(Fn::select, {is_valid, element, add({Literal{ir::convert(0, dtype)}, dtype})});
+  };
+
+  // An index that follows from the position makes the gather a view, which a guard may have to pad.
+  const StepId given = value(graph_[id].operands[1], map, guard);
+  if (const std::optional<Affine> index = stopped() ? std::nullopt : as_affine(given)) {
+    const ir::Span range = range_of(*index, space_.extents);
+    const bool is_inside = range.low >= 0 && range.high < extent;
+    if (is_inside || (op.rule.skips && !op.rule.wraps && range.high >= 0 && range.low < extent)) {
+      Affine from_start = space_.constant(-1), from_end = *index;
+      add_scaled(from_start, *index, -1);
+      from_end.offset -= extent;
+      Guard inside;
+      if (range.low < 0) inside.push_back(negative(from_start));
+      if (range.high >= extent) inside.push_back(negative(from_end));
+      guard.insert(guard.end(), inside.begin(), inside.end());
+      map.positions[op.axis] = extent == 1 ? space_.constant(0) : *index;
+      const StepId element = value(source, std::move(map), std::move(guard));
+      return is_inside || stopped() ? element : or_zero(all_of(inside), element);
+    }
+  }
+  Located at = locate_index(id, op.rule, extent, map, guard);
+  map.positions[op.axis] = std::move(at.position);
+  return or_zero(at.is_valid, value_by_terms(source, std::move(map), guard));
 }
 
 StepId Lowering::random(const Node& node, const IndexMap& map) {
@@ -306,7 +363,7 @@ void Budget::charge_for(const Affine& index) {
   cost_ += 1 + (patterns_.insert(index.strides).second ? static_cast<int>(index.strides.size()) : 0);
 }
 
-void Budget::enter(ir::NodeId node) { path_.push_back({node, cost_++}); }
+void Budget::enter(ir::NodeId node, bool is_expanded) { path_.push_back({node, cost_++, is_expanded}); }
 
 void Budget::leave(bool can_be_cut) {
   if (can_be_cut) consider_for_middle(path_.back());
@@ -321,7 +378,7 @@ std::optional<ir::NodeId> Budget::middle() {
 }
 
 void Budget::consider_for_middle(const Visit& visit) {
-  int distance = std::abs(cost_ - visit.cost_before - kMaxCost / 2);
+  int distance = std::abs(cost_ - visit.cost_before - kMaxCost / 2) + (visit.is_expanded ? kMaxCost : 0);
   if (middle_ && distance >= middle_distance_) return;
   middle_ = visit.node;
   middle_distance_ = distance;

@@ -22,12 +22,13 @@ class Budget {
   struct Visit {
     ir::NodeId node;
     int cost_before;
+    bool is_expanded;  ///< It is many times as large as the space.
   };
 
   /// Pays for the parameters of an index. Equal strides are passed only once.
   void charge_for(const Affine& index);
   /// Pays for an operation, whose operands are lowered before the matching `leave`.
-  void enter(ir::NodeId node);
+  void enter(ir::NodeId node, bool is_expanded);
   void leave(bool can_be_cut);
 
   bool is_exceeded() const;
@@ -111,7 +112,8 @@ class Lowering {
                        const Guard& guard);
   std::optional<IndexMap> divide(Affine position, const Shape& shape, ir::NodeId reshape);
   StepId value_by_terms(ir::NodeId source, IndexMap map, const Guard& guard);
-  StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, const Guard& guard);
+  std::optional<Affine> as_affine(StepId id, int depth = 0) const;
+  StepId gather(ir::NodeId id, const ir::Gather& op, IndexMap map, Guard guard);
   StepId scatter_sum(ir::NodeId id, const ir::Scatter& op, IndexMap map, const Guard& guard);
   StepId cut_beside_scatter_sum(const ir::Node& reduction);
   void check_scatter_sum();

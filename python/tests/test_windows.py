@@ -33,6 +33,7 @@ MOVES = {
     "repeat_interleave": both("repeat_interleave", 3, -2, module=torch),
     "overlapping unfold": both("unfold", 2, 3, 2, module=torch.Tensor),
     "long windows": lambda x: x.flatten(2).unfold(2, 37, 2),
+    "long windows that leave a rest": lambda x: x.flatten(1).unfold(1, 34, 5),
     "unfold with gaps": both("unfold", 3, 2, 3, module=torch.Tensor),
     "pixel_shuffle": both("pixel_shuffle", 2),
     "pixel_unshuffle": both("pixel_unshuffle", 2),
@@ -55,6 +56,9 @@ POOLS = {
         lambda x: fw.max_pool1d(x.flatten(2), 19, 1, 9),
         lambda x: F.max_pool1d(x.flatten(2), 19, 1, 9),
     ),
+    "large average": both("avg_pool2d", (5, 7), (1, 2), (2, 3), True, False),
+    "large maximum": both("max_pool2d", (5, 7), (2, 1), (2, 3), ceil_mode=True),
+    "positions in large windows": both("max_pool2d", 5, 1, 2, return_indices=True, pick=1),
     "positions": both("max_pool2d", (3, 2), 2, 1, return_indices=True, pick=1),
 }
 
@@ -108,3 +112,19 @@ def test_topk_is_the_start_of_a_stable_sort(dtype, device):
     check_values(table, x, strides=False)
     if dtype.is_floating_point:
         check_gradients(table, x)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_topk_of_a_long_row_keeps_the_order_of_ties(axis, device):
+    x = sample((2, 20011), device=device).round()
+    x[0, -1], x[1, :2] = math.nan, -math.inf
+    x = x.movedim(1, axis).contiguous()
+
+    def by_sorting(x, i):
+        return x.sort(dim=axis, descending=True, stable=True)[i].narrow(axis, 0, 6)
+
+    table = {
+        i: (lambda x, i=i: fw.topk(x, 6, axis)[i], lambda x, i=i: by_sorting(x, i)) for i in (0, 1)
+    }
+    check_values(table, x, strides=False)
+    check_gradients(table, x)

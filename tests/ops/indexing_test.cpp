@@ -15,6 +15,16 @@ class Indexing : public OpsTest {
 };
 ON_EVERY_BACKEND(Indexing);
 
+TEST_P(Indexing, IndicesMadeOfPositionsAreCheckedAsAnyOthers) {
+  auto from = [](int64_t first, bool skips) {
+    return [=](Value x) { return Values{index_select(x, 0, first - arange(4), {.skip_invalid = skips})}; };
+  };
+  EXPECT_TRUE(Exactly(run({column()}, from(3, true))[0], {0, 3, 2, 1}));
+  EXPECT_TRUE(Exactly(run({column()}, from(1, true))[0], {2, 1, 0, 0}));
+  EXPECT_TRUE(Exactly(run({column()}, from(9, true))[0], {0, 0, 0, 0}));
+  expect_error({column()}, from(3, false), "index_select: index 3");
+}
+
 TEST_P(Indexing, ANegativeIndexIsAnErrorUnlessItWrapsOrIsSkipped) {
   Tensor indices = list({0, -1}, i64);
   expect_error(

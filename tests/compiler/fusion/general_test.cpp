@@ -208,6 +208,24 @@ TEST_P(General, WhatSeveralPassesWouldWorkOutFromMuchMoreIsStored) {
   EXPECT_LE(plan.bytes_over_floor(), 1.3) << plan;
 }
 
+TEST_P(General, SumsOfPositionsAreStridesAndNotLookups) {
+  auto biased = [](Value x, Value table) {
+    const int64_t length = x.shape()[0];
+    Value distance = unsqueeze(arange(length), 1) - arange(length) + (length - 1);
+    return Values{x + gather(expand(table, {length, 2 * length - 1}), 1, distance)};
+  };
+  run({sample({37, 37}), sample({73})}, biased);
+  EXPECT_THAT(to_string(expect_lean(1, biased, Spec{{4096, 4096}}, Spec{{8191}})),
+              HasSubstr("strides [1,-1]"));
+}
+
+TEST_P(General, LargeWindowsAreTakenOneAxisAtATime) {
+  auto pooled = [](Value x) { return Values{avg_pool2d(x, 13, {.stride = 1, .padding = 6})}; };
+  run({sample({2, 15, 17})}, pooled);
+  const Plan plan = define(pooled).plan_for(device().is_cuda() ? "sm_90" : "avx2", Spec{{4096, 80, 80}});
+  EXPECT_LE(plan.bytes_over_floor(), 2.05) << plan;
+}
+
 TEST_P(General, ImagesStayChannelsLastThroughResampling) {
   auto resampled = [](Value x) {
     return Values{interpolate(x, {.scale_factor = {2}}),
