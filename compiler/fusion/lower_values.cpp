@@ -366,13 +366,23 @@ void Budget::charge_for(const Affine& index) {
 void Budget::enter(ir::NodeId node, bool is_expanded) { path_.push_back({node, cost_++, is_expanded}); }
 
 void Budget::leave(bool can_be_cut) {
-  if (can_be_cut) consider_for_middle(path_.back());
+  const Visit& visit = path_.back();
+  if (can_be_cut) consider_for_middle(visit);
+  if (can_be_cut && !visit.is_expanded) {
+    auto& [cost, visits] = totals_[visit.node];
+    cost += cost_ - visit.cost_before, ++visits;
+  }
   path_.pop_back();
 }
 
 bool Budget::is_exceeded() const { return cost_ > kMaxCost; }
 
 std::optional<ir::NodeId> Budget::middle() {
+  std::optional<ir::NodeId> repeated;
+  int most = kMaxCost / 2;
+  for (const auto& [node, total] : totals_)
+    if (total.visits > 1 && total.cost > most) repeated = node, most = total.cost;
+  if (repeated) return repeated;
   for (size_t i = 1; i + 1 < path_.size(); ++i) consider_for_middle(path_[i]);
   return middle_;
 }

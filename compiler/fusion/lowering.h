@@ -32,7 +32,8 @@ class Budget {
   void leave(bool can_be_cut);
 
   bool is_exceeded() const;
-  /// The node whose own share of the cost is nearest half the limit, if any can be cut.
+  /// Where to cut, if anywhere. A node that takes over half the limit for being wanted at several positions
+  /// comes first, and then the one whose own share is nearest that half.
   std::optional<ir::NodeId> middle();
   /// The nodes that were entered and not yet left, outermost first.
   const std::vector<Visit>& path() const { return path_; }
@@ -42,6 +43,10 @@ class Budget {
 
   int cost_ = 0;
   std::vector<Visit> path_;
+  struct Total {
+    int cost = 0, visits = 0;
+  };
+  std::map<ir::NodeId, Total> totals_;
   std::set<Strides> patterns_;
   std::optional<ir::NodeId> middle_;
   int middle_distance_ = 0;
