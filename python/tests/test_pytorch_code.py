@@ -74,6 +74,7 @@ SPELLINGS = {
     "to": lambda x: x.half().to(x.device, torch.double).to(x),
     "channels_last": lambda x: x[None].contiguous(memory_format=torch.channels_last),
     "a made tensor": lambda x: x * (1.5 ** torch.arange(4, device=x.device).to(x.dtype)),
+    "an identity": lambda x: x * torch.eye(300, 4, device=x.device)[2].to(x.dtype),
     "a literal": lambda x: x - torch.tensor([1, 0.5, 2, -3], device=x.device),
     "a made number": lambda x: x * float(torch.tensor(2.0).sqrt()),
     "a mask": lambda x: x.masked_fill(torch.ones(3, 4, device=x.device).tril() == 0, -1),

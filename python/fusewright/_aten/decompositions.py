@@ -39,7 +39,7 @@ _BY_PYTORCH = """
     addcdiv addcmul addr aminmax count_nonzero deg2rad dist frac heaviside logaddexp2 logit
     logit_backward nansum rad2deg sinc special_entr special_xlog1py xlogy
 
-    _chunk_cat _reshape_alias alias_copy channel_shuffle diag_embed diagonal_copy expand_copy eye
+    _chunk_cat _reshape_alias alias_copy channel_shuffle diag_embed diagonal_copy expand_copy
     linspace narrow_copy permute_copy rot90 squeeze_copy t_copy trace transpose_copy tril triu
     unsafe_split unsafe_split_with_sizes unsqueeze_copy zero
 """

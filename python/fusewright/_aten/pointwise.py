@@ -155,6 +155,13 @@ def arange(result: Result, *bounds: Value, **options: Any) -> Value:
     return result.converted(steps * _whole(step) + _whole(start))
 
 
+@lowers("eye eye.m")
+def eye(result: Result, *_: Any, **options: Any) -> Value:
+    _refuse_pinning(options)
+    rows, columns = result.shape
+    return result.converted(fw.arange(rows)[:, None] == fw.arange(columns))
+
+
 def _whole(x: Any) -> Any:
     return x if not _is_float(x) else x.long() if isinstance(x, Value) else int(x)
 
