@@ -84,6 +84,18 @@ Value corner_of(Value x, Value indices, std::optional<int> spared = {}) {
   return corner;
 }
 
+// Whether the indices are 0, 1, 2, ... along the axis, as the first in `x[arange(n), labels]` are.
+bool counts_along(Value indices, int axis) {
+  const int64_t from_end = std::ssize(indices.shape()) - axis, count = indices.shape()[axis];
+  ir::NodeId id = id_of(indices);
+  if (graph()[id].is<ir::Broadcast>()) id = graph()[id].operands[0];
+  const Shape& shape = graph()[id].shape;
+  if (std::ssize(shape) < from_end || shape.end()[-from_end] != count || ir::numel(shape) != count)
+    return false;
+  while (graph()[id].is<ir::Reshape, ir::Call>()) id = graph()[id].operands[0];
+  return graph()[id].is<ir::Iota>();
+}
+
 // Undoes `corner_of`, from `axis` on.
 Value with_corner(Value x, Value corner, int axis = 0) {
   if (corner.shape() == x.shape()) return corner;
@@ -148,6 +160,7 @@ Value ops::scattered(Value x, Value indices, Value values, const ir::Scatter& op
 }
 
 Values ops::gather_gradients(const ir::Gather& op, Value x, Value indices, Value dy) {
+  if (dy.shape() == x.shape() && counts_along(indices, op.axis)) return {dy, 0};
   const bool may_collide = indices.shape()[op.axis] > 1;
   return {scattered(filled(0, dy.dtype(), x.shape()), indices, dy, {op.axis, op.rule, may_collide}), 0};
 }

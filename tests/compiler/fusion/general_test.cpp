@@ -219,6 +219,15 @@ TEST_P(General, SumsOfPositionsAreStridesAndNotLookups) {
               HasSubstr("strides [1,-1]"));
 }
 
+TEST_P(General, SelectingEveryRowInOrderNeedsNoScatter) {
+  auto gradient = [](Value x, Value dy) {
+    return Values{grad(index_select(exp(x), 0, arange(x.shape()[0])), x, dy)};
+  };
+  run({sample({5, 40}), sample({5, 40})}, gradient);
+  EXPECT_THAT(to_string(expect_lean(1, gradient, Spec{{4096, 1024}}, Spec{{4096, 1024}})),
+              Not(HasSubstr("scatter")));
+}
+
 TEST_P(General, LargeWindowsAreTakenOneAxisAtATime) {
   auto pooled = [](Value x) { return Values{avg_pool2d(x, 13, {.stride = 1, .padding = 6})}; };
   run({sample({2, 15, 17})}, pooled);
