@@ -108,7 +108,7 @@ bool groups_channels(const Body& body) { return body.scan && body.has_groups(); 
 bool has_costly_points(const Body& body) {
   return std::ranges::any_of(body.steps, [&](const fusion::Step& step) {
     const auto* apply = step.as<fusion::Apply>();
-    return step.varies & body.reduced_axes() &&
+    return step.varies >> (body.rank() - 1) &&
            (step.as<fusion::Random>() || (apply && info(apply->fn).cost != ir::Cost::simple));
   });
 }
@@ -136,12 +136,15 @@ bool prefers_columns(const Body& body, const Schedule& schedule) {
 bool should_fold(const Body& body, Schedule schedule) {
   int64_t run = body.extents.back();
   if (body.rank() < 2 || run >= kMaxFoldedRun || run % schedule.lanes == 0) return false;
+  // Costly functions in lanes that are mostly idle take longer than storing each lane by itself.
+  const bool is_mostly_idle = 2 * run < schedule.lanes && has_costly_points(body);
   schedule.folded = true;
   for (int access = 0; access < std::ssize(body.accesses); ++access) {
     const fusion::Affine& index = body.accesses[access].index;
     if (!index.terms.empty()) return false;
     if (schedule.pattern_of(body, index) != Pattern::irregular) continue;
-    if (body.is_stored(access) || (index.strides[body.rank() - 2] != 0 && run >= kTransposeSide))
+    if ((body.is_stored(access) && !is_mostly_idle) ||
+        (index.strides[body.rank() - 2] != 0 && run >= kTransposeSide))
       return false;
   }
   return true;

@@ -104,7 +104,7 @@ class WorkModel {
       }
       case Pattern::transposed: return guarding + 6;
       case Pattern::strided: return guarding + (body_.is_stored(id) ? 60 : 20);
-      case Pattern::irregular: return guarding + 40;
+      case Pattern::irregular: return guarding + (body_.is_stored(id) ? 70 : 40);
     }
     __builtin_unreachable();
   }

@@ -191,6 +191,16 @@ TEST_P(CpuSchedules, ShortRunsAreFoldedIntoWholeVectors) {
   expect("folded", {sample({41, 3})}, [](Value x) { return Values{pad(x, {1, 1}) + arange(5)}; });
 }
 
+TEST_P(CpuSchedules, CostlyFunctionsOfNarrowPiecesFillTheirVectors) {
+  auto encoded = [](Value x) {
+    Values pieces;
+    for (int i = 1; i <= 20; ++i) pieces.push_back(sin(x * i));
+    return Values{cat(pieces, 1)};
+  };
+  expect("map", {sample({1501, 3})}, encoded);
+  EXPECT_THAT(to_string(define(encoded).plan_for("avx512", Spec{{50000, 3}})), HasSubstr("out0 irregular"));
+}
+
 TEST_P(CpuSchedules, BundlesOfAnyOddCountComeApartAndTogetherAgain) {
   for (auto [count, dtype] : {std::pair(5, f64), {9, u8}, {14, bf16}, {19, f32}})
     expect("bundled", {sample({1003, count}, dtype)},
