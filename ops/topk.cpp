@@ -63,7 +63,9 @@ Value position_of(Value packed) { return ~packed & UINT32_MAX; }
 // The k greatest lie in the k chunks with the greatest maxima. Returns the elements of those.
 Value candidates(Value packed, int axis, int64_t k) {
   Shape shape = packed.shape();
-  const int64_t length = shape[axis], chunk = ir::ceil_pow2(std::llround(std::sqrt(length / k)), INT32_MAX);
+  const int64_t length = shape[axis],
+                chunk = ir::ceil_pow2(
+                    std::llround(std::sqrt(static_cast<double>(length) / static_cast<double>(k))), INT32_MAX);
   std::vector<int64_t> widths(2 * (shape.size() - axis));
   widths.back() = ir::round_up(length, chunk) - length;
   shape[axis] = chunk;

@@ -22,7 +22,7 @@ namespace {
 
 // Each tap of a convolution is a term of the graph.
 constexpr int64_t kMaxTaps = 64;
-// So is each cell that a window spans, unless there are more than this.
+// So is each cell that a window spans, up to this many. More would crowd a kernel with their concatenation.
 constexpr int64_t kMaxSpannedCells = 4;
 // And each element of a maximum's window.
 constexpr int64_t kMaxComparedTaps = 16;

@@ -9,8 +9,8 @@
 namespace fusewright::cpugen {
 namespace {
 
-/// Moves lane k of each vector k vectors on, or back, in a ring. That takes a round of blends for each bit of
-/// k.
+/// Moves lane k of each vector k places on, or back, in a ring of vectors. Each bit of k takes a round of
+/// blends.
 std::vector<Value> skewed(std::vector<Value> vectors, bool backwards) {
   const int count = static_cast<int>(vectors.size()), lanes = vectors[0].type.lanes;
   for (int bit = 1; bit < std::min(count, lanes); bit *= 2) {

@@ -11,15 +11,11 @@ bool has_masked_instruction(Type type, int vector_bytes) {
   return vector_bytes >= (bits_of(type.element) >= 32 ? 32 : 64);
 }
 
-using AddressOfLane = std::function<Value(int lane)>;
-
-/// Lanes that lie apart are moved one by one. The instructions that gather and scatter gain little on any
-/// processor, and on some they take twice as long, or twenty times beside uncached stores.
-/// A lane that the mask leaves out gets the address `elsewhere`.
-AddressOfLane addresses_of_lanes(Element element, const Footprint& footprint, const Value& elsewhere) {
-  Value pointers = advance(footprint.pointer, element, *footprint.offsets);
-  if (footprint.mask) pointers = select(*footprint.mask, pointers, elsewhere);
-  return [pointers](int lane) { return lane_of(pointers, lane); };
+/// Lanes that lie apart are moved one by one. On some processors the instruction that gathers takes twice as
+/// long as that, and twenty times beside uncached stores. A lane that the mask leaves out goes `elsewhere`.
+Value addresses_of_lanes(Element element, const Footprint& footprint, const Value& elsewhere) {
+  const Value pointers = advance(footprint.pointer, element, *footprint.offsets);
+  return footprint.mask ? select(*footprint.mask, pointers, elsewhere) : pointers;
 }
 
 Value vector_of(Code& code, Type type, const std::function<Value(int lane)>& element) {
@@ -116,8 +112,8 @@ void write_transpose(Element element, const Matrix& to, const Matrix& from, cons
 Value load_lanes(Type type, const Footprint& from, int vector_bytes) {
   Code& code = *from.pointer.code;
   if (from.offsets) {
-    const AddressOfLane address = addresses_of_lanes(type.element, from, code.zeros());
-    return vector_of(code, type, [&](int lane) { return load({type.element}, address(lane)); });
+    const Value addresses = addresses_of_lanes(type.element, from, code.zeros());
+    return vector_of(code, type, [&](int lane) { return load({type.element}, lane_of(addresses, lane)); });
   }
   if (!from.mask) return load(type, from.pointer);
   if (has_masked_instruction(type, vector_bytes)) {
@@ -188,11 +184,8 @@ void store_lanes(const Value& value, const Footprint& to, int vector_bytes) {
   Code& code = *to.pointer.code;
   if (to.offsets) {
     const Element element = value.type.element;
-    const AddressOfLane address = addresses_of_lanes(element, to, code.variable("unused", {element}));
-    for (int lane = 0; lane < value.type.lanes; ++lane) {
-      const Value place = address(lane);
-      store(lane_of(value, lane), place);
-    }
+    const Value addresses = addresses_of_lanes(element, to, code.variable("unused", {element}));
+    for (int lane = 0; lane < value.type.lanes; ++lane) store(lane_of(value, lane), lane_of(addresses, lane));
     return;
   }
   if (!to.mask) return store(value, to.pointer);
