@@ -193,13 +193,14 @@ class Unroller {
   std::map<Key, StepId> known_;
 };
 
-bool can_unroll(const Body& body, int axis) {
+bool can_unroll(const Body& body, int axis, const Target& target) {
   if (axis >= body.kept && body.has_groups()) return false;
   return std::ranges::none_of(body.steps, [&](const Step& step) {
     const auto* reduce = step.as<Reduce>();
     if (!reduce || !(reduce->axes >> axis & 1)) return false;
     return yields_position(reduce->combiner) ||
-           (reduce->statistic != ir::Statistic::none && body.row_length() > ir::kMaxRowOfMergedTerms);
+           (target.is_cuda() && reduce->statistic != ir::Statistic::none &&
+            body.row_length() > ir::kMaxRowOfMergedTerms);
   });
 }
 
@@ -297,7 +298,7 @@ bool is_crowded(const Body& body, const Body& unrolled, Unrolling how, const Tar
 std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Target& target) {
   std::vector<Unrolling> found;
   for (int axis = body.rank() - 1; axis >= 0; --axis) {
-    if (!can_unroll(body, axis)) continue;
+    if (!can_unroll(body, axis, target)) continue;
     const int64_t extent = body.extents[axis], pieces = pieces_along(body, axis);
     auto is_repeated = [&](const Store& store) { return repeats_of(body, store) >> axis & 1; };
     if (pieces > 1 && pieces <= kMaxEqualPieces && (pieces == extent || extent / pieces % kVectorRun == 0))
@@ -320,7 +321,8 @@ std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Ta
 
 std::optional<Body> with_whole_vectors(const Body& body, const Target& target) {
   const int axis = body.rank() - 1;
-  if (ir::numel(body.extents) < ir::kMinUnrolledElements || !can_unroll(body, axis)) return std::nullopt;
+  if (ir::numel(body.extents) < ir::kMinUnrolledElements || !can_unroll(body, axis, target))
+    return std::nullopt;
   for (int64_t count = steps_of_window(body); count > 1; count /= 2)
     if (std::optional<Body> unrolled = Unroller(body, {axis, count, true}, target).run()) return unrolled;
   return std::nullopt;

@@ -13,7 +13,7 @@ inline constexpr int64_t kMaxShortAxis = 32;
 /// Below this many elements only the launch counts, and a kernel that is not unrolled serves every length.
 inline constexpr int64_t kMinUnrolledElements = 4096;
 
-/// A longer row may need the one-pass form of a statistic, which terms that were merged beforehand lack.
+/// On a GPU, a longer row may need the one-pass form of a statistic, which terms merged beforehand lack.
 inline constexpr int64_t kMaxRowOfMergedTerms = 8192;
 /// A warp can merge this many neighbours within a longer row. A group's length divides it.
 inline constexpr int64_t kMaxGroup = 256;
