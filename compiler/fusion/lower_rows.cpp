@@ -125,7 +125,7 @@ bool Lowering::groups_are_contiguous() const {
 // alone.
 bool Lowering::groups_follow_scan() const {
   const Body& body = result_.body;
-  if (!body.scan || !body.has_groups() || body.rank() > body.kept + 1 ||
+  if (!body.scan || !body.has_groups() || body.kept == 0 || body.rank() > body.kept + 1 ||
       body.scan->schedule == ir::Scan::Schedule::chunk || body.extents[body.kept - 1] > kMaxChannelGroup ||
       (body.rows() < kMinWalkedChannels && body.row_length() > kMaxStepsOfFewChannels))
     return false;

@@ -228,6 +228,14 @@ TEST_P(General, SelectingEveryRowInOrderNeedsNoScatter) {
               Not(HasSubstr("scatter")));
 }
 
+TEST_P(General, AScanOfOneChannelHasNoGroupOfChannels) {
+  run({sample({2}), sample({2}), sample({2})}, [](Value x, Value weight, Value dy) {
+    Value h = cumprod(x, 0);
+    auto [dh, dweight] = grad(layer_norm(h, {.weight = weight}), {h, weight}, dy);
+    return Values{dh, dweight};
+  });
+}
+
 TEST_P(General, LargeWindowsAreTakenOneAxisAtATime) {
   auto pooled = [](Value x) { return Values{avg_pool2d(x, 13, {.stride = 1, .padding = 6})}; };
   run({sample({2, 15, 17})}, pooled);
