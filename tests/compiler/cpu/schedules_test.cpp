@@ -363,9 +363,9 @@ TEST_P(CpuSchedules, ScansLayTheirLanesAlongTheContiguousAxis) {
     }
   }
   expect("lanes along axis 0", scan_operands({37}, 0), packed_scan(0, true, ScanSchedule::automatic));
-  for (auto [shape, lanes] : {std::pair(Shape{37, 3}, "lanes along axis 0"),
-                              {{37, 7}, "lanes along axis 1"},
-                              {{40, 6, 3}, "one vector wide"}})
+  for (const auto& [shape, lanes] : {std::pair(Shape{37, 3}, "lanes along axis 0"),
+                                     {{37, 7}, "lanes along axis 1"},
+                                     {{40, 6, 3}, "one vector wide"}})
     expect(lanes, scan_operands(shape, 1), packed_scan(1, false, ScanSchedule::automatic));
 }
 
