@@ -111,6 +111,9 @@ auto movement(std::string_view name, const std::vector<Value>& arguments, const 
 /// Those of a call's arguments that were given.
 std::vector<Value> given(std::initializer_list<std::optional<Value>> arguments);
 
+/// Adds `fill` before and after one axis. A negative width crops.
+Value padded_along(Value x, int axis, int64_t before, int64_t after, Value fill = 0);
+
 /// Cuts the axis into cells, or joins them again. Unlike `reshape`, it keeps a channels-last tensor so.
 Value reshape_cells(Value x, int axis, Shape shape);
 

@@ -131,14 +131,12 @@ SliceGradient with_unit_step(const SliceGradient& piece) {
     step = -step;
   }
   if (step > 1) {
-    std::vector<int64_t> widths(2 * (shape.size() - axis));
     // The cells start at a multiple of the step, since a shift by less would keep the reshape from being
     // fused.
-    widths.end()[-2] = start % step;
-    widths.end()[-1] = step - 1 - start % step;
-    start -= start % step;
+    const int64_t place = start % step;
+    start -= place;
     shape[axis] = count * step;
-    dy = reshape_cells(pad(unsqueeze(dy, axis + 1), widths), axis, shape);
+    dy = reshape_cells(padded_along(unsqueeze(dy, axis + 1), axis + 1, place, step - 1 - place), axis, shape);
   }
   return {{axis, start, 1}, dy};
 }

@@ -120,10 +120,8 @@ struct Resampling {
       // At the ends, an input stands in for its missing neighbour.
       dx = dx + own * where(input == (offset < 0 ? Value(0) : extent(from - 1)), 1, 1 - share);
       if (offset == 0) continue;
-      std::vector<int64_t> widths(2 * (dy.shape().size() - axis));
-      widths.end()[-2] = offset < 0 ? -1 : 1;
-      widths.end()[-1] = -widths.end()[-2];
-      dx = dx + pad(own, widths) * share;
+      const int64_t shift = offset < 0 ? -1 : 1;
+      dx = dx + padded_along(own, axis, shift, -shift) * share;
     }
     return dx;
   }

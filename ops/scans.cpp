@@ -40,10 +40,8 @@ struct Recurrence {
 
   // Moves x by one step, towards the axis's end or its start, and fills in with zeros.
   Value shifted(Value x, bool towards_end) const {
-    std::vector<int64_t> widths(2 * (x.shape().size() - axis));
-    widths.end()[-2] = towards_end ? 1 : -1;
-    widths.end()[-1] = towards_end ? -1 : 1;
-    return length() == 1 ? filled(0, x.dtype(), x.shape()) : pad(x, widths);
+    const int64_t shift = towards_end ? 1 : -1;
+    return length() == 1 ? filled(0, x.dtype(), x.shape()) : padded_along(x, axis, shift, -shift);
   }
 
   // The primitive needs two steps or more, so fewer are settled here.

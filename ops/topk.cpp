@@ -66,11 +66,10 @@ Value candidates(Value packed, int axis, int64_t k) {
   const int64_t length = shape[axis],
                 chunk = ir::ceil_pow2(
                     std::llround(std::sqrt(static_cast<double>(length) / static_cast<double>(k))), INT32_MAX);
-  std::vector<int64_t> widths(2 * (shape.size() - axis));
-  widths.back() = ir::round_up(length, chunk) - length;
+  const Value padded = padded_along(packed, axis, 0, ir::round_up(length, chunk) - length, INT64_MIN);
   shape[axis] = chunk;
   shape.insert(shape.begin() + axis, ir::ceil_div(length, chunk));
-  const Value chunks = reshape_cells(pad(packed, widths, {.value = INT64_MIN}), axis, shape);
+  const Value chunks = reshape_cells(padded, axis, shape);
   const Value maxima = materialize(amax(chunks, axis + 1, {.keepdim = true}));
   const Value chosen = materialize(floor_divide(position_of(cat(greatest(maxima, axis, k), axis)), chunk));
   return materialize(reshape_cells(gathered(chunks, axis, chosen, {"topk", false, /*skips=*/true}), axis,

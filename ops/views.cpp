@@ -120,6 +120,12 @@ Value reshape(Value x, const Shape& shape) {
   return resolved == x.shape() ? as_tensor(x) : view(ir::Reshape{}, as_tensor(x), resolved);
 }
 
+Value ops::padded_along(Value x, int axis, int64_t before, int64_t after, Value fill) {
+  std::vector<int64_t> widths(2 * (x.shape().size() - axis));
+  widths.end()[-2] = before, widths.end()[-1] = after;
+  return pad(x, widths, {fill});
+}
+
 Value ops::reshape_cells(Value x, int axis, Shape shape) {
   return view(ir::Reshape{axis}, x, std::move(shape));
 }

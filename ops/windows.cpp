@@ -29,13 +29,6 @@ constexpr int64_t kMaxComparedTaps = 16;
 
 int rank_of(Value x) { return static_cast<int>(x.shape().size()); }
 
-// Adds `fill` before and after one axis. A negative width crops.
-Value padded_along(Value x, int axis, int64_t before, int64_t after, Value fill = 0) {
-  std::vector<int64_t> widths(2 * (rank_of(x) - axis));
-  widths.end()[-2] = before, widths.end()[-1] = after;
-  return pad(x, widths, {fill});
-}
-
 // Copies of x along a new axis at `position`, which is then merged with its neighbour `axis`.
 Value tiled(Value x, int axis, int position, int64_t count) {
   if (count < 0) fail("cannot repeat {} times", count);

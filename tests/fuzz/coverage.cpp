@@ -91,7 +91,6 @@ std::span<const ScheduleKind> schedule_kinds(bool is_cuda) {
       {{"columns, resident across a cluster"}},
       {{"columns, in a loop"}},
       {{"columns, split"}},
-
       {{"columns, held by teams"}},
       {{"recurrent scan; rows"}},
       {{"recurrent scan; rows", "shifted"}},
