@@ -106,6 +106,7 @@ Value Code::at_entry(std::string_view stem, const std::function<Value()>& defini
 }
 
 Value Code::lane_numbers(Type type) {
+  if (type.lanes == 1) return constant(type, 0);
   std::string text = "<";
   for (int lane = 0; lane < type.lanes; ++lane)
     text.append(lane ? ", " : "").append(Type{type.element}.name()).append(" ").append(std::to_string(lane));

@@ -25,7 +25,7 @@ Cell cell_of(Number number, DType dtype) {
 
 Real rounded_to(DType dtype, Real x) {
   auto round = [&](double real) { return ir::convert(real, dtype).as<double>(); };
-  if (x.is_exact() && x.low == x.value) return Real::exactly(round(x.value));
+  if (x.is_point()) return Real::exactly(round(x.value));
   if (!is_storage_only(dtype)) return {round(x.value), round(x.low), round(x.high)};
   // Some of these types overflow to NaN, and one has no sign.
   Real y = either(round(x.value), Real::exactly(round(x.low)), Real::exactly(round(x.high)));

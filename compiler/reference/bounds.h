@@ -22,6 +22,11 @@ struct Real {
   static Real exactly(double value) { return {value, value, value}; }
   static Real unknown(double value) { return {value, -kInfinity, kInfinity}; }
   bool is_exact() const { return low == high; }
+  /// Whether the value and both bounds are one number, even in the sign of a zero.
+  bool is_point() const {
+    return is_exact() && low == value && std::signbit(low) == std::signbit(high) &&
+           std::signbit(low) == std::signbit(value);
+  }
   bool is_nan() const { return std::isnan(low); }
   bool is_unknown() const { return low == -kInfinity && high == kInfinity; }
   bool allows(double x) const { return is_unknown() || (is_nan() ? std::isnan(x) : low <= x && x <= high); }
@@ -78,10 +83,11 @@ Real rounded_to(DType dtype, Real x);
 /// Moves finite bounds apart by `ulps`, but not across zero.
 Real widened(Real x, double ulps, DType dtype);
 
-/// Allows what either allows.
+/// Allows what either allows. A division can tell the zeros apart, so -0 counts as the lesser.
 inline Real either(double value, const Real& a, const Real& b) {
   if (a.is_nan() != b.is_nan()) return Real::unknown(value);
-  return {value, std::min(a.low, b.low), std::max(a.high, b.high)};
+  auto is_less = [](double x, double y) { return x < y || (x == y && std::signbit(x)); };
+  return {value, is_less(a.low, b.low) ? a.low : b.low, is_less(a.high, b.high) ? b.high : a.high};
 }
 
 }  // namespace fusewright::reference

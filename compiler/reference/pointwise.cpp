@@ -21,6 +21,7 @@ Integer to_integer(const Integer& x, DType dtype) {
 }
 
 Real to_real(const Integer& x, DType dtype) {
+  if (is_storage_only(dtype)) return rounded_to(dtype, to_real(x, f32));
   auto convert = [&](int64_t whole) { return ir::convert(whole, dtype).as<double>(); };
   return {convert(x.value), convert(x.low), convert(x.high)};
 }

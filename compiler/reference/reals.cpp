@@ -13,7 +13,7 @@ namespace {
 using ir::Fn;
 
 Real between(double value, double a, double b) { return either(value, Real::exactly(a), Real::exactly(b)); }
-bool spans_zero(const Real& x) { return x.low <= 0 && x.high >= 0 && !x.is_exact(); }
+bool spans_zero(const Real& x) { return x.low <= 0 && x.high >= 0 && (!x.is_exact() || (x.value == 0 && !x.is_point())); }
 
 bool is_infinite(const Real& x) { return x.is_exact() && std::isinf(x.low); }
 
@@ -21,7 +21,7 @@ bool is_infinite(const Real& x) { return x.is_exact() && std::isinf(x.low); }
 template <class F>
 Real image(const F& f, const Real& x) {
   double value = f(x.value);
-  if (x.is_exact() && x.low == x.value) return Real::exactly(value);
+  if (x.is_point()) return Real::exactly(value);
   return x.is_unknown() ? Real::unknown(value) : between(value, f(x.low), f(x.high));
 }
 
@@ -35,8 +35,7 @@ Real image_of_corners(const F& f, double value, const Real& a, const Real& b) {
 template <class F>
 inline Real image(const F& f, const Real& a, const Real& b) {
   double value = f(a.value, b.value);
-  bool is_exact = a.is_exact() && b.is_exact() && a.low == a.value && b.low == b.value;
-  return is_exact ? Real::exactly(value) : image_of_corners(f, value, a, b);
+  return a.is_point() && b.is_point() ? Real::exactly(value) : image_of_corners(f, value, a, b);
 }
 
 Real including_zero(const Real& x) { return either(x.value, x, Real::exactly(0)); }
@@ -77,7 +76,7 @@ Real quotient(const Real& a, const Real& b) {
 // It jumps from -inf at -0 to inf at 0.
 Real reciprocal_root(const Real& x) {
   Real y = image([](double v) { return 1 / std::sqrt(v); }, x);
-  return std::signbit(x.low) && x.high > 0 ? Real::unknown(y.value) : y;
+  return std::signbit(x.low) && !std::signbit(x.high) ? Real::unknown(y.value) : y;
 }
 
 double remainder_of(double a, double b) {
@@ -196,13 +195,6 @@ Real loosened(Real x, Slack slack, DType dtype) {
   return computed_in(dtype, {x.value, moved(x.low, -1), moved(x.high, 1)});
 }
 
-// Bounds cannot tell the zeros apart, but a division can, so they reach just past both if either may come.
-Real or_either_zero(const Real& x, double a, double b, DType dtype) {
-  if (a != 0 || b != 0 || std::signbit(a) == std::signbit(b)) return x;
-  double tiniest = tolerance_of(dtype).tiniest;
-  return either(x.value, x, {0, -tiniest, tiniest});
-}
-
 double lesser(double a, double b) { return a < b || std::isnan(a) ? a : b; }
 double greater(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 
@@ -215,13 +207,14 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
     return generate(first.size(), [&](size_t i) { return f(first[i].real, second[i].real); });
   };
   auto exact = [&](double (*f)(double)) {
-    return each([&](auto& x, auto&) {
-      Real y = image(f, x);
-      return x.is_exact() ? y : or_either_zero(y, f(x.low), f(x.high), dtype);
-    });
+    return each([&](auto& x, auto&) { return image(f, x); });
   };
   auto extreme = [&](const auto& f) {
-    return each([&](auto& a, auto& b) { return or_either_zero(image(f, a, b), a.low, b.low, dtype); });
+    // Of two zeros, a kernel may take either.
+    return each([&](auto& a, auto& b) {
+      const Real y = image(f, a, b);
+      return either(y.value, y, image(f, b, a));
+    });
   };
   auto function = [&](double (*f)(double), Slack slack) {
     return each([&](auto& x, auto&) {

@@ -31,6 +31,7 @@ struct Recipe {
   bool eager = false;
   bool backward = false;  ///< Runs `vjp` after the forward.
   bool into = false;
+  bool is_timed = false;
 };
 
 /// With a `focus`, one step is an operation whose text holds it. There must be one.

@@ -172,7 +172,15 @@ TEST(Reference, AZeroHasEitherSignOnlyWhereNothingDecidesIt) {
   EXPECT_TRUE(near.allows({kInf}) && near.allows({-kInf}));
   Traced scan(tensor({-0.0, -0.0}, {2}), [](Value x) { return Values{1 / linear_scan(-1, x, 0).last}; });
   EXPECT_TRUE(scan.allows({kInf}) && scan.allows({-kInf}));
+  Traced scaled(tensor({0.0, -0.0}, {2}), [](Value x) { return Values{1 / -(amax(x) * 0.25)}; });
+  EXPECT_TRUE(scaled.allows({kInf}) && scaled.allows({-kInf}));
   EXPECT_FALSE(Traced(tensor({-0.0, -0.0}, {2}), [](Value x) { return Values{1 / amax(x)}; }).allows({kInf}));
+}
+
+TEST(Reference, BoundsOfNegativeIntegersSwapInATypeWithoutASign) {
+  Traced f(tensor({0}, {1}), [](Value x) { return Values{cast(cast(cast(exp(x) * -3, i8), f8_e8m0), i16)}; });
+  EXPECT_TRUE(f.allows({2}) && f.allows({4}));
+  EXPECT_FALSE(f.allows({8}));
 }
 
 TEST(Reference, CatchesASmallErrorInEveryElementOfANormOrASoftmax) {

@@ -243,6 +243,13 @@ TEST_P(General, LargeWindowsAreTakenOneAxisAtATime) {
   EXPECT_LE(plan.bytes_over_floor(), 2.05) << plan;
 }
 
+TEST_P(General, AWindowWiderThanItsRowHasASecondDerivative) {
+  run({sample({1, 1, 9}), sample({1, 1, 9}), sample({1, 1, 9})}, [](Value x, Value dy, Value ddx) {
+    Value dx = grad(logsigmoid(avg_pool1d(x, 11, {.stride = 1, .padding = 5})), x, dy);
+    return Values{grad(dx, x, ddx)};
+  });
+}
+
 TEST_P(General, ImagesStayChannelsLastThroughResampling) {
   auto resampled = [](Value x) {
     return Values{interpolate(x, {.scale_factor = {2}}),
