@@ -5,6 +5,7 @@
 #include <fusewright/views.h>
 #include <fusewright/windows.h>
 
+#include <bit>
 #include <cmath>
 
 #include "compiler/ir/shape.h"
@@ -24,6 +25,9 @@ namespace {
 // Each copy is two terms of the gradient's graph.
 constexpr int64_t kMaxCopiesInSlices = 4;
 
+// An f64 that is passed to the kernel, so that other sizes can share it.
+Value passed(double number) { return bitcast(extent(std::bit_cast<int64_t>(number)), f64); }
+
 // Each output is a weighted sum of one or two neighbouring inputs along the axis.
 struct Resampling {
   int axis;
@@ -39,28 +43,33 @@ struct Resampling {
 
   bool is_linear() const { return mode == Interpolation::linear; }
 
-  // The distance between outputs, in inputs. Extents stay out of the kernel's source.
-  template <class Extent>
-  auto spacing(const Extent& extent_of) const {
-    if (align_corners) return 1.0 * extent_of(from - 1) / extent_of(to - 1);
-    return factor ? decltype(1.0 * extent_of(to))(1 / *factor) : 1.0 * extent_of(from) / extent_of(to);
+  // The distance between outputs, in inputs.
+  double spacing() const {
+    if (align_corners) return static_cast<double>(from - 1) / static_cast<double>(to - 1);
+    return factor ? 1 / *factor : static_cast<double>(from) / static_cast<double>(to);
+  }
+
+  DType index_type() const { return std::max(from, to) <= INT32_MAX / 2 ? i32 : i64; }
+  Value positions(const Shape& shape, int along) const {
+    return convert(positions_along(shape, along), index_type());
   }
 
   Taps taps_of(Value output, DType dtype) const {
     if (!is_linear()) dtype = f32;
-    Value scale = convert(spacing(extent), dtype), at = convert(output, dtype);
+    Value scale = convert(passed(spacing()), dtype), at = convert(output, dtype);
     Value source = mode == Interpolation::nearest || align_corners ? at * scale : (at + 0.5) * scale;
     if (is_linear() && !align_corners) source = maximum(source - 0.5, 0);
-    Value first = minimum(convert(source, i64), extent(from - 1));
-    return {first, minimum(first + 1, extent(from - 1)), minimum(source - first, 1)};
+    const Value last = convert(extent(from - 1), index_type()),
+                first = minimum(convert(source, index_type()), last);
+    return {first, minimum(first + 1, last), minimum(source - first, 1)};
   }
 
-  Value read(Value x, Value positions) const {
-    return gathered(x, axis, positions, {"interpolate", false, /*skips=*/true}, /*keeps_order=*/true);
+  Value read(Value x, Value at) const {
+    return gathered(x, axis, at, {"interpolate", false, /*skips=*/true}, /*keeps_order=*/true);
   }
 
   Value forward(Value x) const {
-    Taps taps = taps_of(positions_along(ir::with_extent(x.shape(), axis, to), axis), x.dtype());
+    Taps taps = taps_of(positions(ir::with_extent(x.shape(), axis, to), axis), x.dtype());
     Value first = read(x, taps.first);
     if (!is_linear()) return first;
     return first * (1 - taps.weight) + read(x, taps.second) * taps.weight;
@@ -68,14 +77,17 @@ struct Resampling {
 
   // Each input looks at the few outputs that might have read it, and works out their taps again.
   Value backward(Value dy) const {
-    const double gap = spacing([](int64_t n) { return n; }), reach = is_linear() ? 1 : 0;
+    const double density = 1 / spacing(), reach = is_linear() ? 1 : 0;
     const double centring = mode == Interpolation::nearest || align_corners ? 0 : 0.5;
-    const auto candidates = static_cast<int64_t>(std::ceil((1 + reach) / gap)) + 2;
+    // In outputs: more than the roundings of `taps_of` can move a position.
+    const double slack = (static_cast<double>(to) + density) * 0x1p-21;
+    const auto candidates = static_cast<int64_t>((1 + reach) * density + 2 * slack) + 1;
     Shape shape = ir::with_extent(dy.shape(), axis, from);
     shape.insert(shape.begin() + axis + 1, candidates);
-    Value input = positions_along(shape, axis);
-    Value earliest = floor((convert(input, f64) + (centring - 1) * reach) / spacing(extent) - centring);
-    Value output = convert(earliest, i64) + positions_along(shape, axis + 1);
+    Value input = positions(shape, axis);
+    Value earliest = ceil(convert(input, f64) * passed(density) +
+                          passed((centring - 1) * reach * density - centring - slack));
+    Value output = convert(earliest, index_type()) + positions(shape, axis + 1);
 
     Shape in_a_row = output.shape();
     in_a_row.erase(in_a_row.begin());

@@ -47,10 +47,12 @@ struct Selection {
 };
 
 Values greatest(Value packed, int axis, int64_t k) {
-  Values found;
-  for (int64_t i = 0; i < k; ++i)
-    found.push_back(
-        amax(i == 0 ? packed : where(packed < found.back(), packed, INT64_MIN), axis, {.keepdim = true}));
+  Values found = {amax(packed, axis, {.keepdim = true})};
+  while (std::ssize(found) < k) {
+    // The subtraction wraps, which puts what is just below the last one at the top, and the rest beneath it.
+    const Value turn = found.back() ^ INT64_MIN;
+    found.push_back(amax(packed - turn, axis, {.keepdim = true}) + turn);
+  }
   return found;
 }
 

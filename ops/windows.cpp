@@ -38,6 +38,20 @@ Value tiled(Value x, int axis, int position, int64_t count) {
   return reshape(copies, ir::with_extent(x.shape(), axis, x.shape()[axis] * count));
 }
 
+// An axis, cut into cells as long as the step between its windows.
+struct Cells {
+  int64_t count;
+  int64_t before;   // Those of padding, from the one in which the first window starts.
+  int64_t lead;     // How far into its first cell a window starts.
+  int64_t spanned;  // By one window.
+
+  Cells(int64_t length, int64_t start, int64_t size, int64_t step)
+      : count(ir::ceil_div(length, step)),
+        before(ir::ceil_div(-start, step)),
+        lead(start + before * step),
+        spanned(std::max<int64_t>(ir::ceil_div(lead + size, step), 1)) {}
+};
+
 // `windows_along` for windows that overlap many others, by sums of positions.
 Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t size, int64_t step,
                        Value fill) {
@@ -52,8 +66,7 @@ Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t 
   const Value at = positions_along(shape, axis) * step + positions_along(shape, axis + 1) + (start + margin);
   return ruled("unfold", gathered(repeated, axis, at, rule, /*keeps_order=*/true), {x}, [=](Value dy, Value) {
     // Each cell of x lies in one window for each cell that a window spans.
-    const int64_t before = ir::ceil_div(-start, step), lead = start + before * step;
-    const int64_t spanned = ir::ceil_div(lead + size, step), cells = ir::ceil_div(x.shape()[axis], step);
+    const auto [cells, before, lead, spanned] = Cells(x.shape()[axis], start, size, step);
     Shape cut = ir::with_extent(shape, axis + 1, step);
     cut.insert(cut.begin() + axis + 1, spanned);
     dy = reshape_cells(padded_along(dy, axis + 1, lead, spanned * step - lead - size), axis + 1, cut);
@@ -72,9 +85,7 @@ Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t 
 Value windows_along(Value x, int axis, int64_t start, int64_t count, int64_t size, int64_t step, Value fill) {
   const int64_t length = x.shape()[axis];
   if (count == 1) return unsqueeze(padded_along(x, axis, -start, start + size - length, fill), axis);
-  const int64_t before = ir::ceil_div(-start, step), lead = start + before * step;
-  const int64_t spanned = std::max<int64_t>(ir::ceil_div(lead + size, step), 1),
-                cells = ir::ceil_div(length, step);
+  const auto [cells, before, lead, spanned] = Cells(length, start, size, step);
   if (spanned > kMaxSpannedCells) return gathered_windows(x, axis, start, count, size, step, fill);
   Shape shape = ir::with_extent(x.shape(), axis, step);
   shape.insert(shape.begin() + axis, cells);
