@@ -212,7 +212,8 @@ def prepare(name: str, mode: str, options: argparse.Namespace) -> None:
             own = copy.deepcopy(model)
             if backend != "eager":
                 # A first compile loads the compiler, which a process does only once.
-                torch.compile(lambda x: x + 1, backend=backend)(torch.ones(8, device=device))
+                opening = torch.ones(8, device=device, requires_grad=True)
+                torch.compile(lambda x: (x + 1).sum(), backend=backend)(opening).backward()
             first, results = step_of(own, batch, mode, backend), []
             with _turn if backend == "eager" else _compiling:
                 with timing_tracers() as in_tracers:
