@@ -124,7 +124,7 @@ struct Division {
 Division divide(const Program& program, ir::Graph graph, std::span<const Strides> strides,
                 const Request& request) {
   graph = passes::unroll_local_reductions(std::move(graph), strides, request.target.batch_invariant);
-  graph = passes::stage_reductions(std::move(graph), strides, request.target.is_cuda());
+  graph = passes::stage_reductions(std::move(graph), strides, request.target);
   Partition parts = partition_in_place(program, graph, passes::infer_layouts(graph, strides), request);
   return {std::move(graph), std::move(parts)};
 }

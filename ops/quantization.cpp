@@ -209,7 +209,7 @@ Quantized quantize(Value x, Format format, const QuantizeOptions& options) {
     if (format == Format::int8) return Values{convert(round(q), i8), scale};
     if (format == Format::int4) return Values{pack_nibbles(convert(clamp(round(q), -8, 7), i32)), scale};
     if (about.element == u8) return Values{pack_fp4(q), scale};
-    return Values{cast(q, about.element, {.saturate = options.scale || about.block != 0}), scale};
+    return Values{cast(q, about.element, {.saturate = true}), scale};
   });
   return {results[0], results[1]};
 }

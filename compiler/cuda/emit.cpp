@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/cuda/skeleton.h"
@@ -13,6 +14,7 @@
 #include "compiler/fusion/body.h"
 #include "compiler/fusion/scatter_sum.h"
 #include "compiler/fusion/unroll.h"
+#include "compiler/ir/scalar.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -97,6 +99,34 @@ Body with_rounding_last(Body body) {
     }
     return moved.emplace_back(add(std::move(step)));
   });
+  return body;
+}
+
+// The conversion to an 8-bit float saturates, so it takes over a clamp to the type's range. All the stores to
+// a tensor must agree, since they may become one run.
+Body with_saturating_stores(Body body) {
+  auto unclamped = [&](const Store& store) -> std::optional<StepId> {
+    const DType dtype = body.access_of(store).dtype;
+    if (dtype != f8_e4m3 && dtype != f8_e5m2) return std::nullopt;
+    StepId id = store.value;
+    for (auto [fn, sign] : {std::pair(ir::Fn::minimum, 1), std::pair(ir::Fn::maximum, -1)}) {
+      const Step& step = body.steps[id];
+      const auto* bound = step.is(fn) ? body.steps[step.operands[1]].as<Literal>() : nullptr;
+      if (!bound || bound->value.as<double>() != sign * ir::greatest_finite(dtype)) return std::nullopt;
+      id = step.operands[0];
+    }
+    return id;
+  };
+  std::set<int> unsaturated;
+  for (const Store& store : body.stores)
+    if (!unclamped(store)) unsaturated.insert(body.access_of(store).buffer);
+  for (Store& store : body.stores) {
+    Access& access = body.accesses[store.access];
+    if (unsaturated.contains(access.buffer)) continue;
+    store.value = *unclamped(store);
+    access.saturates = true;
+  }
+  tidy(body);
   return body;
 }
 
@@ -226,7 +256,8 @@ Launches emit(const Body& body, const Target& target, const std::string& name) {
   } else if (has_scatter_sum(body)) {
     launches = write_scatter_sum(body, target, name);
   } else {
-    add(launches, with_runs(with_rounding_last(with_fast_exponentials(body))), target, name);
+    add(launches, with_runs(with_saturating_stores(with_rounding_last(with_fast_exponentials(body)))), target,
+        name);
   }
   for (const Launch& launch : launches.list) {
     if (launch.blocks > kMaxBlocks)

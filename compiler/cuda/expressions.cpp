@@ -141,8 +141,12 @@ std::string c_loaded(DType dtype, const std::string& element, bool is_in_pack) {
   return converts ? fmt::format("{}({})", c_type(ir::compute_type(dtype)), element) : element;
 }
 
-std::string c_stored(DType dtype, const std::string& value) {
-  return ir::is_narrow(dtype) ? fmt::format("{}::narrow({})", stored_type(dtype), value) : value;
+std::string narrowing_type(const Access& access) {
+  return fmt::format(fmt::runtime(access.saturates ? "Saturating<{}>" : "{}"), stored_type(access.dtype));
+}
+
+std::string c_stored(const Access& access, const std::string& value) {
+  return ir::is_narrow(access.dtype) ? fmt::format("{}::narrow({})", narrowing_type(access), value) : value;
 }
 
 std::string c_literal(Number value, DType dtype) {
@@ -170,7 +174,7 @@ std::string c_expression(const Body& body, const Step& step, std::span<const std
   if (const auto* round = step.as<Round>()) return call(fmt::format("{}::round", round->to), operands);
   if (std::optional<DType> real = step.as<Convert>()->bits_of) {
     if (is_floating(from))
-      return call(fmt::format("bit_cast<{}>", c_type(step.dtype)), {{c_stored(*real, operands[0])}});
+      return call(fmt::format("bit_cast<{}>", c_type(step.dtype)), {{c_stored({0, *real, {}}, operands[0])}});
     // C computes short integers as `int`, so the operand is narrowed again.
     return c_loaded(*real, fmt::format("bit_cast<{}>({})", stored_type(*real), call(c_type(from), operands)),
                     false);

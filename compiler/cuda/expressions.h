@@ -16,7 +16,9 @@ std::string_view stored_type(DType dtype);
 std::string_view pack_name(DType dtype);
 /// An element that was read from memory, in its compute type; and a computed value, ready to be stored alone.
 std::string c_loaded(DType dtype, const std::string& element, bool is_in_pack);
-std::string c_stored(DType dtype, const std::string& value);
+std::string c_stored(const fusion::Access& access, const std::string& value);
+/// The type whose `narrow` rounds what the access stores.
+std::string narrowing_type(const fusion::Access& access);
 
 std::string c_literal(Number value, DType dtype);
 

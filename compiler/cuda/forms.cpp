@@ -140,11 +140,9 @@ bool TileForms::loads_without_branches(StepId load) const {
 }
 
 bool TileForms::divides_vectors(StepId id) const {
-  constexpr int kMinWidth = 4;
   const Step& step = body_.steps[id];
-  return step.is(ir::Fn::div) && step.dtype == f32 && !step.as<Apply>()->approximate &&
-         (step.varies & cols_) && schedule_.row_width == 1 && schedule_.col_width >= kMinWidth &&
-         !body_.scan && !has_scatter_sum(body_) &&
+  return is_exact_division(step) && (step.varies & cols_) && schedule_.row_width == 1 &&
+         schedule_.col_width >= kMinSharedDivisions && !body_.scan && !has_scatter_sum(body_) &&
          (!schedule_.aligned_to || !(body_.steps[step.operands[1]].varies & cols_)) &&
          is_same_within(body_, body_.steps[step.operands[1]].varies, schedule_.row_axes, Side::cols,
                         schedule_.col_width);

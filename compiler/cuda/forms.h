@@ -53,6 +53,12 @@ class TileForms {
   bool is_uniform(fusion::StepId guard, Side side) const;
   int width(Side side) const { return side == Side::rows ? schedule_.row_width : schedule_.col_width; }
 
+  static bool is_exact_division(const fusion::Step& step) {
+    return step.is(ir::Fn::div) && step.dtype == f32 && !step.as<fusion::Apply>()->approximate;
+  }
+
+  /// Fewer gain nothing by sharing their divisor's reciprocal.
+  static constexpr int kMinSharedDivisions = 4;
   /// The furthest from its access that a 32-bit index may point, with room for two vectors beyond.
   static constexpr int64_t kMaxReach = INT32_MAX - 2 * kVectorBytes;
 

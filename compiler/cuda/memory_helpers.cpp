@@ -90,14 +90,22 @@ template <int Fraction, int LeastExponent, u32 Overflow> struct ByteFloat {
     return f16::widen(code == 0x7f ? 0x7fff : sign << 8 | code << 7, 0) * 256;
 #endif
   }
-  static DEVICE u32 narrow(float low, float high) {
-    u32 signs = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x73) & 0x8080;
+  // To the code just before Overflow at most. A NaN may lose its sign.
+  static DEVICE u32 saturate(float low, float high) {
 #if HAS_FP8
     u16 pair;
     if (Fraction == 2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
     if (Fraction == 3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-    // The instruction saturates, to the code just before Overflow, and drops a NaN's sign.
-    u32 codes = pair | signs;
+    return pair;
+#else
+    constexpr float most = Fraction == 2 ? 57344 : 448;
+    return narrow(fabsf(low) > most ? copysignf(most, low) : low, fabsf(high) > most ? copysignf(most, high) : high);
+#endif
+  }
+  static DEVICE u32 narrow(float low, float high) {
+    u32 signs = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x73) & 0x8080;
+#if HAS_FP8
+    u32 codes = saturate(low, high) | signs;
     if (Fraction == 2 ? fabsf(low) >= 61440 : fabsf(low) > 464) codes += 1;
     if (Fraction == 2 ? fabsf(high) >= 61440 : fabsf(high) > 464) codes += 0x100;
     return codes;
@@ -121,6 +129,12 @@ template <int Fraction, int LeastExponent, u32 Overflow> struct ByteFloat {
 };)cuda"},
     {"f8_e4m3", "using f8_e4m3 = ByteFloat<3, -6, 0x7f>;"},
     {"f8_e5m2", "using f8_e5m2 = ByteFloat<2, -14, 0x7c>;"},
+
+    {"Saturating", R"cuda(
+template <class T> struct Saturating {
+  static DEVICE u32 narrow(float low, float high) { return T::saturate(low, high); }
+  static DEVICE T narrow(float x) { return {u8(narrow(x, 0))}; }
+};)cuda"},
 
     {"f8_e8m0", R"cuda(
 // A power of two. The first code is a subnormal f32 and the last is NaN.

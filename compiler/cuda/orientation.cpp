@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+#include <set>
 
 #include "compiler/cuda/registers.h"
 #include "compiler/cuda/terms.h"
@@ -101,7 +102,8 @@ void shift_rows(Schedule& s, const Body& body, const std::vector<const Access*>&
 int partial_width(const Body& body, const Schedule& s, Side side,
                   const std::vector<const Access*>& accesses) {
   if (accesses.empty() || size_of(accesses[0]->dtype) >= size_of(DType::f32)) return 1;
-  return std::max(vector_width(body, s, side, accesses, 4), vector_width(body, s, side, accesses, 2));
+  return std::max(vector_width(body, s, side, accesses, kHalfVector),
+                  vector_width(body, s, side, accesses, 2));
 }
 
 void choose_widths(Schedule& s, const Body& body, const std::vector<const Access*>& major) {
@@ -122,7 +124,9 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   // Beside single elements, a tile has the registers for whole vectors on its other side.
   if (is_tiled && body.is_map() && s.col_width == 1 && partial_width(body, s, Side::cols, along_cols) == 1)
     s.row_width = vector_width(body, s, Side::rows, along_rows, kMaxRowWidth);
-  if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty())
+  // Half vectors are quicker than shifted whole ones.
+  if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty() &&
+      (s.cols <= kWarpSize || partial_width(body, s, Side::cols, along_cols) < kHalfVector))
     shift_rows(s, body, along_cols);
   if (s.cols > kWarpSize) {
     if (s.row_width == 1) s.row_width = partial_width(body, s, Side::rows, along_rows);
@@ -134,6 +138,24 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
 }
 
 }  // namespace
+
+RowWork row_work(const Body& body) {
+  std::vector<StepId> merges;
+  for (StepId id = 0; id < std::ssize(body.steps); ++id)
+    if (body.steps[id].is(Reduce::Kind::row) || body.steps[id].as<Scan>()) merges.push_back(id);
+  RowWork work;
+  std::set<int> buffers;
+  for (StepId id : steps_beneath(body, merges)) {
+    const Step& step = body.steps[id];
+    if (!step.as<Load>() || !(step.varies & body.reduced_axes())) continue;
+    work.operands += buffers.insert(body.access_of(step).buffer).second;
+    work.is_narrow |= size_of(body.access_of(step).dtype) < size_of(f32);
+  }
+  work.is_passed_again = std::ranges::any_of(body.stores, [&](const Store& store) {
+    return body.steps[store.value].phase > 0 && !body.once_per_row(store);
+  });
+  return work;
+}
 
 bool has_regular_shifts(const Body& body, const Schedule& s) {
   return s.aligned_to &&
@@ -183,7 +205,10 @@ Schedule choose_orientation(const Body& body, const Target& target) {
   // Where the alignment does not allow the vectors that these need, their elements are moved one by one.
   Schedule fixed{
       .kind = Schedule::Kind::rows, .row_axes = s.row_axes, .rows = s.rows, .cols = s.cols, .sets = s.sets};
-  fixed.col_width = target.batch_invariant ? static_cast<int>(std::gcd(s.cols, kMaxRowWidth)) : s.col_width;
+  fixed.col_width =
+      target.batch_invariant
+          ? static_cast<int>(std::gcd(s.cols, kVectorBytes / size_of(row_work(body).is_narrow ? f16 : f32)))
+          : s.col_width;
   if (body.has_groups()) {
     const auto group = static_cast<int>(body.extents.back());
     fixed.col_width = std::clamp(fixed.col_width, std::max(group / kWarpSize, 1), group);

@@ -86,9 +86,10 @@ constexpr int64_t kMinGridBytes = 8 << 20;
 constexpr int kReservedSharedBytes = 1024;
 // With fewer vectors than this for each multiprocessor, a kernel's time is its latency.
 constexpr int64_t kFewVectors = 512;
-// What a batch-invariant schedule takes the size of its operand to be, and a thread's share of a row.
+// What a batch-invariant schedule takes the size of its operand to be, and the most of a row that a thread
+// holds.
 constexpr int64_t kNominalElements = 1 << 26, kNominalBlocks = 512;
-constexpr int kInvariantElements = 16, kMaxInvariantElements = 64;
+constexpr int kMaxInvariantElements = 64;
 
 // More threads then end sooner than more chunks would.
 bool is_bound_by_latency(const Schedule& s, const Target& target) {
@@ -272,10 +273,15 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
                         s.cols <= kMaxVectorChunks * kWarpSize * s.col_width;
   if (is_short || passes.load_registers < kOneChunkRegisters)
     s.chunks = chunks_for(body, s, kResidentRegisters);
+  // More half vectors would leave a short row too few lanes to fill its sectors.
+  if (s.col_width >= kHalfVector && s.cols <= kMaxVectorChunks * kWarpSize * s.col_width)
+    s.chunks = std::min(s.chunks, kMaxVectorChunks);
   if ((is_short || (s.chunks > 1 && !s.rows_are_fastest())) && fit_one_warp(s, registers)) return true;
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
   while (!spread(s, max_warps / 2)) {
-    if (2 * s.chunks * registers > kMaxResidentRegisters)
+    // A softmax of 16-bit floats holds twice what it loads. A few spills then cost less than a cluster would.
+    if (2 * s.chunks * std::max(passes.load_registers, registers / (s.rows_are_fastest() ? 1 : 2)) >
+        kMaxResidentRegisters)
       return s.chunks * registers <= kMaxResidentRegisters && !has_only_statistics(body) &&
              spread(s, max_warps);
     s.chunks *= 2;
@@ -284,11 +290,11 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
 }
 
 // Spreads the columns over the registers of a cluster's blocks. Returns whether they all fit.
-bool fit_cluster(Schedule& given, const Body& body) {
+bool fit_cluster(Schedule& given, const Body& body, int registers) {
   if (given.cols <= kMaxSerialColumn || given.kind == Schedule::Kind::tiles) return false;
   Schedule s = given;
   s.mode = Mode::cluster;
-  s.chunks = floor_pow2(kMaxResidentRegisters / plan_registers(body, s).registers, kMaxChunks);
+  s.chunks = floor_pow2(kMaxResidentRegisters / registers, kMaxChunks);
   // Strips of half a cache line hold columns twice as long, and narrower ones are slow.
   s.lanes = lanes_beside(s, !s.rows_are_fastest() ? 1 : s.line_lanes / 2);
   int64_t warps = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width * s.lanes);
@@ -455,21 +461,27 @@ bool fit_shared_operands(Schedule& given, const Body& body, const Target& target
   return true;
 }
 
-// The order in which a row is merged follows from its length alone, whatever else the kernel does.
+// The order in which a row is merged follows from its length and its `RowWork` alone.
 void shape_invariant(Schedule& s, const Body& body, const Target& target) {
   const int64_t rows = std::exchange(s.rows, ceil_div(kNominalElements, s.cols));
+  const RowWork work = row_work(body);
   if (s.rows_are_fastest()) {
-    s.chunks = 2;
     s.lanes = kWarpSize / kLanesPerLine;
     s.warps = s.cols <= kMaxSerialColumn ? 1 : kLoopWarps;
+    s.chunks = std::max(ceil_pow2(ceil_div(s.cols, s.lanes * s.warps), kMaxVectorChunks), 2);
     s.variable = Schedule::Variable::warps;
     s.max_threads = s.threads();
   } else {
-    s.chunks = ceil_pow2(s.cols / kWarpSize / s.col_width, kInvariantElements / s.col_width);
-    while (!spread(s, kMaxWarps / 2) && s.chunks * s.col_width < kMaxInvariantElements) s.chunks *= 2;
+    const int registers = std::max(work.operands * s.col_width / (work.is_narrow ? 2 : 1), 1);
+    s.chunks = ceil_pow2(ceil_div(s.cols, s.col_width * kMinRowLanes),
+                         floor_pow2(std::max(kResidentRegisters / registers, 2),
+                                    s.col_width < kHalfVector ? kMaxChunks : kMaxVectorChunks));
+    if (!fit_one_warp(s, registers))
+      while (!spread(s, kMaxWarps / 2) && s.chunks * s.col_width < kMaxInvariantElements) s.chunks *= 2;
+    if (s.steps() > 1 && work.is_passed_again && target.has_clusters) fit_cluster(s, body, registers);
   }
-  if (s.steps() > 1) {
-    if (!s.rows_are_fastest()) s.chunks = 2 * kInvariantElements / s.col_width, s.warps = kLoopWarps;
+  if (s.steps() > s.parts) {
+    if (!s.rows_are_fastest()) s.chunks = kLoopRegisters / s.col_width, s.warps = kLoopWarps;
     s.parts = std::max(std::min(kNominalBlocks / s.rows, s.steps()), ceil_div(s.steps(), kMaxStepsPerPart));
     s.mode = s.parts > 1 ? Mode::split : Mode::loop;
   }
@@ -481,17 +493,22 @@ bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
   if (fit_shared_operands(s, body, target)) return true;
   const bool fits = fit_resident(s, body, target);
   if (!target.has_clusters) return fits;
+  auto fits_cluster = [&] {
+    Schedule cluster = s;
+    cluster.mode = Mode::cluster;
+    return fit_cluster(s, body, plan_registers(body, cluster).registers);
+  };
   if (!fits) {
     // A loop that only reduces is as quick, if it takes one pass or finds its row in L2 again.
     const bool may_loop =
         body.only_reduces() && (has_only_statistics(body) ||
                                 bytes_moved(body) / s.row_blocks() * target.multiprocessors <= kCachedBytes);
-    return !may_loop && fit_cluster(s, body);
+    return !may_loop && fits_cluster();
   }
   // The smaller blocks of a cluster overlap their phases, which one that fills a multiprocessor cannot.
   // With many partial vectors, a thread of a large block would also run out of registers.
   const int most = s.chunks == kMaxChunks ? kResidentThreads / 2 : kMaxLoneBlock;
-  if (s.threads() > most && !is_bound_by_latency(s, target)) fit_cluster(s, body);
+  if (s.threads() > most && !is_bound_by_latency(s, target)) fits_cluster();
   return true;
 }
 

@@ -51,10 +51,18 @@ template <class Span> struct ResetSpan {
   static DEVICE State step(State h, State gate, State input, bool reset) { return reset ? input : Span::step(h, gate, input); }
   static DEVICE ResetSpan none() { return {Span::none(), 0}; }
   DEVICE void add(State gate, State input, bool reset) {
-    if (reset) *this = {Span::none(), 1};
+    *this = {unless(reset, since, Span::none()), reset ? 1 : was_reset};
     since.add(reset ? 1 : gate, input);
   }
-  DEVICE ResetSpan then(ResetSpan next) const { return next.was_reset ? next : ResetSpan{since.then(next.since), was_reset}; }
+  DEVICE ResetSpan then(ResetSpan next) const {
+    return {unless(next.was_reset, since.then(next.since), next.since), next.was_reset ? 1 : was_reset};
+  }
+  // Word by word, since a choice between structures becomes a branch.
+  static DEVICE Span unless(bool test, Span usual, Span other) {
+    struct Words { u32 at[sizeof(Span) / 4]; } words = bit_cast<Words>(usual);
+    UNROLL for (int i = 0; i < sizeof(Span) / 4; ++i) words.at[i] = pick(test, bit_cast<Words>(other).at[i], words.at[i]);
+    return bit_cast<Span>(words);
+  }
   DEVICE State apply(State h) const { return since.apply(was_reset ? 0 : h); }
 };)cuda"},
 

@@ -11,10 +11,11 @@ namespace {
 using namespace fusion;
 using ir::ceil_div, ir::ceil_pow2, ir::floor_pow2;
 
+constexpr int kMaxScanChunks = 16;
 // The most that a thread takes on at once: registers of loads in flight, and elements, each of which may
 // also hold a gate.
 struct Workload {
-  int registers, elements;
+  int registers, elements, chunks = kMaxScanChunks;
 };
 // One block is all that a multiprocessor has to hide the latency of memory.
 constexpr Workload kLoneBlockLoad = {56, 32};
@@ -31,7 +32,11 @@ constexpr int64_t kCrowdedBlocks = 16;
 // Each window waits for the one before, so those of all strips together must outlast a trip through L2.
 constexpr int64_t kMinPartsPerRound = 64, kBytesPerRound = 16 << 20;
 constexpr int kMinGatheringGroups = 16, kMaxPartsPerGroup = 4;
-constexpr int kMaxScanChunks = 16;
+// With fewer chunks, the parts of a split spend their time waiting for each other.
+constexpr int kMinPartChunks = 4;
+// A thread's chunks in a narrow strip, and its steps across channels where the batch must not matter.
+constexpr int kNarrowChunks = 8, kInvariantSteps = 8;
+constexpr int64_t kMaxNarrowSumBytes = 64;
 constexpr int kScanWarps = 8;
 constexpr int kLightWarps = 4;
 // Time this short leaves threads nothing to share.
@@ -52,10 +57,20 @@ int load_registers(const Body& body, const Schedule& s) {
   return std::max(registers, 1);
 }
 
+bool is_plain_sum(const Recurrence& scan) { return !scan.has_gate && !scan.has_reset; }
+
+// How far apart in memory a channel's steps are.
+int64_t step_bytes(const Body& body) {
+  int64_t most = 0;
+  for (const Access* access : major_accesses(body))
+    most = std::max(most, std::abs(access->index.strides.back()) * size_of(access->dtype));
+  return most;
+}
+
 int chunks_within(const Body& body, const Schedule& s, Workload most) {
   return floor_pow2(
       std::min(most.registers / load_registers(body, s), most.elements / (s.row_width * s.col_width)),
-      kMaxScanChunks);
+      most.chunks);
 }
 
 void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
@@ -64,7 +79,9 @@ void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
   while (s.row_width > 2 && s.rows / s.row_width < enough) s.row_width /= 2;
   s.lanes = 1;
   s.row_warps = s.rows / s.row_width < enough ? 1 : kLightWarps;
-  s.chunks = std::min(chunks_within(body, s, kLoneBlockLoad),
+  // Threads that all but fill the device must be light, or the last few would walk their channels alone.
+  const bool is_crowded = 2 * s.rows / s.row_width >= 3 * enough && s.cols > kMaxScanChunks;
+  s.chunks = std::min(chunks_within(body, s, is_crowded ? kCrowdedLoad : kLoneBlockLoad),
                       ceil_pow2(ceil_div(s.cols, s.col_width), kMaxScanChunks));
 }
 
@@ -81,8 +98,16 @@ void shape_groups(ScanSchedule& s, const Body& body, const Target& target) {
 }
 
 void split_time(ScanSchedule& s, const Body& body) {
-  const Workload load = s.rows_are_fastest() ? kWidePartLoad : kLongPartLoad;
+  const Recurrence& scan = *body.scan;
+  s.has_narrow_strips &= is_plain_sum(scan) && step_bytes(body) <= kVectorBytes;
+  Workload load = s.rows_are_fastest() ? kWidePartLoad : kLongPartLoad;
+  // Single elements make small parts, which would read more from the board than from their operands.
+  if (s.row_width == 1 && (scan.has_reset || s.row_blocks() == 1)) load.chunks *= 2;
   s.chunks = chunks_within(body, s, load);
+  const int held = size_of(body.steps[scan.gate].dtype) / size_of(f32) * (1 + scan.has_gate + scan.has_reset);
+  const int holding_chunks = floor_pow2(load.registers / (held * s.row_width * s.col_width), kMaxScanChunks);
+  s.loads_in_place = s.chunks < std::min(holding_chunks, kMinPartChunks);
+  if (s.loads_in_place) s.chunks = holding_chunks;
   s.min_blocks = kPartRegisters / load.registers;
   s.parts = s.steps();
   const int64_t wanted =
@@ -95,9 +120,14 @@ void split_time(ScanSchedule& s, const Body& body) {
 void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
   int64_t vectors = ceil_div(s.padded_cols(), s.col_width);
   int row_lanes = s.kind == Schedule::Kind::rows ? 1 : s.row_width > 1 ? kLanesPerLine : kWarpSize;
-  s.lanes = kWarpSize / ceil_pow2(ceil_div(s.rows, s.row_width), row_lanes);
+  s.lanes =
+      kWarpSize /
+      ceil_pow2(ceil_div(s.has_narrow_strips ? body.extents[body.kept - 1] : s.rows, s.row_width), row_lanes);
+  if (s.has_narrow_strips)
+    s.lanes = std::min(s.lanes, std::max(2, ceil_pow2(ceil_div(vectors, kNarrowChunks), kWarpSize)));
   if (!s.rows_are_fastest()) s.lanes = std::min(s.lanes, std::max(2, ceil_pow2(vectors, kWarpSize)));
-  const bool is_crowded = !s.rows_are_fastest() && s.row_blocks() >= kCrowdedBlocks * target.multiprocessors;
+  const bool is_crowded =
+      !s.has_adjacent_chunks() && s.row_blocks() >= kCrowdedBlocks * target.multiprocessors;
   s.chunks = std::min(chunks_within(body, s, is_crowded ? kCrowdedLoad : kLoneBlockLoad),
                       ceil_pow2(ceil_div(vectors, s.lanes * 2), kMaxScanChunks));
   if (int most = chunks_within(body, s, kShortRowLoad);
@@ -116,9 +146,13 @@ void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
 
 ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, const Target& target) {
   ScanSchedule s{choose_orientation(body, target)};
-  bool has_ample_channels = s.rows / s.row_width >= target.multiprocessors * kAmpleThreads;
+  bool has_ample_channels =
+      !target.batch_invariant && s.rows / s.row_width >= target.multiprocessors * kAmpleThreads;
+  // Each chunk then has spans of its own to join, which only a plain sum can afford for wider strips.
+  s.has_narrow_strips = s.rows_are_fastest() && !target.batch_invariant && !body.has_groups() &&
+                        step_bytes(body) <= (is_plain_sum(scan) ? kMaxNarrowSumBytes : kVectorBytes);
   bool suits_recurrent =
-      s.rows_are_fastest() && (s.cols <= kMaxSerialSteps || has_ample_channels || target.batch_invariant);
+      s.rows_are_fastest() && !s.has_narrow_strips && (s.cols <= kMaxSerialSteps || has_ample_channels);
   using enum ir::Scan::Schedule;
   if (body.has_groups()) {
     shape_groups(s, body, target);
@@ -126,7 +160,7 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
     shape_recurrent(s, body, target);
   } else if (target.batch_invariant) {
     s.lanes = s.rows_are_fastest() ? kWarpSize / kLanesPerLine : kWarpSize;
-    s.chunks = 2;
+    s.chunks = s.rows_are_fastest() ? kInvariantSteps : 2;
     s.warps = ceil_pow2(ceil_div(s.cols, s.cols_per_step()), kScanWarps);
   } else {
     shape_chunks(s, body, target);
@@ -139,8 +173,10 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
 }
 
 std::string describe_scan_bucket(const Body& body, const ScanSchedule& s) {
-  return fmt::format("{} scan{}; {}", s.is_recurrent() ? "recurrent" : "chunk",
-                     s.parts > 1 ? ", split between blocks" : "", describe_bucket(body, s));
+  return fmt::format("{} scan{}; {}{}{}", s.is_recurrent() ? "recurrent" : "chunk",
+                     s.parts > 1 ? ", split between blocks" : "", describe_bucket(body, s),
+                     s.has_narrow_strips && !s.is_recurrent() ? "; lanes take neighbouring steps" : "",
+                     s.loads_in_place ? "; each pass loads for itself" : "");
 }
 
 }  // namespace fusewright::cudagen

@@ -49,8 +49,10 @@ class ScanSkeleton {
     if (s_.loops()) {
       write_loop();
     } else {
-      for (StepId id : loads_) tile_.declare(id, true);
-      load_tiles("", "x");
+      if (!s_.loads_in_place) {
+        for (StepId id : loads_) tile_.declare(id, true);
+        load_tiles("", "x");
+      }
       write_tiles("");
     }
     std::vector<std::string> comment = summarize(body_);
@@ -95,17 +97,22 @@ class ScanSkeleton {
     is_direct_ = used_directly(body_);
     stores_ = passes[1].stores;
     final_stores_ = passes[2].stores;
-    summing_ = at_each_point(needs_of(body_, passes[0].values).computed);
+    const StepIds for_spans = needs_of(body_, passes[0].values).computed;
+    summing_ = at_each_point(for_spans);
     Needs needs = needs_of(body_, plan_groups(), [&](StepId id) {
-      bool is_worth_it = id == scan_.gate || is_costly(body_, body_.steps[id]);
-      return s_.holds() && is_worth_it && !tile_.is_written_in_place(id) &&
-             std::ranges::binary_search(summing_, id);
+      const bool is_worth_it = s_.loads_in_place
+                                   ? id == scan_.gate || id == scan_.input || id == scan_.reset
+                                   : s_.holds() && (id == scan_.gate || is_costly(body_, body_.steps[id]));
+      return is_worth_it && !tile_.is_written_in_place(id) && std::ranges::binary_search(summing_, id);
     });
     held_ = needs.held;
     stepping_ = at_each_point(needs.computed);
     for (StepId id = 0; id < std::ssize(body_.steps); ++id) {
       if (body_.steps[id].as<Load>() && varies_in_time(id) && is_direct_[id]) loads_.push_back(id);
     }
+    if (!s_.loads_in_place) return;
+    std::ranges::set_intersection(loads_, for_spans, std::back_inserter(summing_loads_));
+    std::ranges::set_intersection(loads_, needs.computed, std::back_inserter(stepping_loads_));
   }
 
   void place_thread() {
@@ -202,6 +209,11 @@ class ScanSkeleton {
     tile_.load(chunks(done), loads_, false, prefix);
   }
 
+  void load_chunk(const StepIds& loads) {
+    for (StepId id : loads) tile_.declare(id, false);
+    for (StepId id : loads) tile_.load(id, false);
+  }
+
   // Each step's loads are issued during the one before, since nothing else would hide their latency.
   void write_loop() {
     for (StepId id : loads_) tile_.declare(id, true, "next");
@@ -225,6 +237,7 @@ class ScanSkeleton {
     source_.line("Span spans[{}][{}];", s_.has_adjacent_chunks() ? 1 : s_.chunks, s_.row_width);
     source_.line("UNROLL for (auto& segment : spans) UNROLL for (Span& one : segment) one = Span::none();");
     tile_.for_chunks(chunks(done), [&] {
+      load_chunk(summing_loads_);
       for_points(summing_, [&] {
         for (StepId id : summing_) tile_.compute(id);
         write_step(span() + ".add(");
@@ -256,6 +269,7 @@ class ScanSkeleton {
         static_cast<StepId>(std::ranges::find_if(body_.steps, &Step::as<Scan>) - body_.steps.begin());
     auto after_scan = std::ranges::lower_bound(stepping_, first_state);
     tile_.for_chunks(s_.fits_exactly ? Chunks{chunks(done).col, ""} : chunks(done), [&] {
+      load_chunk(stepping_loads_);
       if (!s_.has_adjacent_chunks()) seed();
       for (const Store& store : stores_) tile_.declare(store);
       for (StepId id : groups_) {
@@ -317,6 +331,7 @@ class ScanSkeleton {
   std::string_view index_;
   std::vector<bool> is_direct_;
   StepIds loads_, held_, summing_, stepping_, groups_, after_groups_;
+  StepIds summing_loads_, stepping_loads_;  // Those that each pass makes in place.
   std::vector<Store> stores_, group_stores_, final_stores_;
 };
 

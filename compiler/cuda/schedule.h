@@ -15,6 +15,8 @@ namespace fusewright::cudagen {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr int kVectorBytes = 16;
+/// The 16-bit elements in half a vector.
+inline constexpr int kHalfVector = 4;
 /// The vectors in a 128-byte cache line.
 inline constexpr int kLanesPerLine = 8;
 
@@ -104,6 +106,15 @@ struct Schedule {
 
 using Mode = Schedule::Mode;
 
+/// All that a batch-invariant schedule may know of a body, besides the length of its rows. The batch changes
+/// none of it, though it does change which operands are large and which reductions there are across rows.
+struct RowWork {
+  int operands = 0;              ///< The tensors that are read along a row in order to reduce or scan it.
+  bool is_narrow = false;        ///< Some of those have elements of under four bytes.
+  bool is_passed_again = false;  ///< Something that is stored at each point waits for the row's reductions.
+};
+RowWork row_work(const fusion::Body& body);
+
 /// The first half of a schedule, which follows from the operands' layouts: which axes are the rows, and along
 /// which side the vectors lie.
 Schedule choose_orientation(const fusion::Body& body, const Target& target);
@@ -139,13 +150,20 @@ struct ScanSchedule : Schedule {
   /// No tile hangs over an end, so a thread's steps need no branches between them, and can overlap.
   bool fits_exactly = false;
 
+  /// So few channels lie side by side that a warp fills its cache lines only with neighbouring steps.
+  bool has_narrow_strips = false;
+
+  /// The scan's operands take fewer registers than the loads that they come from. So each pass loads a chunk
+  /// only when it gets there, and the operands are held.
+  bool loads_in_place = false;
+
   /// Whether costly values stay in registers between the two passes. A split spends those on loads.
   bool holds() const { return !is_recurrent() && parts == 1; }
   /// Each thread walks its channels alone, in one pass.
   bool is_recurrent() const { return lanes * warps == 1; }
   /// Whether a thread's chunks follow each other in time. Otherwise they alternate with its neighbours', so
   /// that a warp reads contiguous time in whole lines.
-  bool has_adjacent_chunks() const { return rows_are_fastest() || lanes == 1; }
+  bool has_adjacent_chunks() const { return (rows_are_fastest() && !has_narrow_strips) || lanes == 1; }
 };
 
 ScanSchedule choose_scan_schedule(const fusion::Body& body, const fusion::Recurrence& scan,

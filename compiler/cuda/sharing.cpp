@@ -21,6 +21,7 @@ constexpr size_t kMaxTextOfKinds = 32 * 1024;
 // bounds.
 constexpr int64_t kMaxBytesAmongOthers = 16 << 20;
 constexpr size_t kSimilarLength = 3;
+constexpr int kThreadsWith64Registers = 1024;
 // Looking through all earlier launches would be quadratic.
 constexpr int kMaxLaunchesTried = 16;
 
@@ -125,12 +126,17 @@ class SharedLaunch {
   }
 
   // The longest text stands for the most registers.
-  bool spares_large_tasks(const Launch& added) const {
+  std::pair<const Launch*, const Launch*> largest_and_longest(const Launch& added) const {
     const Launch *largest = &added, *longest = &added;
     for (const Launch& launch : launches_) {
       if (launch.bytes > largest->bytes) largest = &launch;
       if (launch.text->statements.size() > longest->text->statements.size()) longest = &launch;
     }
+    return {largest, longest};
+  }
+
+  bool spares_large_tasks(const Launch& added) const {
+    const auto [largest, longest] = largest_and_longest(added);
     return largest->bytes <= kMaxBytesAmongOthers ||
            (largest->text->min_blocks == longest->text->min_blocks &&
             kSimilarLength * largest->text->statements.size() >= longest->text->statements.size());
@@ -157,6 +163,11 @@ class SharedLaunch {
                            kinds_.size() == 1 ? "true" : fmt::format("task.kind == {}", i),
                            fmt::join(kind.names, fmt::format(", task.of{}.", i)));
     }
+    // A large task should not lose its occupancy to the registers of a smaller, longer one.
+    const auto [largest, longest] = largest_and_longest(launches_[0]);
+    if (min_blocks == 0 && largest->bytes > kMaxBytesAmongOthers &&
+        2 * longest->text->statements.size() > 3 * largest->text->statements.size())
+      min_blocks = kThreadsWith64Registers / max_threads;
     std::string preamble = fmt::format(R"cuda(
 struct Place {{ u32 x; }};
 {0}

@@ -161,8 +161,9 @@ class Skeleton {
     auto needs_operands = [&](StepId id) {
       return is_own(id) && !tile_.divides_vectors(id) && !body_.steps[id].as<GroupReduce>();
     };
-    for (StepId id : steps_beneath(body_, roots, needs_operands))
-      if (is_own(id)) tile_.compute(id);
+    std::vector<StepId> ids = steps_beneath(body_, roots, needs_operands);
+    std::erase_if(ids, std::not_fn(is_own));
+    tile_.compute(ids);
   }
 
   // Some steps need their operands' whole vectors, and so have a loop of their own ahead of the others.

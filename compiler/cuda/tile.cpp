@@ -1,6 +1,7 @@
 #include "compiler/cuda/tile.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/fusion/across.h"
@@ -30,9 +31,10 @@ TilePrinter::TilePrinter(Source& source, const Body& body, const Schedule& sched
 }
 
 std::string TilePrinter::pack_type(int access, const Form& form) const {
-  DType dtype = body_.accesses[access].dtype;
-  return fmt::format("{}<{}, {}, {}>", form.converts ? pack_name(dtype) : "Pack", stored_type(dtype),
-                     form.packed, form.alignment);
+  const Access& own = body_.accesses[access];
+  return fmt::format("{}<{}, {}, {}>", form.converts ? pack_name(own.dtype) : "Pack",
+                     form.converts ? narrowing_type(own) : std::string(stored_type(own.dtype)), form.packed,
+                     form.alignment);
 }
 
 bool TilePrinter::is_one_vector(int access, const Form& form) const {
@@ -57,10 +59,15 @@ std::string TilePrinter::offset(const Affine& index, bool with_r, bool with_c) {
   if (Terms terms = terms_of(body_, index, schedule_.row_axes, Side::cols); terms.varies()) {
     parts.push_back(source_.evaluate(terms, "col", with_c ? "c" : "", schedule_.col_width));
   }
+  const ir::Span span = index.terms.empty() ? ir::Span{} : ir::span_of(body_.extents, index.strides);
+  int64_t reach = span.high - span.low;
+  for (const ComputedTerm& term : index.terms) reach += std::abs(term.stride) * term.count;
+  const bool is_near = reach <= kMaxReach / 2;
   for (const ComputedTerm& term : index.terms) {
     std::string stride = source_.numbered("pitch", {term.stride});
-    parts.push_back(fmt::format("a{} * {}", term.step,
-                                source_.parameter("i64", stride, {Parameter::Kind::fixed, 0, term.stride})));
+    const char* type = is_near ? "int" : "i64";
+    parts.push_back(fmt::format("{}(a{}) * {}", type, term.step,
+                                source_.parameter(type, stride, {Parameter::Kind::fixed, 0, term.stride})));
   }
   return parts.empty() ? "0" : fmt::to_string(fmt::join(parts, " + "));
 }
@@ -164,34 +171,35 @@ void TilePrinter::for_each_move(int id, const Form& form,
 std::string TilePrinter::value(StepId id) {
   const Step& step = body_.steps[id];
   bool with_r = schedule_.row_width > 1, with_c = schedule_.col_width > 1;
-  return std::visit(ir::Match{
-                        [&](const Literal& literal) { return c_literal(literal.value, step.dtype); },
-                        [&](const Scalar& scalar) {
-                          std::string name = source_.parameter(step.dtype == f64 ? "double" : "i64",
-                                                               fmt::format("arg{}", scalar.argument),
-                                                               {Parameter::Kind::number, scalar.argument, 0});
-                          return step.dtype == boolean ? "bool(" + name + ")" : name;
-                        },
-                        [&](const Extent& extent) {
-                          return source_.parameter("i64", fmt::format("extent{}", id),
-                                                   {Parameter::Kind::fixed, 0, extent.value});
-                        },
-                        [&](const Position& op) { return "i64(" + position(op.index, with_r, with_c) + ")"; },
-                        [&](const Negative& op) {
-                          // Saying that a vector's lanes agree lets the compiler test once.
-                          return "(" + position(op.index, with_r, with_c && !is_uniform(id, Side::cols)) +
-                                 " < 0)";
-                        },
-                        [&](const Load&) { return loaded(id, 0); },
-                        [&](const auto&) {
-                          if (is_written_in_place(id))
-                            return loaded(step.operands[0], step.as<Pick>()->place);
-                          if (!declared_[id]) return fmt::format("t{}", id);
-                          return fmt::format("t{}{}{}{}", id, chunk_subscript(id), row_subscript(),
-                                             step.varies & cols_ && with_c ? "[c]" : "");
-                        },
-                    },
-                    step.op);
+  return std::visit(
+      ir::Match{
+          [&](const Literal& literal) { return c_literal(literal.value, step.dtype); },
+          [&](const Scalar& scalar) {
+            std::string name =
+                source_.parameter(step.dtype == f64 ? "double" : "i64", fmt::format("arg{}", scalar.argument),
+                                  {Parameter::Kind::number, scalar.argument, 0});
+            return step.dtype == boolean ? "bool(" + name + ")" : name;
+          },
+          [&](const Extent& extent) {
+            // The compiler then compares it with other short integers in 32 bits.
+            const char* type = std::in_range<int>(extent.value) ? "int" : "i64";
+            return fmt::format("i64({})", source_.parameter(type, fmt::format("extent{}", id),
+                                                            {Parameter::Kind::fixed, 0, extent.value}));
+          },
+          [&](const Position& op) { return "i64(" + position(op.index, with_r, with_c) + ")"; },
+          [&](const Negative& op) {
+            // Saying that a vector's lanes agree lets the compiler test once.
+            return "(" + position(op.index, with_r, with_c && !is_uniform(id, Side::cols)) + " < 0)";
+          },
+          [&](const Load&) { return loaded(id, 0); },
+          [&](const auto&) {
+            if (is_written_in_place(id)) return loaded(step.operands[0], step.as<Pick>()->place);
+            if (!declared_[id]) return fmt::format("t{}", id);
+            return fmt::format("t{}{}{}{}", id, chunk_subscript(id), row_subscript(),
+                               step.varies & cols_ && with_c ? "[c]" : "");
+          },
+      },
+      step.op);
 }
 
 void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefix) {
@@ -342,6 +350,27 @@ void TilePrinter::compute(StepId id) {
   assign(id, expression);
 }
 
+void TilePrinter::divide_together(std::span<const StepId> ids) {
+  std::vector<std::string> dividends;
+  for (StepId id : ids) dividends.push_back(value(body_.steps[id].operands[0]));
+  source_.line("float quotients{}[] = {{{}}};", ids[0], fmt::join(dividends, ", "));
+  source_.line("divide_all(quotients{}, {});", ids[0], value(body_.steps[ids[0]].operands[1]));
+  for (size_t i = 0; i < ids.size(); ++i) assign(ids[i], fmt::format("quotients{}[{}]", ids[0], i));
+}
+
+void TilePrinter::compute(std::span<const StepId> ids) {
+  while (!ids.empty()) {
+    auto shares_divisor = [&](StepId id) {
+      const Step& step = body_.steps[id];
+      return is_exact_division(step) && !divides_vectors(id) && step.operands[0] < ids[0] &&
+             step.operands[1] == body_.steps[ids[0]].operands[1];
+    };
+    const auto count = std::ranges::find_if_not(ids, shares_divisor) - ids.begin();
+    count >= kMinSharedDivisions ? divide_together(ids.first(count)) : compute(ids[0]);
+    ids = ids.subspan(count >= kMinSharedDivisions ? count : 1);
+  }
+}
+
 void TilePrinter::merge_group(StepId id, bool is_warp_whole) {
   const int lanes = schedule_.group_lanes;
   if (lanes == 1) return;
@@ -368,9 +397,10 @@ void TilePrinter::declare(const Store& store) {
 
 void TilePrinter::collect(const Store& store) {
   const Form form = form_of(store);
-  const DType dtype = body_.access_of(store).dtype;
-  source_.line("y{}{} = {};", number_of(store), form.element(store.place),
-               is_narrowed_early(form, dtype) ? c_stored(dtype, value(store.value)) : value(store.value));
+  const Access& access = body_.access_of(store);
+  source_.line(
+      "y{}{} = {};", number_of(store), form.element(store.place),
+      is_narrowed_early(form, access.dtype) ? c_stored(access, value(store.value)) : value(store.value));
 }
 
 void TilePrinter::write(const Store& store, bool is_last) {
@@ -389,7 +419,7 @@ void TilePrinter::write(const Store& store, bool is_last) {
     const std::string element =
         is_staged ? fmt::format("staged{}[{} - {}]", number_of(store), at, times("first_point", access.run))
                   : fmt::format("{}[{}]", pointer(store.access), at);
-    if (!form.packed) return fmt::format("{} = {};", element, c_stored(access.dtype, values));
+    if (!form.packed) return fmt::format("{} = {};", element, c_stored(access, values));
     return fmt::format("{}(&{}, {}::of({}){});", helper, element, pack_type(store.access, form), values,
                        is_partial ? ", inside" : "");
   });

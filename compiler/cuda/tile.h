@@ -60,6 +60,8 @@ class TilePrinter : public TileForms {
   void draw(fusion::StepId id);
   /// Computes a step at (k, r, c), unless it is written in place wherever it is used.
   void compute(fusion::StepId id);
+  /// The same for several. Divisions by one number, as an unrolled axis leaves them, share its reciprocal.
+  void compute(std::span<const fusion::StepId> ids);
   void assign(fusion::StepId id, std::string_view expression);
   /// Merges the states of a `GroupReduce` among the threads that share its group.
   void merge_group(fusion::StepId id, bool is_warp_whole = false);
@@ -104,6 +106,7 @@ class TilePrinter : public TileForms {
   }
   std::string own_sum(const fusion::Store& store) const;
 
+  void divide_together(std::span<const fusion::StepId> ids);
   std::string loaded(fusion::StepId load, int place);
   void compute_address(const fusion::Access& access);
   /// Writes `statement(at)` for each of the tile's packs or elements that the access is to touch.

@@ -50,6 +50,8 @@ struct Access {
   std::optional<StepId> guard = {};
   /// The neighbouring elements that it moves at each point. Only the CUDA target joins them so.
   int run = 1;
+  /// Values beyond its 8-bit float type are stored as the greatest. Only the CUDA target asks for that.
+  bool saturates = false;
 
   /// In bytes, of the address at the index's offset, whatever its terms are.
   int alignment() const;

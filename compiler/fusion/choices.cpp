@@ -42,6 +42,11 @@ Chooser::Chooser(const ir::Graph& graph, const std::vector<passes::Layout>& layo
     has_seams_.push_back(graph[id].is<ir::Concat>() ||
                          (passes_seams_on(graph[id]) && std::ranges::any_of(graph[id].operands, has_seams)));
   }
+  // The order of a sum depends on what it reads, and whether a value is worth storing depends on the batch.
+  for (NodeId id = graph.size(); target.batch_invariant && id-- > 0;) {
+    if (graph[id].is<ir::Reduce, ir::Scan>() || never_stored_.contains(id))
+      never_stored_.insert(graph[id].operands.begin(), graph[id].operands.end());
+  }
 }
 
 Placement Chooser::placement_for(NodeId id, int buffer) const {
@@ -137,9 +142,11 @@ std::variant<std::vector<Kernel>, Cut> Chooser::choose_pieces(const Write& write
   return time_of_all(in_pieces) < kWorthChanging * time_of_all(as_one) ? in_pieces : as_one;
 }
 
-std::optional<Cut> Chooser::worth_storing(std::span<const Kernel> kernels) {
+// The nodes that the kernels compute more often than they have elements, from the most time lost to the
+// least.
+std::vector<Chooser::Repeated> Chooser::repeated_in(std::span<const Kernel> kernels) const {
   std::vector<Work> works(kernels.size());
-  std::map<NodeId, std::map<size_t, std::vector<StepId>>> steps_of;  // In each kernel that computes it.
+  std::map<NodeId, Repeated> by_node;
   for (size_t k = 0; k < kernels.size(); ++k) {
     const Body& body = kernels[k].lowered.body;
     if (time_of(body, target_) * kWorthChanging < 2 * launch_time(target_) || has_scatter_sum(body) ||
@@ -147,63 +154,95 @@ std::optional<Cut> Chooser::worth_storing(std::span<const Kernel> kernels) {
       continue;
     works[k] = work_of(body, target_);
     for (StepId id = 0; id < std::ssize(body.steps); ++id) {
-      const Step& step = body.steps[id];
-      if (step.node >= 0 && !step.as<Load>() && !homes_[step.node]) steps_of[step.node][k].push_back(id);
+      const NodeId node = body.steps[id].node;
+      if (node < 0 || body.steps[id].as<Load>() || homes_[node] || never_stored_.contains(node)) continue;
+      Repeated& own = by_node.try_emplace(node, Repeated{node}).first->second;
+      own.steps[k].push_back(id);
+      own.evaluations += works[k].steps[id].evaluations;
     }
   }
-  // The time that goes on computing each node more often than it has elements.
-  std::vector<std::pair<double, NodeId>> wastes;
-  for (const auto& [node, users] : steps_of) {
-    double evaluations = 0, spent = 0;
-    for (const auto& [k, steps] : users)
-      for (StepId id : steps) evaluations += works[k].steps[id].evaluations;
-    const double wasted_share = 1 - static_cast<double>(ir::numel(graph_[node].shape)) / evaluations;
+  std::vector<Repeated> found;
+  for (auto& [node, own] : by_node) {
+    const double wasted_share = 1 - static_cast<double>(ir::numel(graph_[node].shape)) / own.evaluations;
     if (wasted_share <= 0) continue;
-    for (const auto& [k, steps] : users) {
+    for (const auto& [k, steps] : own.steps) {
       for (StepId id : steps_beneath(kernels[k].lowered.body, steps))
-        spent += time_of_instructions(works[k].steps[id].instructions, target_);
+        own.time_lost += wasted_share * time_of_instructions(works[k].steps[id].instructions, target_);
     }
-    if (spent * wasted_share > launch_time(target_)) wastes.emplace_back(spent * wasted_share, node);
+    if (own.time_lost > launch_time(target_)) found.push_back(std::move(own));
   }
-  std::ranges::sort(wastes, std::greater());
-  wastes.resize(std::min(wastes.size(), kMaxNodesPriced));
+  std::ranges::sort(found, std::greater(),
+                    [](const Repeated& own) { return std::pair(own.time_lost, own.node); });
+  return found;
+}
 
+// The time that storing all of the values would save, or 0 if that is too little to trust.
+double Chooser::gain_of_storing(std::span<const Repeated> values, std::span<const Kernel> kernels) {
   auto time_of_writes = [&](std::span<const Write> writes) {
     const auto result = lower_unrolled(writes);
     const auto* lowered = std::get_if<Lowered>(&result);
     return lowered ? time_of(lowered->body, target_) : std::numeric_limits<double>::infinity();
   };
-  std::optional<Cut> best;
-  double best_gain = 0;
-  for (auto [waste, node] : wastes) {
-    const Write store{node, placement_for(node, kTrialBuffer)};
-    homes_[node] = store.to;
-    double recomputed = 0, stored = time_of_writes({&store, 1});
-    for (const auto& [k, steps] : steps_of[node]) {
-      recomputed += time_of(kernels[k].lowered.body, target_);
-      stored += time_of_writes(kernels[k].writes);
-    }
-    homes_[node].reset();
-    const auto& [first_user, steps] = *steps_of[node].begin();
-    const bool is_small = ir::numel(graph_[node].shape) * kSmallRatio <= kernels[first_user].lowered.points;
-    if (stored >= recomputed * (is_small ? kWorthStoringSmall : kWorthChanging) ||
-        recomputed - stored <= best_gain)
-      continue;
-    best_gain = recomputed - stored;
-    best = {node, steps_of[node].size() > 1 ? CutReason::shared_work
-                  : steps.size() > 1        ? CutReason::many_positions
-                                            : CutReason::repeated};
+  std::vector<Write> stores;
+  std::set<size_t> users;
+  for (const Repeated& value : values) {
+    stores.push_back({value.node, placement_for(value.node, kTrialBuffer - static_cast<int>(stores.size()))});
+    homes_[value.node] = stores.back().to;
+    for (const auto& [k, steps] : value.steps) users.insert(k);
   }
-  return best;
+  double recomputed = 0, stored = 0;
+  for (const Write& store : stores) stored += time_of_writes({&store, 1});
+  for (size_t k : users) {
+    recomputed += time_of(kernels[k].lowered.body, target_);
+    stored += time_of_writes(kernels[k].writes);
+  }
+  for (const Write& store : stores) homes_[store.node].reset();
+  const bool is_small =
+      ir::numel(graph_[values[0].node].shape) * kSmallRatio <= kernels[*users.begin()].lowered.points;
+  return stored < recomputed * (is_small ? kWorthStoringSmall : kWorthChanging) ? recomputed - stored : 0;
 }
 
-std::variant<std::vector<Kernel>, Cut> Chooser::choose(const Write& write) {
-  auto result = choose_pieces(write);
-  if (const auto* singles = std::get_if<0>(&result)) {
-    for (const Kernel& single : *singles)
-      if (std::optional<Cut> cut = worth_storing({&single, 1})) return *cut;
+std::vector<Cut> Chooser::worth_storing(std::span<const Kernel> kernels) {
+  const std::vector<Repeated> repeated = repeated_in(kernels);
+  std::span<const Repeated> best;
+  double best_gain = 0;
+  auto consider = [&](std::span<const Repeated> values) {
+    if (const double gain = gain_of_storing(values, kernels); gain > best_gain)
+      best = values, best_gain = gain;
+  };
+  for (size_t i = 0; i < std::min(repeated.size(), kMaxNodesPriced); ++i) consider({&repeated[i], 1});
+
+  // Storing a row's maximum gains little while its sum still reads the whole row. So the values that the rest
+  // of the kernel uses directly are also priced together.
+  std::set<NodeId> inner, used_outside;
+  for (const Repeated& value : repeated) inner.insert(value.node);
+  for (const Kernel& kernel : kernels) {
+    const std::vector<Step>& steps = kernel.lowered.body.steps;
+    for (const Step& step : steps) {
+      if (step.node < 0 || inner.contains(step.node)) continue;
+      for (StepId operand : step.operands) used_outside.insert(steps[operand].node);
+    }
   }
-  return result;
+  std::vector<Repeated> outermost;
+  std::ranges::copy_if(repeated, std::back_inserter(outermost),
+                       [&](const Repeated& value) { return used_outside.contains(value.node); });
+  if (outermost.size() > 1 && outermost.size() <= kMaxNodesPriced) consider(outermost);
+
+  std::vector<Cut> cuts;
+  for (const auto& [node, steps, evaluations, time_lost] : best) {
+    cuts.push_back({node, steps.size() > 1                   ? CutReason::shared_work
+                          : steps.begin()->second.size() > 1 ? CutReason::many_positions
+                                                             : CutReason::repeated});
+  }
+  return cuts;
+}
+
+std::variant<std::vector<Kernel>, std::vector<Cut>> Chooser::choose(const Write& write) {
+  auto result = choose_pieces(write);
+  if (const Cut* cut = std::get_if<Cut>(&result)) return std::vector{*cut};
+  for (const Kernel& single : std::get<0>(result))
+    if (std::vector<Cut> cuts = worth_storing({&single, 1}); !cuts.empty()) return cuts;
+  return std::get<0>(std::move(result));
 }
 
 }  // namespace fusewright::fusion

@@ -182,8 +182,8 @@ class Partitioner {
     singles_.clear();
     for (size_t i = 0; i < jobs_.size();) {
       auto result = chooser_.choose(jobs_[i].write);
-      if (auto* cut = std::get_if<Cut>(&result)) {
-        store(*cut, jobs_[i].owner);
+      if (auto* cuts = std::get_if<std::vector<Cut>>(&result)) {
+        for (Cut cut : *cuts) store(cut, jobs_[i].owner);
         continue;
       }
       for (Kernel& single : std::get<0>(result))
@@ -321,9 +321,9 @@ class Partitioner {
     auto is_eager = [](const Draft& group) { return group.owner.call != 0; };
     if (singles_.size() < 2 || singles_.size() > kFewWrites || std::ranges::any_of(groups, is_eager))
       return false;
-    const std::optional<Cut> cut = chooser_.worth_storing(std::vector<Kernel>(groups.begin(), groups.end()));
-    if (cut) store(*cut, {});
-    return cut.has_value();
+    const std::vector<Cut> cuts = chooser_.worth_storing(std::vector<Kernel>(groups.begin(), groups.end()));
+    for (Cut cut : cuts) store(cut, {});
+    return !cuts.empty();
   }
 
   std::vector<Group> without_unread_stores(std::vector<Draft> drafts) const {

@@ -22,6 +22,8 @@ AxisSet group_axes(const Body& body) {
 
 // Stores decide, since a scattered store costs more than a scattered load; then the largest loads.
 std::vector<int> slowest_first(const Body& body, AxisSet reduced) {
+  // A reduction that has been unrolled away leaves a map.
+  for (int axis = 0; axis < body.rank(); ++axis) reduced &= ~(AxisSet{body.extents[axis] == 1} << axis);
   std::vector<int> accesses = ir::sequence(0, body.accesses.size());
   std::ranges::stable_sort(accesses, std::greater(), [&](int id) {
     const Access& access = body.accesses[id];

@@ -106,6 +106,11 @@ class Unroller {
     return literal ? std::optional(literal->value.as<bool>()) : std::nullopt;
   }
 
+  // Equal ones are the same step.
+  bool is_whole_number(StepId id) const {
+    return new_.steps[id].as<Literal>() && new_.steps[id].dtype == i64;
+  }
+
   StepId literal(Number value, DType dtype) { return add({Literal{ir::convert(value, dtype)}, dtype}); }
 
   StepId copy(Step step, int k) {
@@ -122,6 +127,8 @@ class Unroller {
       if (access.guard && truth_of(*access.guard) == false) return literal(0, step.dtype);
       step.op = Load{static_cast<int>(new_.accesses.size())};
       new_.accesses.push_back(std::move(access));
+    } else if (step.is(Fn::eq) && is_whole_number(x[0]) && is_whole_number(x[1])) {
+      return literal(x[0] == x[1], boolean);
     } else if (step.is(Fn::select) && truth_of(x[0])) {
       return x[*truth_of(x[0]) ? 1 : 2];
     } else if (step.is(Fn::bit_and) && step.dtype == boolean) {
@@ -282,12 +289,21 @@ bool has_too_many_vectors(const Body& body) {
                             }) > kMaxLoadedVectors;
 }
 
-// Whether the copies take more registers than the model of time knows of.
+// Whether a map's points lie too far apart to move as runs. Each access of a warp then touches 32 sectors.
+bool is_scattered(const Body& body) {
+  return body.is_map() && body.rank() > 0 &&
+         std::ranges::all_of(major_accesses(body), [](const Access* access) {
+           return std::abs(access->index.strides.back()) > ir::kMaxShortAxis;
+         });
+}
+
+// Whether the copies cost more than the model of time knows of, mostly in registers.
 bool is_crowded(const Body& body, const Body& unrolled, Unrolling how, const Target& target) {
   const bool is_outer = how.axis + 1 < body.rank();
   if (!target.is_cuda())
     return is_outer && how.count > kMaxCpuCopies &&
            unrolled.accesses.size() > kCrowdingGrowth * body.accesses.size();
+  if (is_scattered(unrolled) && !is_scattered(body)) return true;
   // A stencil's steps share enough arithmetic to pay for narrower vectors.
   if (body.is_map() && how.count < body.extents[how.axis] && has_stencil(body, how.axis))
     return unrolled.accesses.size() > kMaxStencilAccesses;
@@ -303,6 +319,8 @@ std::vector<Unrolling> candidates(const Body& body, bool takes_several, const Ta
     auto is_repeated = [&](const Store& store) { return repeats_of(body, store) >> axis & 1; };
     if (pieces > 1 && pieces <= kMaxEqualPieces && (pieces == extent || extent / pieces % kVectorRun == 0))
       found.push_back({axis, pieces, false, true});
+    // The other reasons depend on the batch, and the order of a sum on them.
+    if (target.batch_invariant && !body.is_map()) continue;
     const bool has_repeats = std::ranges::any_of(body.stores, is_repeated);
     if (ir::numel(body.extents) < ir::kMinUnrolledElements && !has_repeats) continue;
     if (extent <= ir::kMaxShortAxis) {
@@ -332,8 +350,9 @@ std::optional<Body> with_whole_vectors(const Body& body, const Target& target) {
 
 Body unroll_axes(Body body, const Target& target) {
   // Once a point takes several steps of a long axis, more would only cost registers.
-  bool takes_several = false, has_whole_vectors = !target.is_cuda();
-  while (!body.scan && !body.stores.empty() && (body.is_map() || !target.batch_invariant)) {
+  bool takes_several = false,
+       has_whole_vectors = !target.is_cuda() || (target.batch_invariant && !body.is_map());
+  while (!body.scan && !body.stores.empty()) {
     const double time = time_of(body, target);
     double to_beat = time * kClearGain;
     std::optional<Body> best;

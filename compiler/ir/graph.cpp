@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
@@ -75,8 +76,19 @@ std::vector<bool> live_nodes(const Graph& graph) {
 
 bool is_exact_in_memory(const Graph& graph, NodeId id) {
   if (!is_narrow(graph[id].dtype)) return true;
-  while (graph[id].is_view() || graph[id].is<Stored, Gather>()) id = graph[id].operands[0];
-  return graph[id].is<Input>() || graph[id].rounds();
+  for (std::set<NodeId> pending = {id}; !pending.empty();) {
+    const NodeId last = pending.extract(std::prev(pending.end())).value();
+    const Node& node = graph[last];
+    if (node.is<Concat>()) {
+      pending.insert(node.operands.begin(), node.operands.end());
+    } else if (node.is_view() || node.is<Stored, Gather>()) {
+      pending.insert(node.operands[0]);
+    } else if (!node.is<Input>() && !node.rounds() &&
+               !(node.dtype != f8_e8m0 && is_filled_with(graph, last, 0))) {
+      return false;
+    }
+  }
+  return true;
 }
 
 bool is_filled_with(const Graph& graph, NodeId id, double number) {

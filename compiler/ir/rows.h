@@ -58,8 +58,10 @@ struct Rows {
   auto operator<=>(const Rows&) const = default;
 };
 
-inline Rows rows_of(const Graph& graph, const Node& reduction) {
-  return {graph[reduction.operands[0]].shape, reduction.as<Reduce>()->axes};
+/// Of a reduction or a scan.
+inline Rows rows_of(const Graph& graph, const Node& node) {
+  return {graph[node.operands[0]].shape,
+          node.is<Scan>() ? std::vector{node.as<Scan>()->axis} : node.as<Reduce>()->axes};
 }
 
 /// What merges two elements, for a combiner that yields no position.

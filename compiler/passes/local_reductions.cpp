@@ -24,7 +24,10 @@ constexpr int64_t kFullRow = 16;
 // A draw that shares its counter with no neighbour.
 constexpr int64_t kOperationsOfADraw = 20;
 
-// The reductions over the same axes of the same shape, which are best all local or all not.
+// A scan is local if its steps lie within this many elements of memory. A warp would scan them in scraps.
+constexpr int64_t kMaxLocalScan = 24;
+
+// The reductions and short scans over the same axes of the same shape, which are best all local or all not.
 struct Family {
   std::vector<NodeId> operands;
   bool is_local = false;
@@ -37,20 +40,38 @@ class Chooser {
     std::vector<bool> live = live_nodes(graph);
     std::vector<Rows> order;
     for (NodeId id = 0; id < graph.size(); ++id) {
-      at_any_size_ |= live[id] && graph[id].is<Scan>();
-      if (!live[id] || !graph[id].is<Reduce>()) continue;
-      Family& family = families_[rows_of(graph, graph[id])];
-      if (family.operands.empty()) order.push_back(rows_of(graph, graph[id]));
-      family.operands.push_back(graph[id].operands[0]);
+      const Node& node = graph[id];
+      if (!live[id]) continue;
+      if (node.is<Scan>() && !is_short_scan(id, at_any_size))
+        at_any_size_ = true;
+      else if (node.is<Scan>())
+        short_scans_.insert(id);
+      if (!is_member(id)) continue;
+      Family& family = families_[rows_of(graph, node)];
+      if (family.operands.empty()) order.push_back(rows_of(graph, node));
+      family.operands.insert(family.operands.end(), node.operands.begin(), node.operands.end());
     }
     for (const Rows& rows : order) families_[rows].is_local = choose(rows);
   }
 
-  bool is_local(const Node& node) const {
-    return node.is<Reduce>() && families_.at(rows_of(graph_, node)).is_local;
+  bool is_local(NodeId id) const {
+    return is_member(id) && families_.at(rows_of(graph_, graph_[id])).is_local;
   }
 
  private:
+  bool is_member(NodeId id) const { return graph_[id].is<Reduce>() || short_scans_.contains(id); }
+
+  bool is_short_scan(NodeId id, bool at_any_size) const {
+    const Scan& scan = *graph_[id].as<Scan>();
+    const NodeId input = graph_[id].operands[1];
+    const Shape& shape = graph_[input].shape;
+    const Strides strides =
+        dense_like(shape, {&layouts_[input].strides, &layouts_[graph_[id].operands[0]].strides});
+    return scan.schedule == Scan::Schedule::automatic &&
+           shape[scan.axis] * strides[scan.axis] <= kMaxLocalScan &&
+           (at_any_size || numel(shape) >= kMinUnrolledElements);
+  }
+
   bool choose(const Rows& rows) const {
     const int64_t count = rows.length(), elements = numel(rows.shape);
     if (count > kMaxShortAxis || elements == 0) return false;
@@ -95,13 +116,13 @@ class Chooser {
         found.has_dense_rows |=
             rows.axes.back() + 1 == std::ssize(rows.shape) && layouts_[id].strides.back() == 1;
       }
-      if (node.is<Scan>()) return {kMaxUnrolledOperations};
-      if (node.is<Reduce>()) {
+      if (node.is<Scan>() && !is_member(id)) return {kMaxUnrolledOperations};
+      if (is_member(id)) {
         const Rows other = rows_of(graph_, node);
         if (other.contains(rows)) {
           found.has_longer_rows |= other != rows;
-        } else if (is_local(node) || rows.length() <= kMaxCopiedRows) {
-          found.operations += (is_local(node) ? other.length() : 1) * (1 + operations_of(other));
+        } else if (is_local(id) || rows.length() <= kMaxCopiedRows) {
+          found.operations += (is_local(id) ? other.length() : 1) * (1 + operations_of(other));
         } else {
           return {kMaxUnrolledOperations};
         }
@@ -126,6 +147,7 @@ class Chooser {
   const Graph& graph_;
   std::vector<Layout> layouts_;
   std::map<Rows, Family> families_;
+  std::set<NodeId> short_scans_;
   mutable std::map<Rows, int64_t> surveyed_;
   bool at_any_size_;  // Also beside a scan, which shares its kernel with no row.
 };
@@ -162,17 +184,46 @@ NodeId first_extreme(Graph& graph, const std::vector<NodeId>& slices, bool great
       .second;
 }
 
+// Each position selects its own of the states. Unlike a concatenation, that lets them share the steps.
+NodeId scanned(Graph& graph, const Node& node) {
+  const auto [axis, reverse, schedule, yield] = *node.as<Scan>();
+  const std::vector<NodeId> gates = slices_along(graph, node.operands[0], {axis}),
+                            inputs = slices_along(graph, node.operands[1], {axis}),
+                            resets = slices_along(graph, node.operands[3], {axis});
+  const int64_t steps = std::ssize(gates);
+  auto everywhere = [&](NodeId id) { return graph.view(Broadcast{}, id, node.shape); };
+  NodeId state = node.operands[2], states = -1;
+  for (int64_t done = 0; done < steps; ++done) {
+    const int64_t t = reverse ? steps - 1 - done : done;
+    const NodeId before = state;
+    state = is_filled_with(graph, node.operands[0], 1) ? graph.apply(Fn::add, {state, inputs[t]})
+            : is_floating(node.dtype)
+                ? graph.apply(Fn::fma, {gates[t], state, inputs[t]})
+                : graph.apply(Fn::add, {graph.apply(Fn::mul, {gates[t], state}), inputs[t]});
+    if (!is_filled_with(graph, node.operands[3], 0))
+      state = graph.apply(Fn::select, {resets[t], inputs[t], state});
+    if (yield == Scan::Yield::last) continue;
+    const NodeId own = everywhere(yield == Scan::Yield::before ? before : state);
+    const NodeId position = graph.view(Reshape{}, graph.add({{}, Iota{}, i64, {steps}}),
+                                       with_extent(Shape(node.shape.size(), 1), axis, steps));
+    const NodeId is_here = graph.apply(Fn::eq, {everywhere(position), everywhere(graph.constant(t, i64))});
+    states = done == 0 ? own : graph.apply(Fn::select, {is_here, own, states});
+  }
+  return yield == Scan::Yield::last ? state : states;
+}
+
 }  // namespace
 
 Graph unroll_local_reductions(Graph graph, std::span<const Strides> arguments, bool at_any_size) {
   bool has_short_rows = false;
   for (NodeId id = 0; id < graph.size(); ++id)
-    has_short_rows |= graph[id].is<Reduce>() && rows_of(graph, graph[id]).length() <= kMaxShortAxis;
+    has_short_rows |= graph[id].is<Reduce, Scan>() && rows_of(graph, graph[id]).length() <= kMaxShortAxis;
   if (!has_short_rows) return graph;
 
   const Chooser chooser(graph, arguments, at_any_size);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
-    if (!chooser.is_local(graph[id])) return result.add(std::move(node));
+    if (!chooser.is_local(id)) return result.add(std::move(node));
+    if (node.is<Scan>()) return scanned(result, node);
     const Combiner combiner = node.as<Reduce>()->combiner;
     std::vector<NodeId> slices = slices_along(result, node.operands[0], node.as<Reduce>()->axes);
     if (yields_position(combiner)) return first_extreme(result, slices, combiner == Combiner::argmax);

@@ -42,6 +42,14 @@ bool has_cheaper_form(Fn fn) {
          fn == Fn::log || fn == Fn::log2 || fn == Fn::tanh || fn == Fn::erf;
 }
 
+// These have no exact results to lose, unlike 6 / 3 or log2(8). The quotient is a sigmoid's.
+bool is_inexact_anyway(const Graph& graph, const Node& node) {
+  if (!node.is(Fn::div)) return node.is(Fn::exp) || node.is(Fn::erf);
+  const Node& divisor = graph[node.operands[1]];
+  return divisor.is(Fn::add) && is_filled_with(graph, divisor.operands[0], 1) &&
+         graph[divisor.operands[1]].is(Fn::exp);
+}
+
 // `sum` adds or subtracts, and its operand on `side` is a product.
 NodeId contract(Graph& graph, const Node& sum, int side) {
   std::vector<NodeId> operands = graph[sum.operands[side]].operands;
@@ -67,7 +75,8 @@ Graph fix_numerics(const Graph& graph) {
       }
     }
     if (auto* op = std::get_if<Pointwise>(&node.op)) {
-      op->approximate = is_half(node.dtype) && has_cheaper_form(op->fn) && !uses[id].needs_exact &&
+      op->approximate = is_half(node.dtype) && has_cheaper_form(op->fn) &&
+                        (!uses[id].needs_exact || is_inexact_anyway(graph, graph[id])) &&
                         (op->fn == Fn::div || !uses[id].is_in_gate);
     }
     return result.add(std::move(node));

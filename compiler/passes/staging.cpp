@@ -82,8 +82,9 @@ bool may_be_staged(const Graph& graph, const Node& node, int64_t least_count = k
 }
 
 std::optional<Stages> stages_for_a_short_run(const Graph& graph, const std::vector<Layout>& layouts,
-                                             const Node& node, bool for_gpu) {
-  if (!may_be_staged(graph, node, for_gpu ? kMinStagedCount : 1)) return std::nullopt;
+                                             const Node& node, const Target& target) {
+  if (!may_be_staged(graph, node, target.is_cuda() || target.batch_invariant ? kMinStagedCount : 1))
+    return std::nullopt;
   const auto* reduce = node.as<Reduce>();
   const Shape& shape = graph[node.operands[0]].shape;
   auto is_reduced = [&](int axis) { return contains(reduce->axes, axis); };
@@ -91,7 +92,8 @@ std::optional<Stages> stages_for_a_short_run(const Graph& graph, const std::vect
   AxisList order = fastest_first(shape, layouts[node.operands[0]].strides);
   AxisList run(order.begin(), std::ranges::find_if_not(order, is_reduced));
   const int64_t length = count_over(shape, run), runs = count_over(shape, reduce->axes) / length;
-  const bool is_read_badly = length < kShortRun || (for_gpu && length % 2 != 0 && runs >= kMinOddRuns);
+  const bool is_read_badly =
+      length < kShortRun || (target.is_cuda() && length % 2 != 0 && runs >= kMinOddRuns);
   const bool pays = length * runs >= kMinStagedCount ||
                     (runs >= std::max(kMinRunsOnCpu, length) && numel(shape) >= kMinGroupedElements);
   if (!pays || run.empty() || run.size() == order.size() || !is_read_badly) return std::nullopt;
@@ -354,7 +356,7 @@ class Stager {
 
 }  // namespace
 
-Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool for_gpu) {
+Graph stage_reductions(Graph graph, std::span<const Strides> arguments, const Target& target) {
   int axes = 0;
   for (NodeId id = 0; id < graph.size(); ++id)
     axes += graph[id].is<Reduce>() ? std::ssize(graph[id].as<Reduce>()->axes) : 0;
@@ -363,11 +365,14 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool for
   const std::vector<bool> live = live_nodes(graph);
   ShortRuns short_runs(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id)
-    if (live[id]) short_runs[id] = stages_for_a_short_run(graph, layouts, graph[id], for_gpu);
+    if (live[id]) short_runs[id] = stages_for_a_short_run(graph, layouts, graph[id], target);
   Stager stager(graph, short_runs);
   Nesting nesting(graph, layouts, short_runs);
   return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
     if (const std::optional<Stages>& stages = short_runs[id]) return Stager::reduction(result, node, *stages);
+    if (node.is<Broadcast>()) return stager.repetition(result, std::move(node));
+    // The other reasons depend on the size of the whole tensor.
+    if (target.batch_invariant) return result.add(std::move(node));
     if (std::optional<Rows> inner = nesting.inner_rows(id)) {
       const Shape shape = node.shape;
       if (result[node.operands[0]].shape != inner->shape) {
@@ -383,14 +388,14 @@ Graph stage_reductions(Graph graph, std::span<const Strides> arguments, bool for
     }
     if (int64_t length = nesting.group_length(id)) return in_groups(result, node, length);
     // The CPU can lay a tile across two reduced axes.
-    if (for_gpu && node.is<Reduce>()) {
+    if (target.is_cuda() && node.is<Reduce>()) {
       if (const std::optional<Stages> stages = stages_for_a_transpose(
               graph, layouts, graph[id], nesting.axes_of_copies(graph[id].operands[0])))
         return Stager::reduction(result, node, *stages);
     }
     if (nesting.must_be_stored_to_share_a_pass(id))
       return stored(result, result.add(std::move(node)), CutReason::across_rows);
-    return node.is<Broadcast>() ? stager.repetition(result, std::move(node)) : result.add(std::move(node));
+    return result.add(std::move(node));
   });
 }
 

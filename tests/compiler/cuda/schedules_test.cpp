@@ -465,6 +465,42 @@ TEST_P(CudaSchedules, ScansAlongTheContiguousAxisUseWholeVectors) {
   }
 }
 
+TEST_P(CudaSchedules, LanesTakeNeighbouringStepsOfAFewChannels) {
+  for (bool reverse : {false, true}) {
+    expect("neighbouring steps", {sample({9, 150, 3}), sample({9, 150, 3})}, [=](Value a, Value b) {
+      auto [h, last] = linear_scan(tanh(a), b, 1, {.reset = a > 2, .reverse = reverse});
+      return Values{h, last};
+    });
+  }
+}
+
+TEST_P(CudaSchedules, ASplitScanOfManyOperandsHoldsOnlyItsGatesAndInputs) {
+  const Function function = define([](const Values& x) {
+    auto [h, last] = linear_scan(sigmoid(x[0]), x[1] * x[2] + x[3] * x[4], 0, {.reverse = true});
+    return Values{h * x[1] + x[5], last};
+  });
+  for (const Shape& shape : {Shape{40'000}, Shape{3000, 32}}) {
+    std::vector<Argument> arguments(6);
+    std::ranges::generate(arguments, [&] { return sample(shape); });
+    EXPECT_THAT(function.plan(arguments).kernels().back().schedule(),
+                HasSubstr("each pass loads for itself"));
+    check(function, arguments);
+  }
+}
+
+TEST_P(CudaSchedules, TheDivisionsOfAnUnrolledAxisShareTheirReciprocal) {
+  expect_helper("divide_all", {sample({2000, 5})},
+                [](Value x) { return Values{x / amax(abs(x), 1, {.keepdim = true})}; });
+}
+
+TEST_P(CudaSchedules, AConversionToAByteFloatTakesOverItsClamp) {
+  const std::string source = expect("flat", {sample({4000})},
+                                    [](Value x) { return Values{cast(clamp(x * 300, -448, 448), f8_e4m3)}; })
+                                 .kernels()[0]
+                                 .source();
+  EXPECT_THAT(source, testing::AllOf(HasSubstr("Saturating<"), testing::Not(HasSubstr("minimum("))));
+}
+
 TEST_P(CudaSchedules, ShortScansAreRecurrent) {
   expect("recurrent scan", {sample({7, 300})},
          [](Value x) { return Values{cumprod(dropout(x, 0.1, 1), 0)}; });

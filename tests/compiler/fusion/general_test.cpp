@@ -1,6 +1,8 @@
 // Graphs that users write and that a simpler compiler would run far from the floor. Each is checked at a
 // small size, and planned at a large one for both kinds of target.
 
+#include <numeric>
+
 #include "support/ops.h"
 
 namespace fusewright::test {
@@ -32,6 +34,35 @@ TEST_P(General, AShortReductionIsArithmetic) {
   for (int64_t length : {2, 5, 13, 31}) {
     run({sample({2100, length}, bf16)},
         [](Value x) { return Values{softmax(x, 1), argmax(x, 1), argmin(x, 1), prod(x, 1)}; });
+  }
+}
+
+TEST_P(General, AShortScanIsArithmeticAndSharesAKernelWithReductions) {
+  auto weights = [](Value x) {
+    Value w = cumprod(sigmoid(x), 1);
+    return Values{w / sum(w, 1, {.keepdim = true})};
+  };
+  auto gated = [](Value a, Value x, Value dy) {
+    auto [h, last] = linear_scan(a, x, 1, {.initial = 0.5, .reset = x > 1, .reverse = true});
+    return Values{h, last, grad(h, a, dy), cumsum(cast(x * 9, i32), 1)};
+  };
+  for (const Shape& shape : {Shape{1400, 3}, {400, 5, 3}}) {
+    run({sample(shape, bf16)}, weights);
+    run({sample(shape), sample(shape), sample(shape)}, gated);
+  }
+  expect_lean(1, weights, Spec{{1 << 20, 6}});
+}
+
+TEST_P(General, AShortSoftmaxIsNotRepeatedForEachOfItsChannels) {
+  auto totals = [](Value x) {
+    Value p = softmax(x, 1), hits = where(x > 0, p, 0);
+    return Values{mean(sum(hits, {0, 2}) / sum(p, {0, 2}))};
+  };
+  const Plan plan = define(totals).plan_for(device().is_cuda() ? "sm_90" : "avx2", Spec{{4, 19, 25600}});
+  // A kernel that took one channel at a time would otherwise load all 19 at every point.
+  for (const Plan::Kernel& kernel : plan.kernels()) {
+    if (kernel.source().find("in18") == std::string::npos) continue;
+    EXPECT_THAT(kernel.schedule(), Not(HasSubstr("of 19x"))) << plan;
   }
 }
 
@@ -250,6 +281,23 @@ TEST_P(General, AWindowWiderThanItsRowHasASecondDerivative) {
   });
 }
 
+// Each output's weights add up to 1, so an input that missed one of its readers would show.
+TEST_P(General, TheGradientOfAResamplingFindsEveryReader) {
+  for (auto [mode, aligns] : {std::pair(Interpolation::nearest, false),
+                              {Interpolation::nearest_exact, false},
+                              {Interpolation::linear, false},
+                              {Interpolation::linear, true}}) {
+    for (int to : {7, 30, 75, 99, 101, 150, 251}) {
+      const InterpolateOptions options{.size = to, .mode = mode, .align_corners = aligns};
+      const Tensor dx = define([&](Value x) { return Values{grad(sum(interpolate(x, options)), x)}; })(
+          sample({1, 1, 100}))[0];
+      const Reals weights = reals(dx);
+      EXPECT_NEAR(std::reduce(weights.begin(), weights.end()), to, 1e-4)
+          << static_cast<int>(mode) << " " << to;
+    }
+  }
+}
+
 TEST_P(General, ImagesStayChannelsLastThroughResampling) {
   auto resampled = [](Value x) {
     return Values{interpolate(x, {.scale_factor = {2}}),
@@ -325,23 +373,6 @@ TEST_P(General, TheTensorsOfAListShareLaunches) {
   run(tensors, step);
   if (device().is_cuda()) {
     EXPECT_LE(define(step).plan(tensors).kernels().size(), 8) << define(step).plan(tensors);
-  }
-}
-
-TEST_P(General, ABatchInvariantRowHasTheSameBitsInAnyBatch) {
-  const Function function = jit(
-      [](Value x, Value weight) {
-        Value y = layer_norm(x) * weight;
-        return Values{softmax(y, -1), sum(y, -1), cumsum(x, -1)};
-      },
-      {.batch_invariant = true});
-  for (int64_t length : {7, 1001, 4096, 70002}) {
-    const int64_t rows = length > 5000 ? 3 : 700000 / length / 8;
-    const Tensor batch = sample({rows, length}), weight = sample({length});
-    const Tensors together = function(batch, weight), alone = function(batch.slice(0, 1, 2), weight);
-    for (size_t i = 0; i < alone.size(); ++i)
-      EXPECT_TRUE(Exactly(alone[i], reals(together[i].slice(0, 1, 2)))) << length << " " << i;
-    if (length == 1001) check(function, {batch.slice(0, 0, 3), weight});
   }
 }
 

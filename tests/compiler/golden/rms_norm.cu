@@ -102,7 +102,7 @@ struct Team {
 
 extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
     const bf16* in0, const bf16* in1, bf16* out0, int rows, int cols,
-    int stride0, i64 extent3) {
+    int stride0, int extent3) {
   let_next_kernel_start();
   await_previous_kernel();
   const int block = blockIdx.x;
@@ -136,7 +136,7 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   __syncthreads();
   team.gather(state2, &exchange[0][0], {0.0f}, warps);
 
-  const float t4 = float(extent3);
+  const float t4 = float(i64(extent3));
   const float t2 = state2[0].result();
   const float t5 = t2 / t4;
   const float t7 = t5 + 1.1920929e-07f;
