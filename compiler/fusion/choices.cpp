@@ -212,21 +212,22 @@ std::vector<Cut> Chooser::worth_storing(std::span<const Kernel> kernels) {
   };
   for (size_t i = 0; i < std::min(repeated.size(), kMaxNodesPriced); ++i) consider({&repeated[i], 1});
 
-  // Storing a row's maximum gains little while its sum still reads the whole row. So the values that the rest
-  // of the kernel uses directly are also priced together.
-  std::set<NodeId> inner, used_outside;
-  for (const Repeated& value : repeated) inner.insert(value.node);
+  // Storing a row's maximum gains little while its sum still reads the whole row. So the values that are
+  // broadcast are also priced together.
+  std::set<NodeId> broadcast;
   for (const Kernel& kernel : kernels) {
     const std::vector<Step>& steps = kernel.lowered.body.steps;
+    auto size_of_node = [&](const Step& step) {
+      return step.node < 0 ? 0 : ir::numel(graph_[step.node].shape);
+    };
     for (const Step& step : steps) {
-      if (step.node < 0 || inner.contains(step.node)) continue;
-      for (StepId operand : step.operands) used_outside.insert(steps[operand].node);
+      for (StepId operand : step.operands)
+        if (size_of_node(steps[operand]) < size_of_node(step)) broadcast.insert(steps[operand].node);
     }
   }
-  std::vector<Repeated> outermost;
-  std::ranges::copy_if(repeated, std::back_inserter(outermost),
-                       [&](const Repeated& value) { return used_outside.contains(value.node); });
-  if (outermost.size() > 1 && outermost.size() <= kMaxNodesPriced) consider(outermost);
+  std::vector<Repeated> together = repeated;
+  std::erase_if(together, [&](const Repeated& value) { return !broadcast.contains(value.node); });
+  if (together.size() > 1 && together.size() <= kMaxNodesPriced) consider(together);
 
   std::vector<Cut> cuts;
   for (const auto& [node, steps, evaluations, time_lost] : best) {
