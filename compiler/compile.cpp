@@ -8,6 +8,7 @@
 #include "compiler/cuda/sharing.h"
 #include "compiler/fusion/cost.h"
 #include "compiler/fusion/partition.h"
+#include "compiler/ir/scalar.h"
 #include "compiler/ir/shape.h"
 #include "compiler/passes/calls.h"
 #include "compiler/passes/local_reductions.h"
@@ -224,10 +225,30 @@ void mark_following_passes(std::vector<Group>& groups) {
   }
 }
 
-void add_launches(Program& program, int group, const Request& request) {
+Target::Signature signature_of(const ir::Graph& traced) {
+  constexpr size_t kFewTensors = 4;
+  auto rows_of = [&](ir::NodeId id) {
+    const Shape& shape = traced[id].shape;
+    return std::pair(shape.size(), shape.empty() ? 0 : shape.back());
+  };
+  Target::Signature signature;
+  size_t tensors = traced.outputs.size();
+  std::pair<size_t, int64_t> widest;
+  for (ir::NodeId id = 0; id < traced.size(); ++id) {
+    if (!traced[id].is<ir::Input>()) continue;
+    ++tensors;
+    signature.is_narrow |= ir::is_narrow(traced[id].dtype);
+    widest = std::max(widest, rows_of(id));
+  }
+  signature.is_light = tensors <= kFewTensors;
+  signature.returns_rows = std::ranges::count(traced.outputs, widest, rows_of) > 0;
+  return signature;
+}
+
+void add_launches(Program& program, int group, const Request& request, const Target& target) {
   const auto& [body, operation, call] = program.groups[group];
   std::string name = identifier_for(operation.empty() ? request.name : operation) + "_kernel";
-  Launches launches = (request.target.is_cuda() ? cudagen::emit : cpugen::emit)(body, request.target, name);
+  Launches launches = (target.is_cuda() ? cudagen::emit : cpugen::emit)(body, target, name);
   int scratch = program.first_temporary() + static_cast<int>(program.temporaries.size());
   if (launches.scratch_bytes > 0) program.temporaries.push_back({launches.scratch_bytes});
   for (Launch& launch : launches.list) {
@@ -281,7 +302,10 @@ Program compile(const ir::Graph& traced, const Request& request) {
   program.floor_bytes = floor_bytes(program);
   number_index_checks(program);
   mark_following_passes(program.groups);
-  for (int group = 0; group < std::ssize(program.groups); ++group) add_launches(program, group, request);
+  Target target = request.target;
+  target.signature = signature_of(traced);
+  for (int group = 0; group < std::ssize(program.groups); ++group)
+    add_launches(program, group, request, target);
   if (request.target.is_cuda()) program.launches = with_shared_launches(program, request);
   assign_lifetimes(program);
   return program;

@@ -23,8 +23,15 @@ struct Target {
   /// CPU: an output this large is unlikely to be in cache when it is next read.
   int64_t uncached_bytes = 16 << 20;
 
-  /// Asked for by the function: the order in which a row is merged must follow from its length alone.
+  /// Asked for by the function: the order in which a row is merged must not depend on the batch.
   bool batch_invariant = false;
+  /// That order may also follow from these facts about the function's arguments and outputs. A kernel's own
+  /// operands would not do, since the batch decides which reductions share it.
+  struct Signature {
+    bool is_narrow = false;     ///< Some argument is of a float type of under four bytes.
+    bool is_light = false;      ///< The tensors are few, so a thread has the registers for more of each.
+    bool returns_rows = false;  ///< Some output has rows like those of the widest argument.
+  } signature = {};
 
   bool is_cuda() const { return kind == Kind::cuda; }
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
-#include <set>
 
 #include "compiler/cuda/registers.h"
 #include "compiler/cuda/terms.h"
@@ -139,24 +138,6 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
 
 }  // namespace
 
-RowWork row_work(const Body& body) {
-  std::vector<StepId> merges;
-  for (StepId id = 0; id < std::ssize(body.steps); ++id)
-    if (body.steps[id].is(Reduce::Kind::row) || body.steps[id].as<Scan>()) merges.push_back(id);
-  RowWork work;
-  std::set<int> buffers;
-  for (StepId id : steps_beneath(body, merges)) {
-    const Step& step = body.steps[id];
-    if (!step.as<Load>() || !(step.varies & body.reduced_axes())) continue;
-    work.operands += buffers.insert(body.access_of(step).buffer).second;
-    work.is_narrow |= size_of(body.access_of(step).dtype) < size_of(f32);
-  }
-  work.is_passed_again = std::ranges::any_of(body.stores, [&](const Store& store) {
-    return body.steps[store.value].phase > 0 && !body.once_per_row(store);
-  });
-  return work;
-}
-
 bool has_regular_shifts(const Body& body, const Schedule& s) {
   return s.aligned_to &&
          terms_of(body, body.accesses[*s.aligned_to].index, s.row_axes, Side::rows).jumps.empty();
@@ -189,6 +170,14 @@ static std::optional<Schedule> shifted_map(const Body& body, const Schedule& fla
 
 Schedule choose_orientation(const Body& body, const Target& target) {
   std::vector<const Access*> major = major_accesses(body);
+  if (target.batch_invariant && !body.is_map() && !major.empty()) {
+    // An operand that the rows share is large enough to count only in a small batch.
+    auto elements_of = [&](const Access* access) {
+      return bytes_moved(body, *access) / size_of(access->dtype);
+    };
+    const int64_t most = elements_of(std::ranges::max(major, {}, elements_of));
+    std::erase_if(major, [&](const Access* access) { return elements_of(access) < most; });
+  }
   Schedule s = with_row_axes(body, !body.is_map() ? body.kept : map_row_axes(body, major));
   s.sets = ir::numel({body.extents.begin(), body.extents.begin() + set_axes(body)});
   choose_widths(s, body, major);
@@ -207,7 +196,7 @@ Schedule choose_orientation(const Body& body, const Target& target) {
       .kind = Schedule::Kind::rows, .row_axes = s.row_axes, .rows = s.rows, .cols = s.cols, .sets = s.sets};
   fixed.col_width =
       target.batch_invariant
-          ? static_cast<int>(std::gcd(s.cols, kVectorBytes / size_of(row_work(body).is_narrow ? f16 : f32)))
+          ? static_cast<int>(std::gcd(s.cols, kVectorBytes / size_of(target.signature.is_narrow ? f16 : f32)))
           : s.col_width;
   if (body.has_groups()) {
     const auto group = static_cast<int>(body.extents.back());

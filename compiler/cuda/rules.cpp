@@ -461,10 +461,10 @@ bool fit_shared_operands(Schedule& given, const Body& body, const Target& target
   return true;
 }
 
-// The order in which a row is merged follows from its length and its `RowWork` alone.
+// The order in which a row is merged follows from its length and the function's signature alone.
 void shape_invariant(Schedule& s, const Body& body, const Target& target) {
   const int64_t rows = std::exchange(s.rows, ceil_div(kNominalElements, s.cols));
-  const RowWork work = row_work(body);
+  const auto [is_narrow, is_light, returns_rows] = target.signature;
   if (s.rows_are_fastest()) {
     s.lanes = kWarpSize / kLanesPerLine;
     s.warps = s.cols <= kMaxSerialColumn ? 1 : kLoopWarps;
@@ -472,13 +472,13 @@ void shape_invariant(Schedule& s, const Body& body, const Target& target) {
     s.variable = Schedule::Variable::warps;
     s.max_threads = s.threads();
   } else {
-    const int registers = std::max(work.operands * s.col_width / (work.is_narrow ? 2 : 1), 1);
-    s.chunks = ceil_pow2(ceil_div(s.cols, s.col_width * kMinRowLanes),
+    const int registers = std::max(s.col_width * (is_light ? 1 : 2) / (is_narrow ? 2 : 1), 1);
+    s.chunks = ceil_pow2(ceil_div(s.cols, s.col_width * (is_light ? kMinRowLanes : kLanesPerLine)),
                          floor_pow2(std::max(kResidentRegisters / registers, 2),
                                     s.col_width < kHalfVector ? kMaxChunks : kMaxVectorChunks));
     if (!fit_one_warp(s, registers))
       while (!spread(s, kMaxWarps / 2) && s.chunks * s.col_width < kMaxInvariantElements) s.chunks *= 2;
-    if (s.steps() > 1 && work.is_passed_again && target.has_clusters) fit_cluster(s, body, registers);
+    if (s.steps() > 1 && returns_rows && target.has_clusters) fit_cluster(s, body, registers);
   }
   if (s.steps() > s.parts) {
     if (!s.rows_are_fastest()) s.chunks = kLoopRegisters / s.col_width, s.warps = kLoopWarps;

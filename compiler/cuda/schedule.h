@@ -106,15 +106,6 @@ struct Schedule {
 
 using Mode = Schedule::Mode;
 
-/// All that a batch-invariant schedule may know of a body, besides the length of its rows. The batch changes
-/// none of it, though it does change which operands are large and which reductions there are across rows.
-struct RowWork {
-  int operands = 0;              ///< The tensors that are read along a row in order to reduce or scan it.
-  bool is_narrow = false;        ///< Some of those have elements of under four bytes.
-  bool is_passed_again = false;  ///< Something that is stored at each point waits for the row's reductions.
-};
-RowWork row_work(const fusion::Body& body);
-
 /// The first half of a schedule, which follows from the operands' layouts: which axes are the rows, and along
 /// which side the vectors lie.
 Schedule choose_orientation(const fusion::Body& body, const Target& target);

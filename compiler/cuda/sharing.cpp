@@ -21,7 +21,9 @@ constexpr size_t kMaxTextOfKinds = 32 * 1024;
 // bounds.
 constexpr int64_t kMaxBytesAmongOthers = 16 << 20;
 constexpr size_t kSimilarLength = 3;
+// What a multiprocessor holds of such threads, and about the longest kernel that needs no more.
 constexpr int kThreadsWith64Registers = 1024;
+constexpr size_t kMaxTextWith64Registers = 6 * 1024;
 // Looking through all earlier launches would be quadratic.
 constexpr int kMaxLaunchesTried = 16;
 
@@ -165,8 +167,9 @@ class SharedLaunch {
     }
     // A large task should not lose its occupancy to the registers of a smaller, longer one.
     const auto [largest, longest] = largest_and_longest(launches_[0]);
-    if (min_blocks == 0 && largest->bytes > kMaxBytesAmongOthers &&
-        2 * longest->text->statements.size() > 3 * largest->text->statements.size())
+    const size_t length = largest->text->statements.size();
+    if (min_blocks == 0 && largest->bytes > kMaxBytesAmongOthers && length <= kMaxTextWith64Registers &&
+        2 * longest->text->statements.size() > 3 * length)
       min_blocks = kThreadsWith64Registers / max_threads;
     std::string preamble = fmt::format(R"cuda(
 struct Place {{ u32 x; }};

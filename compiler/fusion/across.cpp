@@ -9,7 +9,7 @@
 namespace fusewright::fusion {
 namespace {
 
-// Beyond this the sums leave a block no registers for its row.
+// Beyond this the sums leave a block no registers for its row. A narrower sum still takes a whole one.
 constexpr int64_t kMaxSideBytes = 96 * 1024, kMaxSideColumn = 256;
 // With fewer, another launch costs more than slow accesses do.
 constexpr int64_t kMinCrossedPoints = 1 << 18;
@@ -31,7 +31,8 @@ AxisSet across_axes(const Body& body) {
 
 bool side_reductions_fit(const Body& body, const Target& target) {
   int64_t bytes = 0;
-  for (const Store& store : body.stores) bytes += body.is_across(store) ? row_bytes(body, store) : 0;
+  for (const Store& store : body.stores)
+    if (body.is_across(store)) bytes += std::max(row_bytes(body, store), body.row_length() * size_of(f32));
   if (bytes == 0) return true;
   if (!has_side_reductions(body) || body.is_map()) return false;
   const Access& largest =

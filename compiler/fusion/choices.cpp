@@ -42,11 +42,6 @@ Chooser::Chooser(const ir::Graph& graph, const std::vector<passes::Layout>& layo
     has_seams_.push_back(graph[id].is<ir::Concat>() ||
                          (passes_seams_on(graph[id]) && std::ranges::any_of(graph[id].operands, has_seams)));
   }
-  // The order of a sum depends on what it reads, and whether a value is worth storing depends on the batch.
-  for (NodeId id = graph.size(); target.batch_invariant && id-- > 0;) {
-    if (graph[id].is<ir::Reduce, ir::Scan>() || never_stored_.contains(id))
-      never_stored_.insert(graph[id].operands.begin(), graph[id].operands.end());
-  }
 }
 
 Placement Chooser::placement_for(NodeId id, int buffer) const {
@@ -155,7 +150,7 @@ std::vector<Chooser::Repeated> Chooser::repeated_in(std::span<const Kernel> kern
     works[k] = work_of(body, target_);
     for (StepId id = 0; id < std::ssize(body.steps); ++id) {
       const NodeId node = body.steps[id].node;
-      if (node < 0 || body.steps[id].as<Load>() || homes_[node] || never_stored_.contains(node)) continue;
+      if (node < 0 || body.steps[id].as<Load>() || homes_[node]) continue;
       Repeated& own = by_node.try_emplace(node, Repeated{node}).first->second;
       own.steps[k].push_back(id);
       own.evaluations += works[k].steps[id].evaluations;

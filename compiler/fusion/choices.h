@@ -4,7 +4,6 @@
 // whether to store a value rather than compute it again.
 
 #include <map>
-#include <set>
 
 #include "compiler/fusion/lower.h"
 #include "compiler/passes/layouts.h"
@@ -55,7 +54,6 @@ class Chooser {
   Homes& homes_;
   const Target& target_;
   std::vector<bool> has_seams_;  // Of each node: whether a concatenation lies beneath it, in the same shape.
-  std::set<ir::NodeId> never_stored_;
 };
 
 }  // namespace fusewright::fusion

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "compiler/fusion/across.h"
@@ -98,9 +99,22 @@ bool touches_nothing_new(const Body& joined, const Body& first, const Body& seco
   });
 }
 
+// Whether each part's rows are still cut into the same axes, unless it has become a side reduction.
+bool keeps_the_rows(const Body& joined, const Body& first, const Body& second) {
+  auto is_changed = [&](const Body& part) {
+    return !part.is_map() && !std::ranges::equal(part.extents | std::views::drop(part.kept),
+                                                 joined.extents | std::views::drop(joined.kept));
+  };
+  auto sides_of = [](const Body& body) {
+    return std::ranges::count_if(body.stores, [&](const Store& store) { return body.is_across(store); });
+  };
+  return is_changed(first) + is_changed(second) <= (sides_of(joined) > sides_of(first) + sides_of(second));
+}
+
 bool is_worth_joining(const Body& joined, const Body& first, const Body& second, const Target& target) {
   if (!side_reductions_fit(joined, target) || !touches_nothing_new(joined, first, second)) return false;
-  // Any estimate of time depends on the batch.
+  // What is joined depends on the batch, as any estimate of time does.
+  if (target.batch_invariant && !keeps_the_rows(joined, first, second)) return false;
   const double allowance = target.is_cuda() ? 1 : kCpuJoiningAllowance;
   if (!target.batch_invariant &&
       time_of(joined, target) > allowance * (time_of(first, target) + time_of(second, target)))

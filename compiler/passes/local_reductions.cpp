@@ -69,7 +69,7 @@ class Chooser {
         dense_like(shape, {&layouts_[input].strides, &layouts_[graph_[id].operands[0]].strides});
     return scan.schedule == Scan::Schedule::automatic &&
            shape[scan.axis] * strides[scan.axis] <= kMaxLocalScan &&
-           (at_any_size || numel(shape) >= kMinUnrolledElements);
+           (at_any_size ? strides[scan.axis] == 1 : numel(shape) >= kMinUnrolledElements);
   }
 
   bool choose(const Rows& rows) const {

@@ -12,7 +12,7 @@ using fuzz::Dice;
 
 Value next_step(Dice& dice, Value x, Value other, Value weight) {
   const int64_t length = x.shape().back();
-  switch (dice.below(12)) {
+  switch (dice.below(13)) {
     case 0: return layer_norm(x) * weight;
     case 1: return rms_norm(x + other, {.weight = weight});
     case 2: return softmax(x, -1);
@@ -24,6 +24,7 @@ Value next_step(Dice& dice, Value x, Value other, Value weight) {
     case 8: return cast(tanh(x), f32) / norm(x, -1, {.keepdim = true});
     case 9: return cat({-slice(x, -1, length / 2, length), slice(x, -1, 0, length / 2)}, -1) * other + x;
     case 10: return x * sigmoid(var(other, -1, {.keepdim = true}));
+    case 11: return rms_norm(x) * softmax(cast(weight, f32), -1);
     default: {
       if (length % 32 != 0) return silu(x);
       auto [q, scale] = quantize(x, Format::fp8_e4m3, {.block = {32}});
@@ -86,6 +87,9 @@ TEST_P(BatchInvariance, ItsOwnSchedulesAreRight) {
   const Function totals =
       jit([](Value x) { return Values{logsumexp(x, -1), sum(x, 0)}; }, {.batch_invariant = true});
   for (int64_t length : {1001, 40001}) check(totals, {sample({3, length}, bf16)});
+  const Function beside_bytes =
+      jit([](Value x) { return Values{layer_norm(cast(x, f32)), amax(x, 0)}; }, {.batch_invariant = true});
+  check(beside_bytes, {sample({3, 50000}, i8)});
 }
 
 }  // namespace
