@@ -1,5 +1,7 @@
 #include "compiler/cpu/row_writer.h"
 
+#include <cmath>
+
 #include "compiler/cpu/arithmetic.h"
 #include "compiler/cpu/spans.h"
 
@@ -81,8 +83,11 @@ class ScanWriter : public RowWriter {
       start_from_initial();
       code_.loop("part", all.begin, block_, 1, [&](const Value& part) {
         on_rows({}, [&] {
-          Value state = get(state_)[0];
-          set(state_, {spans_.apply(get(all_spans, part), state)});
+          Value state = spans_.apply(get(all_spans, part), get(state_)[0]);
+          // Two copies of the code find spans, as the threads fall, and each may keep another of two NaNs.
+          if (is_floating(body_.steps[scan_.input].dtype))
+            state = select(is_nan(state), code_.constant(state.type, NAN), state);
+          set(state_, {state});
         });
       });
       walk(kSteps);

@@ -393,6 +393,20 @@ TEST_P(CpuSchedules, TimeIsSplitOnlyWhenItIsLongAndChannelsAreFew) {
     EXPECT_THAT(schedule_for(shape), HasSubstr("recurrent scan"));
 }
 
+TEST_P(CpuSchedules, TheBitsOfAScansNansDoNotDependOnTheThreadCount) {
+  Reals values(2057 * 92, 1);
+  for (size_t i = 0; i < values.size(); i += 301)
+    values[i] = std::array{kInf, kNan, -kInf, -kNan, kNan}[i % 5];
+  const Function bits = define([](Value x) { return Values{bitcast(cumsum(x, 0), i64)}; });
+  const Tensor x = tensor(values, {2057, 92}, f64);
+  const int original = threads();
+  set_threads(1);
+  const Integers alone = integers(bits(x)[0]);
+  set_threads(3);
+  EXPECT_TRUE(integers(bits(x)[0]) == alone);
+  set_threads(original);
+}
+
 TEST_P(CpuSchedules, ScansInPlaceDoNotDependOnTheThreadCount) {
   int original = threads();
   for (const Shape& shape : {Shape{3, 200003}, Shape{3, 3101, 67}}) {
