@@ -58,9 +58,9 @@ constexpr int kResidentThreads = 1024;
 constexpr int kRegisterFile = 64 * 1024, kSpareRegisters = 28;
 // The most that every GPU with clusters allows.
 constexpr int kMaxClusterBlocks = 8;
-// Rows that would occupy under a quarter of the multiprocessors take a cluster each, if they have this many
+// Rows that would occupy under a fifth of the multiprocessors take a cluster each, if they have this many
 // vectors for each meeting.
-constexpr int kMinClusterVectors = 512, kIdleShare = 4;
+constexpr int kMinClusterVectors = 512, kIdleShare = 5;
 constexpr int kMaxClusterWarps = 16;
 // A row that needs more threads than this is quicker in a cluster.
 constexpr int kMaxLoneBlock = 896;
@@ -85,7 +85,7 @@ constexpr int64_t kMinGridBytes = 8 << 20;
 // Of each block's shared memory.
 constexpr int kReservedSharedBytes = 1024;
 // With fewer vectors than this for each multiprocessor, a kernel's time is its latency.
-constexpr int64_t kFewVectors = 512;
+constexpr int64_t kFewVectors = 512, kVeryFewVectors = 64;
 // What a batch-invariant schedule takes the size of its operand to be, and the most of a row that a thread
 // holds.
 constexpr int64_t kNominalElements = 1 << 26, kNominalBlocks = 512;
@@ -252,6 +252,14 @@ bool fit_idle_multiprocessors(Schedule& given, const Body& body, const Target& t
   return true;
 }
 
+// A few short rows end sooner on more lanes of their warps, each with a part of a vector.
+void use_idle_lanes(Schedule& s, const Body& body, const Target& target) {
+  if (s.kind != Schedule::Kind::rows || s.aligned_to || body.has_groups()) return;
+  while (s.col_width > 2 && 2 * s.cols / s.col_width <= kWarpSize &&
+         s.rows * s.cols / s.col_width <= kVeryFewVectors * target.multiprocessors)
+    s.col_width /= 2;
+}
+
 // Statistics alone take one pass in a loop, and have nothing to hold.
 bool has_only_statistics(const Body& body) {
   auto waits = [](const Step& step) {
@@ -266,6 +274,7 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   int max_warps = s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps;
 
   s.chunks = 1;
+  use_idle_lanes(s, body, target);
   if (is_bound_by_latency(s, target) && (fit_idle_multiprocessors(s, body, target) || spread(s, max_warps)))
     return true;
   if (s.rows_are_fastest() && s.cols > kMaxSerialColumn && has_only_statistics(body)) return false;
