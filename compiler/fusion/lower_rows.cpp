@@ -35,7 +35,8 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
     const bool is_within_row = !(repeats & ~space_.reduced), contains_row = !(space_.reduced & ~repeats);
     if (is_within_row && is_group(repeats) && !yields_position(op.combiner))
       return reduce_group(id, op, std::move(map), guard);
-    if (contains_row && is_group(space_.reduced)) {
+    // The rows so far become groups, which cannot yield positions.
+    if (contains_row && is_group(space_.reduced) && !finds_positions_) {
       refined_ = space_;
       refined_->reduced = repeats;
       return kNoStep;
@@ -61,6 +62,7 @@ StepId Lowering::reduce(NodeId id, const ir::Reduce& op, IndexMap map, const Gua
     return cut_above_reduction(CutReason::outside_its_row);
   }
   space_.reduced = repeats;
+  finds_positions_ |= yields_position(op.combiner);
 
   const DType dtype = ir::compute_type(graph_[id].dtype);
   std::vector<StepId> terms;

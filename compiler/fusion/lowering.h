@@ -146,7 +146,7 @@ class Lowering {
     bool is_flipped;
   };
   std::optional<ScanInSpace> scan_;
-  bool reduces_ = false;
+  bool reduces_ = false, finds_positions_ = false;
   std::optional<ir::NodeId> summed_;         // The kernel's scatter that adds.
   std::optional<ir::NodeId> summed_values_;  // Its values, while they are being lowered.
 

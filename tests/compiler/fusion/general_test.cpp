@@ -298,6 +298,10 @@ TEST_P(General, TheGradientOfAResamplingFindsEveryReader) {
   }
 }
 
+TEST_P(General, APositionInAShortRowMayFollowATotalOfAllTheRows) {
+  run({sample({34, 32})}, [](Value x) { return Values{argmax(rms_norm(x, {.axes = {0, 1}}) * x, 1)}; });
+}
+
 TEST_P(General, ImagesStayChannelsLastThroughResampling) {
   auto resampled = [](Value x) {
     return Values{interpolate(x, {.scale_factor = {2}}),
