@@ -294,6 +294,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
                                                        : passes::erase_calls(traced));
   graph = passes::mark_statistics(passes::select_small_scatters(std::move(graph)));
   graph.anchors.clear();
+  if (request.target.batch_invariant) graph = passes::store_batchless_reductions(graph);
 
   auto [chosen, parts] = best_division(program, std::move(graph), strides, request);
   program.graph = std::move(chosen);

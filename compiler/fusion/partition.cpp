@@ -183,6 +183,8 @@ class Partitioner {
   }
 
   void store(Cut cut, Owner owner) {
+    if (std::ssize(temporaries_) > graph_.size())
+      throw Error("internal error: %{} is cut again and again", cut.node);
     Placement to = chooser_.placement_for(cut.node, first_temporary_ + static_cast<int>(temporaries_.size()));
     temporaries_.push_back({ir::numel(graph_[cut.node].shape) * size_of(to.dtype), cut});
     // An output may already be the node's home, in a layout that its reshape cannot reach.
@@ -241,7 +243,8 @@ class Partitioner {
   bool is_read_later(int buffer) const {
     if (buffer < first_temporary_) return false;
     const CutReason reason = temporaries_[buffer - first_temporary_].cut->reason;
-    return reason == CutReason::repeated_along_short_axis || reason == CutReason::across_rows;
+    return reason == CutReason::repeated_along_short_axis || reason == CutReason::across_rows ||
+           reason == CutReason::shared_by_batch;
   }
 
   // Whether it only works out, from the inputs, values that later kernels would repeat.

@@ -198,6 +198,7 @@ enum class CutReason : uint8_t {
   shared_work,
   two_stages,
   across_rows,
+  shared_by_batch,
   repeated_along_short_axis,
   too_large,
   input_still_read,

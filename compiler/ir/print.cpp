@@ -66,6 +66,8 @@ std::string_view text_of(CutReason reason) {
     case CutReason::shared_reduction: return "several kernels read the reduction";
     case CutReason::shared_scan: return "several kernels read the scan";
     case CutReason::two_stages: return "the reduction takes two stages in this layout";
+    case CutReason::shared_by_batch:
+      return "the whole batch shares it, and its bits must not depend on the batch";
     case CutReason::across_rows: return "it is taken across the rows of a kernel, and known only after that";
     case CutReason::repeated_along_short_axis:
       return "repeated along a short axis, it can be read in whole vectors";

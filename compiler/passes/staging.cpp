@@ -356,6 +356,19 @@ class Stager {
 
 }  // namespace
 
+Graph store_batchless_reductions(const Graph& graph) {
+  size_t rank = 0;
+  for (NodeId id = 0; id < graph.size(); ++id)
+    if (graph[id].is<Input>()) rank = std::max(rank, graph[id].shape.size());
+  std::vector<bool> has_batch(graph.size());
+  return rewrite(graph, [&](Graph& result, NodeId id, Node node) {
+    has_batch[id] = node.shape.size() >= rank && node.is<Input, Random>();
+    for (NodeId operand : graph[id].operands) has_batch[id] = has_batch[id] || has_batch[operand];
+    const NodeId own = result.add(std::move(node));
+    return graph[id].is<Reduce>() && !has_batch[id] ? stored(result, own, CutReason::shared_by_batch) : own;
+  });
+}
+
 Graph stage_reductions(Graph graph, std::span<const Strides> arguments, const Target& target) {
   int axes = 0;
   for (NodeId id = 0; id < graph.size(); ++id)

@@ -12,4 +12,8 @@ namespace fusewright::passes {
 /// reduction over fewer axes.
 ir::Graph stage_reductions(ir::Graph graph, std::span<const Strides> arguments, const Target& target);
 
+/// Stores each reduction that reads no argument of the greatest rank, as the norm of a weight does. Whether
+/// it shared a kernel with the rows of a batch would otherwise depend on how many there are.
+ir::Graph store_batchless_reductions(const ir::Graph& graph);
+
 }  // namespace fusewright::passes
