@@ -119,7 +119,8 @@ Cell Interpreter::scatter(ir::NodeId id, int64_t position, const Cell& base) {
       sum->add(values);
       result = sum->result();
       // That sum starts from +0, and a kernel's may start from a base of -0.
-      if (is_floating(node.dtype) && result.real.low == 0 && std::signbit(base.real.low)) result.real.low = -0.0;
+      if (is_floating(node.dtype) && result.real.low == 0 && std::signbit(base.real.low))
+        result.real.low = -0.0;
     } else {
       for (const Cell& value : values) result = any_of_two(node.dtype, result, value);
     }

@@ -13,7 +13,9 @@ namespace {
 using ir::Fn;
 
 Real between(double value, double a, double b) { return either(value, Real::exactly(a), Real::exactly(b)); }
-bool spans_zero(const Real& x) { return x.low <= 0 && x.high >= 0 && (!x.is_exact() || (x.value == 0 && !x.is_point())); }
+bool spans_zero(const Real& x) {
+  return x.low <= 0 && x.high >= 0 && (!x.is_exact() || (x.value == 0 && !x.is_point()));
+}
 
 bool is_infinite(const Real& x) { return x.is_exact() && std::isinf(x.low); }
 
@@ -206,9 +208,7 @@ Run apply_to_reals(Fn fn, DType dtype, std::span<const Run* const> operands) {
   auto each = [&](const auto& f) {
     return generate(first.size(), [&](size_t i) { return f(first[i].real, second[i].real); });
   };
-  auto exact = [&](double (*f)(double)) {
-    return each([&](auto& x, auto&) { return image(f, x); });
-  };
+  auto exact = [&](double (*f)(double)) { return each([&](auto& x, auto&) { return image(f, x); }); };
   auto extreme = [&](const auto& f) {
     // Of two zeros, a kernel may take either.
     return each([&](auto& a, auto& b) {

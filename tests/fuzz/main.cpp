@@ -56,8 +56,10 @@ struct Options {
     if (only_plans() && !timed && graph % kPlansPerHugeGraph == 0)
       return draw_large_recipe(graph, focus, kHugeElements);
     if (!timed) return draw_recipe(graph, focus);
-    Recipe recipe =
-        draw_large_recipe(graph, focus, elements > 0 ? elements : is_cuda() ? kTimedOnGpu : kTimedOnCpu);
+    Recipe recipe = draw_large_recipe(graph, focus,
+                                      elements > 0 ? elements
+                                      : is_cuda()  ? kTimedOnGpu
+                                                   : kTimedOnCpu);
     recipe.is_timed = true;
     return recipe;
   }

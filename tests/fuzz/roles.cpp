@@ -63,7 +63,8 @@ class RoleDraw {
     ROLE(format, dice_.below(7));
     ROLE(to_whole_blocks, Shape{0, -shape_.back() & 31});
     ROLE(activation, static_cast<Activation>(dice_.below(6)));
-    // A timed graph would otherwise show what a forced schedule costs, such as one thread for a million steps.
+    // A timed graph would otherwise show what a forced schedule costs, such as one thread for a million
+    // steps.
     const bool is_timed = tracer_.recipe().is_timed;
     ROLE(schedule, static_cast<ScanSchedule>(dice_.below(3) * !is_timed));
     ROLE(step, dice_.among({1, 1, 2, 2, 3}));
