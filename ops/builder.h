@@ -3,6 +3,7 @@
 // What operations are written with: the trace in progress, and the scopes that name errors and mark calls.
 
 #include <fusewright/value.h>
+#include <fusewright/views.h>
 
 #include <optional>
 #include <span>
@@ -111,8 +112,8 @@ auto movement(std::string_view name, const std::vector<Value>& arguments, const 
 /// Those of a call's arguments that were given.
 std::vector<Value> given(std::initializer_list<std::optional<Value>> arguments);
 
-/// Adds `fill` before and after one axis. A negative width crops.
-Value padded_along(Value x, int axis, int64_t before, int64_t after, Value fill = 0);
+/// `pad` of one axis alone. A negative width crops.
+Value padded_along(Value x, int axis, int64_t before, int64_t after, const PadOptions& options = {});
 
 /// Cuts the axis into cells, or joins them again. Unlike `reshape`, it keeps a channels-last tensor so.
 Value reshape_cells(Value x, int axis, Shape shape);

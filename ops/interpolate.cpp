@@ -107,9 +107,7 @@ struct Resampling {
       return reshape_cells(cells, axis, ir::with_extent(x.shape(), axis, to));
     };
     if (!is_linear()) return joined(expand(own, ir::with_extent(own.shape(), axis + 1, copies)));
-    std::vector<int64_t> widths(2 * (x.shape().size() - axis));
-    widths.end()[-2] = widths.end()[-1] = 1;
-    Value edged = unsqueeze(pad(x, widths, {.mode = PadMode::replicate}), axis + 1);
+    Value edged = unsqueeze(padded_along(x, axis, 1, 1, {.mode = PadMode::replicate}), axis + 1);
     Value before = slice(edged, axis, 0, from), after = slice(edged, axis, 2, from + 2);
     Value place =
         convert(positions_along(ir::with_extent(own.shape(), axis + 1, copies), axis + 1), x.dtype());

@@ -68,7 +68,8 @@ Value candidates(Value packed, int axis, int64_t k) {
   const int64_t length = shape[axis],
                 chunk = ir::ceil_pow2(
                     std::llround(std::sqrt(static_cast<double>(length) / static_cast<double>(k))), INT32_MAX);
-  const Value padded = padded_along(packed, axis, 0, ir::round_up(length, chunk) - length, INT64_MIN);
+  const Value padded =
+      padded_along(packed, axis, 0, ir::round_up(length, chunk) - length, {.value = INT64_MIN});
   shape[axis] = chunk;
   shape.insert(shape.begin() + axis, ir::ceil_div(length, chunk));
   const Value chunks = reshape_cells(padded, axis, shape);

@@ -120,10 +120,10 @@ Value reshape(Value x, const Shape& shape) {
   return resolved == x.shape() ? as_tensor(x) : view(ir::Reshape{}, as_tensor(x), resolved);
 }
 
-Value ops::padded_along(Value x, int axis, int64_t before, int64_t after, Value fill) {
+Value ops::padded_along(Value x, int axis, int64_t before, int64_t after, const PadOptions& options) {
   std::vector<int64_t> widths(2 * (x.shape().size() - axis));
   widths.end()[-2] = before, widths.end()[-1] = after;
-  return pad(x, widths, {fill});
+  return pad(x, widths, options);
 }
 
 Value ops::reshape_cells(Value x, int axis, Shape shape) {

@@ -60,7 +60,8 @@ Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t 
   shape.insert(shape.begin() + axis, count);
   // A gather reads zeros beyond the ends by itself.
   const int64_t margin = is_constant(fill, 0) ? 0 : -start, end = start + (count - 1) * step + size;
-  const Value padded = is_constant(fill, 0) ? x : padded_along(x, axis, margin, end - x.shape()[axis], fill);
+  const Value padded =
+      is_constant(fill, 0) ? x : padded_along(x, axis, margin, end - x.shape()[axis], {fill});
   const Value repeated =
       expand(unsqueeze(padded, axis + 1), ir::with_extent(shape, axis, padded.shape()[axis]));
   const Value at = positions_along(shape, axis) * step + positions_along(shape, axis + 1) + (start + margin);
@@ -84,13 +85,13 @@ Value gathered_windows(Value x, int axis, int64_t start, int64_t count, int64_t 
 // being fused.
 Value windows_along(Value x, int axis, int64_t start, int64_t count, int64_t size, int64_t step, Value fill) {
   const int64_t length = x.shape()[axis];
-  if (count == 1) return unsqueeze(padded_along(x, axis, -start, start + size - length, fill), axis);
+  if (count == 1) return unsqueeze(padded_along(x, axis, -start, start + size - length, {fill}), axis);
   const auto [cells, before, lead, spanned] = Cells(length, start, size, step);
   if (spanned > kMaxSpannedCells) return gathered_windows(x, axis, start, count, size, step, fill);
   Shape shape = ir::with_extent(x.shape(), axis, step);
   shape.insert(shape.begin() + axis, cells);
-  Value cut = reshape_cells(padded_along(x, axis, 0, cells * step - length, fill), axis, shape);
-  cut = padded_along(cut, axis, before, count + spanned - 1 - before - cells, fill);
+  Value cut = reshape_cells(padded_along(x, axis, 0, cells * step - length, {fill}), axis, shape);
+  cut = padded_along(cut, axis, before, count + spanned - 1 - before - cells, {fill});
   Values pieces;
   for (int64_t i = 0; i < spanned; ++i)
     pieces.push_back(
