@@ -366,8 +366,13 @@ void TilePrinter::compute(std::span<const StepId> ids) {
              step.operands[1] == body_.steps[ids[0]].operands[1];
     };
     const auto count = std::ranges::find_if_not(ids, shares_divisor) - ids.begin();
-    count >= kMinSharedDivisions ? divide_together(ids.first(count)) : compute(ids[0]);
-    ids = ids.subspan(count >= kMinSharedDivisions ? count : 1);
+    if (count >= kMinSharedDivisions) {
+      divide_together(ids.first(count));
+      ids = ids.subspan(count);
+    } else {
+      compute(ids[0]);
+      ids = ids.subspan(1);
+    }
   }
 }
 
