@@ -1,6 +1,8 @@
 // Random functions of a row, each of which must give a row the same bits alone and in any batch.
 
+#include <atomic>
 #include <cstdlib>
+#include <thread>
 
 #include "fuzz/dice.h"
 #include "support/ops.h"
@@ -56,7 +58,7 @@ ON_EVERY_DEVICE(BatchInvariance);
 TEST_P(BatchInvariance, ARowHasTheSameBitsAloneAndInAnyBatch) {
   const bool is_large = std::getenv("FUSEWRIGHT_LARGE_TESTS") != nullptr;
   const Shape lengths = {7, 64, 197, 1001, 4096, 70002, 20, 768, 2560, 4097, 32768, 50257, 131072};
-  for (uint64_t seed = 0; seed < (is_large ? 260 : 6); ++seed) {
+  auto check_function = [&](uint64_t seed) {
     Dice dice(~seed);
     const int64_t length = lengths[seed % lengths.size()];
     const int64_t rows = std::max<int64_t>((is_large ? 1 << 22 : 1 << 16) / length, 4);
@@ -73,6 +75,14 @@ TEST_P(BatchInvariance, ARowHasTheSameBitsAloneAndInAnyBatch) {
             << "seed " << seed << ", output " << i << "\n"
             << function.plan(few) << function.plan(x, other, weight);
     }
+  };
+  // Nearly all of the time goes on compiling, which threads can share.
+  std::atomic<uint64_t> next_seed = 0;
+  std::vector<std::jthread> workers(is_large ? std::thread::hardware_concurrency() : 1);
+  for (std::jthread& worker : workers) {
+    worker = std::jthread([&] {
+      for (uint64_t seed = next_seed++; seed < (is_large ? 260 : 6); seed = next_seed++) check_function(seed);
+    });
   }
 }
 
