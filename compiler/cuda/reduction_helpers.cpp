@@ -244,11 +244,12 @@ template <class State, int Parts, int Rows, int Across> struct Inbox {
     return remote;
   }
   DEVICE void open() {
-    if (threadIdx.x != 0) return;
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&arrivals)) : "memory");
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&arrivals)), "n"(int(sizeof states)) : "memory");
+    if (threadIdx.x == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&arrivals)) : "memory");
   }
+  // The inbox cannot count as full before its own block has said how many bytes are due.
   DEVICE void send(const State (&mine)[Rows], const Team& team, int part) {
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&arrivals)), "n"(int(sizeof states)) : "memory");
     for (int block = team.x; block < Parts; block += team.lanes) {
       UNROLL for (int r = 0; r < Rows; ++r) UNROLL for (int i = 0; i < sizeof(State) / 4; ++i) {
         asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
