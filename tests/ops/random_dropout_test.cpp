@@ -5,6 +5,7 @@
 #include "compiler/reference/philox.h"
 #include "support/gpu.h"
 #include "support/ops.h"
+#include "support/process.h"
 
 namespace fusewright::test {
 namespace {
@@ -263,20 +264,17 @@ ON_EVERY_BACKEND(Dropout);
 class CpuDropout : public Dropout {};
 
 TEST_P(CpuDropout, TheMaskIsTheSameWithAnyThreadCountAndVectorWidth) {
-  constexpr const char* kWidth = "FUSEWRIGHT_VECTOR_BYTES";
-  const std::string width = std::getenv(kWidth) ? std::getenv(kWidth) : "";
   const int thread_count = threads();
   Tensor rows = ones({131, 1000}).slice(1, 0, 997);
   for (int count : {1, 2, 4}) {
     set_threads(count);
-    setenv(kWidth, std::to_string(16 * count).c_str(), 1);
+    const ScopedVariable width("FUSEWRIGHT_VECTOR_BYTES", std::to_string(16 * count));
     for (const Tensor& x : {rows, rows.transpose(0, 1)}) {
       expect_defined_mask(x, kCoarseP, false);
       expect_defined_mask(x, kFineP, true);
     }
   }
   set_threads(thread_count);
-  setenv(kWidth, width.c_str(), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(, CpuDropout, testing::Values(Backend{cpu, false}), backend_name);

@@ -11,6 +11,7 @@
 
 #include "support/files.h"
 #include "support/ops.h"
+#include "support/process.h"
 
 namespace fusewright::test {
 namespace {
@@ -281,14 +282,13 @@ TEST_P(Dumps, AnOddNameStaysOutOfPathsAndSource) {
 
 TEST_P(Dumps, TheEnvironmentsStayInTheirFolderWhateverTheName) {
   Tensor x = sample({9});
-  setenv("FUSEWRIGHT_DUMP", (folder / "inner").c_str(), 1);
+  const ScopedVariable dumps("FUSEWRIGHT_DUMP", folder / "inner");
   for (const std::string& name : {std::string(".."), std::string("/up/../..\\\n#error"),
                                   std::string("a\0b", 3), std::string("llvm.trap"), std::string(5000, 'n')}) {
     Function function = jit([](Value x) { return -x; }, {.name = name});
     check(function, {x});
     EXPECT_TRUE(Exactly(vjp(function)({x}, {Tensor{}}, {x}), reals(function(x))));
   }
-  unsetenv("FUSEWRIGHT_DUMP");
   EXPECT_THAT(files(), testing::Each(testing::MatchesRegex("inner/[a-z0-9_]+/[a-z0-9_]+\\.[a-z]+")));
   EXPECT_THAT(files(), testing::Contains(testing::EndsWith("plan.txt")).Times(10));
 }
@@ -303,10 +303,9 @@ TEST_P(Dumps, AFolderThatCannotBeWrittenIsAnError) {
 
 TEST_P(Dumps, TheEnvironmentAsksForOneOfEachPlanWithNewKernels) {
   Function function = jit([](Value x) { return -x; }, {.name = "negate"});
-  setenv("FUSEWRIGHT_DUMP", folder.c_str(), 1);
+  const ScopedVariable dumps("FUSEWRIGHT_DUMP", folder);
   for (int length : {9, 9, 11}) function(sample({length}));
   function(sample({9}, f64));
-  unsetenv("FUSEWRIGHT_DUMP");
   EXPECT_THAT(files(), testing::Contains(testing::MatchesRegex("negate_[0-9_]+/plan\\.txt")).Times(2));
 }
 

@@ -17,6 +17,15 @@ constexpr int kSecondsUntilHung = 120;
 
 }  // namespace
 
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
+  if (const char* before = std::getenv(name)) before_ = before;
+  setenv(name, value.c_str(), /*replace=*/1);
+}
+
+ScopedVariable::~ScopedVariable() {
+  before_ ? setenv(name_, before_->c_str(), /*replace=*/1) : unsetenv(name_);
+}
+
 void run_again(const std::string& step, int count) {
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   // Freed memory is overwritten, so that using an object after its destruction at exit shows.

@@ -1,11 +1,25 @@
 #pragma once
 
-// For tests that need a process of their own.
+// For tests that change the process, or need one of their own.
 
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace fusewright::test {
+
+/// Sets an environment variable until the end of the scope.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value);
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable();
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
 
 /// Runs the current test from its start in `count` new processes at once, and expects it to pass in each.
 void run_again(const std::string& step, int count = 1);

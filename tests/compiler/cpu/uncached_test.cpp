@@ -1,6 +1,7 @@
 // Stores that pass the cache by.
 
 #include "support/ops.h"
+#include "support/process.h"
 #include "widths.h"
 
 namespace fusewright::test {
@@ -11,11 +12,6 @@ using testing::HasSubstr;
 class UncachedStores : public OpsTest {
  protected:
   static constexpr const char* kSetting = "FUSEWRIGHT_UNCACHED_BYTES";
-
-  void TearDown() override {
-    unsetenv(kSetting);
-    OpsTest::TearDown();
-  }
 
   static Values twice(Value x) { return {x * 2}; }
 
@@ -35,7 +31,7 @@ TEST_P(UncachedStores, AreForLargeOutputsInWholeLines) {
 }
 
 TEST_P(UncachedStores, ServeEverySkeletonAndType) {
-  setenv(kSetting, "0", 1);
+  const ScopedVariable any_size(kSetting, "0");
   auto expect = [](const std::vector<Argument>& arguments, const Lambda& lambda) {
     at_each_width([&] {
       Function function = define(lambda);
@@ -54,7 +50,7 @@ TEST_P(UncachedStores, ServeEverySkeletonAndType) {
 }
 
 TEST_P(UncachedStores, AnOutputMayBeginAnywhereInALine) {
-  setenv(kSetting, "0", 1);
+  const ScopedVariable any_size(kSetting, "0");
   constexpr int64_t kLength = 1024, kLine = 16;
   Tensor x = sample({kLength});
   Reals values = reals(x);
@@ -76,7 +72,7 @@ TEST_P(UncachedStores, AreFencedBeforeTheKernelReturns) {
 
 TEST_P(UncachedStores, ASettingThatIsNoCountIsRefused) {
   for (const char* setting : {"-1", "16M", "many", "99999999999999999999"}) {
-    setenv(kSetting, setting, 1);
+    const ScopedVariable size(kSetting, setting);
     EXPECT_THAT([] { define(twice)(zeros({4})); }, FailsWith("FUSEWRIGHT_UNCACHED_BYTES: needs a count"));
   }
 }

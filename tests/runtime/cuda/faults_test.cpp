@@ -106,10 +106,8 @@ class FaultsAtStart : public testing::TestWithParam<Backend> {
   }
 
   static void expect_refusal_with(const char* variable, const char* library, const std::string& cause) {
-    std::string usual = std::getenv(variable);
-    setenv(variable, library, 1);
+    const ScopedVariable setting(variable, library);
     expect_refusal(cause);
-    setenv(variable, usual.c_str(), 1);
   }
 };
 ON_CUDA(FaultsAtStart);
