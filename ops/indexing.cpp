@@ -162,6 +162,8 @@ Value ops::scattered(Value x, Value indices, Value values, const ir::Scatter& op
 Values ops::gather_gradients(const ir::Gather& op, Value x, Value indices, Value dy) {
   if (dy.shape() == x.shape() && counts_along(indices, op.axis)) return {dy, 0};
   const bool may_collide = indices.shape()[op.axis] > 1;
+  // A sum by index first stores its terms, which take half the bytes if they are rounded as PyTorch's are.
+  if (may_collide) dy = convert(dy, dy.dtype());
   return {scattered(filled(0, dy.dtype(), x.shape()), indices, dy, {op.axis, op.rule, may_collide}), 0};
 }
 
