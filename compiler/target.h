@@ -20,6 +20,9 @@ struct Target {
   bool overlaps_launches = false;  ///< CUDA: a kernel can start while the one before it ends.
   /// CUDA: the shared memory that a block of a cooperative launch may have, or 0 if there can be none.
   int grid_shared_bytes = 0;
+  /// CUDA: a kernel that moves this much gains more from constants in its source than from sharing that with
+  /// other row lengths.
+  int64_t tailored_bytes = 8 << 20;
   /// CPU: an output this large is unlikely to be in cache when it is next read.
   int64_t uncached_bytes = 16 << 20;
 

@@ -9,22 +9,27 @@ namespace fusewright::runtime {
 
 Target target_of(Device device) { return backend_for(device.is_cuda()).target(device); }
 
+static void read_bytes(const char* variable, int64_t& bytes) {
+  if (std::string setting = setting_of(variable); !setting.empty())
+    bytes = parse_count(variable, setting, 0, INT64_MAX);
+}
+
 Target cpu_target(int vector_bytes) {
   Target target{.vector_bytes = vector_bytes};
-  constexpr const char* kVariable = "FUSEWRIGHT_UNCACHED_BYTES";
-  if (std::string setting = setting_of(kVariable); !setting.empty())
-    target.uncached_bytes = parse_count(kVariable, setting, 0, INT64_MAX);
+  read_bytes("FUSEWRIGHT_UNCACHED_BYTES", target.uncached_bytes);
   return target;
 }
 
 Target gpu_target(int sm) {
   // The most that a block may have, by the CUDA programming guide's table of compute capabilities.
   const int shared_kib = sm < 80 ? 64 : sm == 80 || sm == 87 ? 163 : sm < 90 || sm >= 120 ? 99 : 227;
-  return {.kind = Target::Kind::cuda,
-          .sm = sm,
-          .has_clusters = sm == kClusterSm,
-          .overlaps_launches = sm == kClusterSm,
-          .grid_shared_bytes = shared_kib << 10};
+  Target target{.kind = Target::Kind::cuda,
+                .sm = sm,
+                .has_clusters = sm == kClusterSm,
+                .overlaps_launches = sm == kClusterSm,
+                .grid_shared_bytes = shared_kib << 10};
+  read_bytes("FUSEWRIGHT_TAILORED_BYTES", target.tailored_bytes);
+  return target;
 }
 
 Target parse_target(std::string_view name) {

@@ -141,11 +141,15 @@ bool TileForms::loads_without_branches(StepId load) const {
 
 bool TileForms::divides_vectors(StepId id) const {
   const Step& step = body_.steps[id];
-  return is_exact_division(step) && (step.varies & cols_) && schedule_.row_width == 1 &&
-         schedule_.col_width >= kMinSharedDivisions && !body_.scan && !has_scatter_sum(body_) &&
-         (!schedule_.aligned_to || !(body_.steps[step.operands[1]].varies & cols_)) &&
-         is_same_within(body_, body_.steps[step.operands[1]].varies, schedule_.row_axes, Side::cols,
-                        schedule_.col_width);
+  auto is_shared = [&](StepId operand) {
+    const AxisSet varies = body_.steps[operand].varies;
+    return schedule_.aligned_to
+               ? !(varies & cols_)
+               : is_same_within(body_, varies, schedule_.row_axes, Side::cols, schedule_.col_width);
+  };
+  return is_exact_division(step) && schedule_.row_width == 1 && schedule_.col_width >= kMinSharedDivisions &&
+         !body_.scan && !has_scatter_sum(body_) && !is_shared(step.operands[0]) &&
+         is_shared(step.operands[1]);
 }
 
 std::optional<Side> TileForms::draws_along(const Step& step) const {

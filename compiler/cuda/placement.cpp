@@ -37,13 +37,13 @@ void Placement::place_thread(bool is_parted, bool backwards) {
   place_block(backwards);
   if (s_.across > 0) return place_wrapped_thread();
   int lane_bits = std::countr_zero(static_cast<unsigned>(s_.lanes));
-  if (s_.variable == Schedule::Variable::lanes) {
+  if (s_.leaves_to_launch(Schedule::Variable::lanes)) {
     source_.parameter("int", "lane_bits", {Parameter::Kind::fixed, 0, lane_bits});
   } else {
     source_.line("constexpr int lane_bits = {};", lane_bits);
   }
   source_.line("const int lanes = 1 << lane_bits, warps = {};",
-               s_.variable == Schedule::Variable::warps ? "blockDim.x / 32" : fmt::to_string(s_.warps));
+               s_.leaves_to_launch(Schedule::Variable::warps) ? "blockDim.x / 32" : fmt::to_string(s_.warps));
   source_.line("const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;");
   if (s_.rows_are_fastest()) {
     source_.line("const int x = lane >> (5 - lane_bits), y = lane & (31 >> lane_bits);");
@@ -53,7 +53,7 @@ void Placement::place_thread(bool is_parted, bool backwards) {
   // The parts of a row take its steps in turn, so that blocks which run together read neighbouring memory.
   std::string first =
       is_parted_ ? times("part * warps * lanes", int64_t{s_.chunks} * s_.col_width) + " + " : "";
-  bool has_one_warp = s_.variable != Schedule::Variable::warps && s_.warps == 1;
+  bool has_one_warp = !s_.leaves_to_launch(Schedule::Variable::warps) && s_.warps == 1;
   std::string warp = times(s_.row_warps == 1 ? "warp" : "warp % warps", s_.chunks);
   source_.line("const {} first_col = {}{};", source_.index_type(), first,
                times(has_one_warp ? "x" : warp + " * lanes + x", s_.col_width));
@@ -99,16 +99,16 @@ void Placement::place_warp() {
 void Placement::prefetch(const std::vector<StepId>& loads) {
   source_.block("/* for the block that will take this one's place */", [&] {
     place_row(fmt::format("(block + {})", source_.index_parameter("blocks_ahead", s_.blocks_ahead)));
-    for_chunks([&] {
-      for (StepId id : loads) tile_.prefetch(id);
-    });
+    tile_.prefetch(chunks(), loads);
   });
 }
 
-Chunks Placement::chunks() {
-  return {fmt::format("first_col{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops() ? " + done" : "",
-                      s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : ""),
-          is_flat() ? source_.index_parameter("cols", s_.cols) : "end"};
+Chunks Placement::chunks(std::string_view later) {
+  return {fmt::format("first_col{}{}{}{}", s_.aligned_to ? " - shift" : "", s_.loops() ? " + done" : "",
+                      later, s_.chunks > 1 ? " + " + times("k * lanes", s_.col_width) : ""),
+          s_.fits_exactly ? ""
+          : is_flat()     ? source_.index_parameter("cols", s_.cols)
+                          : "end"};
 }
 
 RowLoop::RowLoop(Source& source, TilePrinter& tile, Placement& placement, const Body& body,
@@ -200,7 +200,7 @@ void RowLoop::write_sums(const PartialOffsets& partials) {
     const std::string sums = fmt::format("reinterpret_cast<{}>(sums)", type);
     if (s_.rows_are_fastest()) tile_.merge_sum_down_rows(*sum);
     source_.block(s_.rows_are_fastest() ? "if (y == 0)" : "", [&] {
-      placement_.for_chunks([&] {
+      tile_.for_chunks(placement_.chunks(), [&] {
         tile_.write_sum(*sum, has_several_rows ? sums : totals,
                         has_several_rows ? "(own_row - first_row)" : "block");
       });

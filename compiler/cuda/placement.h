@@ -28,11 +28,8 @@ class Placement {
   /// Asks L2 for these loads of the block that will take this one's place.
   void prefetch(const std::vector<fusion::StepId>& loads);
 
-  Chunks chunks();
-  template <class Write>
-  void for_chunks(Write write) {
-    tile_.for_chunks(chunks(), write);
-  }
+  /// The thread's own, or with a term that starts with its plus sign, those that come so much `later`.
+  Chunks chunks(std::string_view later = "");
 
  private:
   bool is_flat() const { return s_.kind == Schedule::Kind::flat && s_.row_axes == 0; }

@@ -52,18 +52,18 @@ constexpr int64_t kMaxSerialColumn = 32;
 // A shorter one takes few steps, so that latency is all that counts.
 constexpr int64_t kLongColumn = 2048;
 constexpr int kSectorsPerLine = 4;
-// What a multiprocessor holds of threads with 64 registers.
-constexpr int kResidentThreads = 1024;
+// What a multiprocessor holds of threads with 64 registers, and with 168.
+constexpr int kResidentThreads = 1024, kRoomyThreads = 384;
 // A multiprocessor's registers, and those that a thread needs for addresses and arithmetic.
 constexpr int kRegisterFile = 64 * 1024, kSpareRegisters = 28;
+// A resident row that takes more leaves too few threads to hide the latency of memory.
+constexpr int kMaxExactRegisters = 88;
 // The most that every GPU with clusters allows.
 constexpr int kMaxClusterBlocks = 8;
 // Rows that would occupy under a fifth of the multiprocessors take a cluster each, if they have this many
 // vectors for each meeting.
 constexpr int kMinClusterVectors = 512, kIdleShare = 5;
 constexpr int kMaxClusterWarps = 16;
-// A row that needs more threads than this is quicker in a cluster.
-constexpr int kMaxLoneBlock = 896;
 // What is left for loads and states beside addresses and arithmetic: of 64 registers, and of 128.
 constexpr int kTightRegisters = 56, kRoomyRegisters = 72;
 // What is left of static shared memory beside the areas in which warps merge.
@@ -408,46 +408,50 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.min_blocks = resident / s.max_threads;
 }
 
-// Just enough blocks run to put `threads` on each multiprocessor, and they take the rows in turn.
-void loop_over_rows(Schedule& s, int threads, const Target& target) {
-  int64_t blocks = std::max(
-      int64_t{target.multiprocessors} * (threads / s.threads()) / (target.batch_invariant ? 1 : s.sets),
-      ceil_div(s.row_blocks(), kMaxStepsPerPart));
+// Each multiprocessor runs so many blocks, which take the rows in turn.
+void loop_over_rows(Schedule& s, int blocks_each, const Target& target) {
+  int64_t blocks =
+      std::max(int64_t{target.multiprocessors} * blocks_each / (target.batch_invariant ? 1 : s.sets),
+               ceil_div(s.row_blocks(), kMaxStepsPerPart));
   // A thread must meet the same columns in each of its rows, so they all need the same shift.
   if (s.aligned_to) blocks = std::max<int64_t>(blocks / s.col_width, 1) * s.col_width;
   s.mode = Mode::row_loop;
   s.looping_blocks = std::min(s.row_blocks(), blocks);
+  s.max_threads = s.threads();
+  s.min_blocks = blocks_each;
 }
 
-int shared_registers(const Body& body, const Schedule& s) {
-  int registers = 0;
+int side_sums(const Body& body) {
+  return static_cast<int>(plan_passes(body)[store_phase(body)].across.size());
+}
+
+// What a loop over rows holds: its sums, its row and the next one, and the operands that all rows share.
+int row_loop_registers(const Body& body, const Schedule& s) {
+  int registers = side_sums(body) * s.col_width + 2 * plan_registers(body, s).load_registers;
   for (const Step& step : body.steps)
     registers += is_shared_by_rows(body, step) ? registers_of(body, s, step) : 0;
-  return registers;
+  return s.chunks * registers + kSpareRegisters;
 }
 
 // The row must be resident whatever it costs.
 void shape_side_reductions(Schedule& s, const Body& body, const Target& target) {
-  const auto sums = std::ssize(plan_passes(body)[store_phase(body)].across);
+  const int sums = side_sums(body), max_warps = (s.rows_are_fastest() ? kMaxColumnWarps : kMaxWarps) / 2;
   s.chunks = std::min(chunks_for(body, s, kResidentRegisters),
                       floor_pow2(kMaxSumsPerThread / (sums * s.col_width), kMaxChunks));
-  while (!spread(s, s.rows_are_fastest() ? kMaxColumnWarps / 2 : kMaxWarps / 2)) s.chunks *= 2;
-  // Shifted rows are bound by instructions. A single sum leaves registers for a third chunk to spread them
-  // over.
+  while (!spread(s, max_warps)) s.chunks *= 2;
+  // A third chunk may fill the lanes of one warp, which then needs no barrier. It also spreads the many
+  // instructions of shifted rows, if a single sum leaves the registers.
   Schedule longer = s;
   longer.chunks = 3;
-  if (s.aligned_to && sums == 1 && s.chunks == 2 && longer.chunks * s.col_width <= kMaxSumsPerThread &&
-      spread(longer, kMaxWarps / 2) && longer.cols_per_step() <= s.cols_per_step())
-    s = longer;
-  // A block of just over half the usual threads would be alone on its multiprocessor, unless two are made to
-  // fit.
-  const int64_t registers = s.chunks * (sums * s.col_width + 2 * plan_registers(body, s).load_registers +
-                                        shared_registers(body, s));
-  if (4 * s.threads() <= kResidentThreads || 2 * s.threads() * (registers + kSpareRegisters) > kRegisterFile)
-    return loop_over_rows(s, kResidentThreads / 2, target);
-  s.max_threads = s.threads();
-  s.min_blocks = 2;
-  loop_over_rows(s, 2 * s.threads(), target);
+  spread(longer, max_warps);
+  const bool fills_a_warp = longer.warps == 1 && longer.cols_per_step() < s.cols_per_step();
+  const bool suits_shifts = s.aligned_to && sums == 1 && longer.cols_per_step() <= s.cols_per_step();
+  if (s.chunks == 2 && !s.rows_are_fastest() && (fills_a_warp || suits_shifts)) s = longer;
+
+  const int fitting = kRegisterFile / (s.threads() * row_loop_registers(body, s));
+  const int usual = (s.chunks == 3 ? kRoomyThreads : kResidentThreads / 2) / s.threads();
+  // A block of just over half the usual threads would otherwise be alone on its multiprocessor.
+  loop_over_rows(s, std::clamp(fitting, 1, std::max(usual, 2)), target);
 }
 
 // Shifted rows meet a norm's weights at any alignment, and so read them an element at a time. Blocks that
@@ -464,8 +468,7 @@ bool fit_shared_operands(Schedule& given, const Body& body, const Target& target
   const int64_t registers = s.chunks * (passes.registers + passes.load_registers + shared * s.col_width);
   // One such operand costs no more than the loop does.
   if (shared < 2 || registers > kMaxSharingRegisters || !spread(s, kMaxWarps / 2)) return false;
-  s.min_blocks = kResidentThreads / s.max_threads;
-  loop_over_rows(s, kResidentThreads, target);
+  loop_over_rows(s, kResidentThreads / s.threads(), target);
   given = s;
   return true;
 }
@@ -495,7 +498,7 @@ void shape_invariant(Schedule& s, const Body& body, const Target& target) {
     s.mode = s.parts > 1 ? Mode::split : Mode::loop;
   }
   s.rows = rows;
-  if (has_side_reductions(body)) loop_over_rows(s, kResidentThreads / 2, target);
+  if (has_side_reductions(body)) loop_over_rows(s, kResidentThreads / 2 / s.threads(), target);
 }
 
 bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
@@ -515,10 +518,19 @@ bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
     return !may_loop && fits_cluster();
   }
   // The smaller blocks of a cluster overlap their phases, which one that fills a multiprocessor cannot.
-  // With many partial vectors, a thread of a large block would also run out of registers.
-  const int most = s.chunks == kMaxChunks ? kResidentThreads / 2 : kMaxLoneBlock;
-  if (s.threads() > most && !is_bound_by_latency(s, target)) fits_cluster();
+  if (s.threads() > kResidentThreads / 2 && !is_bound_by_latency(s, target)) fits_cluster();
   return true;
+}
+
+// Without branches between its chunks, the compiler keeps what one pass has widened for the next.
+bool has_registers_for_an_exact_fit(const Body& body, const Schedule& s) {
+  const RegisterPlan passes = plan_registers(body, s);
+  const int widened = s.chunks * passes.all_load_registers;
+  const int allowed = kRegisterFile / (s.max_threads * std::max(s.min_blocks, 1));
+  if (s.mode == Mode::row_loop) return row_loop_registers(body, s) + widened <= allowed;
+  return s.mode == Mode::resident && !body.is_map() &&
+         s.chunks * passes.load_registers + widened + kSpareRegisters <=
+             std::min(allowed, kMaxExactRegisters);
 }
 
 }  // namespace
@@ -550,10 +562,12 @@ Schedule choose_schedule(const Body& body, const Target& target) {
     s.min_blocks = 2;
   // Nothing else on its multiprocessor would keep memory busy while such a block computes. Clusters gain
   // nothing from it.
-  const bool is_large =
-      s.mode == Mode::resident && s.threads() > kResidentThreads / (s.rows_are_fastest() ? 4 : 2);
+  const bool is_large = s.mode == Mode::resident &&
+                        s.threads() > kResidentThreads / (s.rows_are_fastest() || body.has_groups() ? 4 : 2);
   const int64_t wave = int64_t{target.multiprocessors} * std::max(s.min_blocks, 1);
   if (is_large && !body.is_map() && s.row_blocks() > wave) s.blocks_ahead = wave;
+  s.is_tailored = bytes_moved(body) >= target.tailored_bytes;
+  s.fits_exactly = s.is_tailored && s.has_whole_tiles() && has_registers_for_an_exact_fit(body, s);
   s.wide = needs_wide_indices(body, s);
   return s;
 }
@@ -583,6 +597,7 @@ std::optional<Schedule> grid_schedule(const Body& body, const Schedule& looping,
   wrap_threads(s, body);
   s.shared_bytes = (target.grid_shared_bytes + kReservedSharedBytes) / s.min_blocks - kReservedSharedBytes;
   if (s.rows_are_fastest()) s.condensed_phases = body.phases();
+  s.prefetches_steps = s.min_blocks == 1;
   // As many teams as can each hold their rows, with some help from L2, but no more than it takes to keep all
   // as busy as each other.
   const int64_t blocks = int64_t{target.multiprocessors} * s.min_blocks;

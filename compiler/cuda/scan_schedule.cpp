@@ -94,10 +94,9 @@ void shape_groups(ScanSchedule& s, const Body& body, const Target& target) {
   s.group_lanes = group / s.row_width;
   s.lanes = 1;
   s.chunks = ceil_pow2(s.cols, kGroupSteps);
-  s.fits_exactly = s.cols % s.chunks == 0 && s.rows % s.rows_per_block() == 0;
 }
 
-void split_time(ScanSchedule& s, const Body& body) {
+void split_time(ScanSchedule& s, const Body& body, const Target& target) {
   const Recurrence& scan = *body.scan;
   s.has_narrow_strips &= is_plain_sum(scan) && step_bytes(body) <= kVectorBytes;
   Workload load = s.rows_are_fastest() ? kWidePartLoad : kLongPartLoad;
@@ -110,6 +109,8 @@ void split_time(ScanSchedule& s, const Body& body) {
   if (s.loads_in_place) s.chunks = holding_chunks;
   s.min_blocks = kPartRegisters / load.registers;
   s.parts = s.steps();
+  // Memory would be idle while the parts wait for each other.
+  if (!s.rows_are_fastest()) s.blocks_ahead = int64_t{target.multiprocessors} * s.min_blocks / 2;
   const int64_t wanted =
       std::max(kBytesPerRound * s.parts / bytes_moved(body), kMinPartsPerRound / s.row_blocks());
   s.groups = std::min(s.threads() / static_cast<int>(s.rows_per_block()),
@@ -139,7 +140,7 @@ void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
   s.warps = ceil_pow2(ceil_div(vectors, s.lanes * s.chunks), is_crowded ? kLightWarps : kScanWarps);
   s.row_warps = ceil_pow2(s.row_blocks(), std::max(1, kLightWarps / s.warps));
   if (s.steps() >= kMinScanStepsToSplit && 4 * s.row_blocks() <= 3 * target.multiprocessors)
-    split_time(s, body);
+    split_time(s, body, target);
 }
 
 }  // namespace
@@ -166,6 +167,8 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
     shape_chunks(s, body, target);
   }
   if (s.parts < s.steps()) s.mode = Mode::loop;
+  // A split has no registers for the overlap.
+  s.fits_exactly = s.has_whole_tiles() && s.parts == 1 && bytes_moved(body) >= target.tailored_bytes;
   s.max_threads = s.threads();
   s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);

@@ -8,6 +8,7 @@
 
 #include "compiler/cuda/expressions.h"
 #include "compiler/cuda/tile.h"
+#include "compiler/ir/shape.h"
 
 namespace fusewright::cudagen {
 namespace {
@@ -189,6 +190,11 @@ class ScanSkeleton {
     return {s_.aligned_to ? step + " - shift" : step, "end", past_start};
   }
 
+  // Unlike the chunks that are loaded ahead, those of an exact fit need no test.
+  Chunks own_chunks(std::string_view done) {
+    return s_.fits_exactly ? Chunks{chunks(done).col, ""} : chunks(done);
+  }
+
   template <class Write>
   void for_points(const StepIds& steps, Write write) {
     for (StepId id : steps) tile_.draw(id);
@@ -236,13 +242,17 @@ class ScanSkeleton {
     for (StepId id : held_) tile_.declare(id, true);
     source_.line("Span spans[{}][{}];", s_.has_adjacent_chunks() ? 1 : s_.chunks, s_.row_width);
     source_.line("UNROLL for (auto& segment : spans) UNROLL for (Span& one : segment) one = Span::none();");
-    tile_.for_chunks(chunks(done), [&] {
+    tile_.for_chunks(own_chunks(done), [&] {
       load_chunk(summing_loads_);
       for_points(summing_, [&] {
         for (StepId id : summing_) tile_.compute(id);
         write_step(span() + ".add(");
       });
     });
+    if (s_.blocks_ahead > 0) {
+      const int64_t ahead = ir::ceil_div(s_.blocks_ahead, s_.row_blocks()) * s_.cols_per_step();
+      tile_.prefetch(chunks(source_.index_parameter("steps_ahead", ahead) + " + "), loads_);
+    }
     source_.line("scan.share(spans);");
     if (s_.parts > 1) {
       std::string board =
@@ -268,7 +278,7 @@ class ScanSkeleton {
     StepId first_state =
         static_cast<StepId>(std::ranges::find_if(body_.steps, &Step::as<Scan>) - body_.steps.begin());
     auto after_scan = std::ranges::lower_bound(stepping_, first_state);
-    tile_.for_chunks(s_.fits_exactly ? Chunks{chunks(done).col, ""} : chunks(done), [&] {
+    tile_.for_chunks(own_chunks(done), [&] {
       load_chunk(stepping_loads_);
       if (!s_.has_adjacent_chunks()) seed();
       for (const Store& store : stores_) tile_.declare(store);

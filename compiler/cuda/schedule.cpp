@@ -50,6 +50,7 @@ std::string describe_bucket(const Body& body, const Schedule& s) {
     text += s.sets > 1 ? " with side reductions for each set" : " with side reductions";
   if (body.has_runs()) text += "; runs move together";
   if (body.has_groups()) text += "; groups merge within warps";
+  if (s.fits_exactly) text += "; an exact fit";
   if (runs_backwards(body, s)) text += "; backwards";
   return s.wide ? text + "; 64-bit indices" : text;
 }

@@ -54,8 +54,12 @@ struct Schedule {
   int max_threads = 0;  ///< The launch bound, which caps the registers.
   int min_blocks = 0;   ///< For each multiprocessor, if set. The assembler then uses all the registers left.
 
-  /// Which of the counts is left to the launch, so that many row lengths share a kernel.
+  /// Which of the counts follows the row's length. It is left to the launch, so that many lengths share a
+  /// kernel, unless the work is large enough to pay for a kernel of its own, which `is_tailored`.
   enum class Variable { none, lanes, warps } variable = Variable::none;
+  bool is_tailored = false;
+  /// No tile hangs over an end, so a thread's chunks need no branches between them, and can overlap.
+  bool fits_exactly = false;
 
   /// How a row's columns are covered.
   enum class Mode {
@@ -73,10 +77,11 @@ struct Schedule {
 
   /// The parts' states of this many phases are merged once, into the first part's, and not by each reader.
   int condensed_phases = 0;
-  int64_t blocks_ahead = 0;    ///< If set, a block asks L2 for the rows of the one that is this many later.
-  int shared_bytes = 0;        ///< Of a grid: all the shared memory that a block may take.
-  int64_t looping_blocks = 0;  ///< Of a row loop, for each set of rows; or the teams of a grid.
-  int64_t sets = 1;            ///< Of rows, if side reductions keep some axes. `rows` then counts one set.
+  int64_t blocks_ahead = 0;  ///< If set, a block asks L2 for the tiles of the one that is this many later.
+  bool prefetches_steps = false;  ///< In its first pass, a loop asks L2 for its next step.
+  int shared_bytes = 0;           ///< Of a grid: all the shared memory that a block may take.
+  int64_t looping_blocks = 0;     ///< Of a row loop, for each set of rows; or the teams of a grid.
+  int64_t sets = 1;               ///< Of rows, if side reductions keep some axes. `rows` then counts one set.
 
   /// Whether neighbouring threads take neighbouring rows.
   bool rows_are_fastest() const { return kind == Kind::columns; }
@@ -101,6 +106,10 @@ struct Schedule {
            (static_cast<double>(row_blocks() * rows_per_block()) *
             static_cast<double>(steps() * cols_per_step()));
   }
+  bool has_whole_tiles() const {
+    return !is_ragged() && cols % cols_per_step() == 0 && rows % rows_per_block() == 0;
+  }
+  bool leaves_to_launch(Variable count) const { return variable == count && !is_tailored; }
   int64_t steps() const { return (padded_cols() - 1) / cols_per_step() + 1; }
 };
 
@@ -137,9 +146,6 @@ std::string describe_block(const Schedule& schedule);
 struct ScanSchedule : Schedule {
   /// In a split, a part adds up to this many earlier ones, which this many groups of its threads gather.
   int window = 1, groups = 1;
-
-  /// No tile hangs over an end, so a thread's steps need no branches between them, and can overlap.
-  bool fits_exactly = false;
 
   /// So few channels lie side by side that a warp fills its cache lines only with neighbouring steps.
   bool has_narrow_strips = false;

@@ -152,11 +152,8 @@ class SharedLaunch {
   // A kind's kernel becomes a function, whose first two parameters hide the built-in variables.
   KernelText text(size_t entries) const {
     std::string functions, members, calls;
-    int max_threads = kinds_[0]->max_threads, min_blocks = kinds_[0]->min_blocks;
     for (size_t i = 0; i < kinds_.size(); ++i) {
       const KernelText& kind = *kinds_[i];
-      max_threads = std::min(max_threads, kind.max_threads);
-      min_blocks = std::min(min_blocks, kind.min_blocks);
       functions += fmt::format("\n{}DEVICE void task{}(Place blockIdx, Place gridDim,{}) {{\n{}}}\n",
                                kind.comment, i, wrapped(kind.declarations), kind.statements);
       members += fmt::format("    struct {{ alignas(8) {}; }} of{};\n",
@@ -165,8 +162,10 @@ class SharedLaunch {
                            kinds_.size() == 1 ? "true" : fmt::format("task.kind == {}", i),
                            fmt::join(kind.names, fmt::format(", task.of{}.", i)));
     }
-    // A large task should not lose its occupancy to the registers of a smaller, longer one.
     const auto [largest, longest] = largest_and_longest(launches_[0]);
+    const int max_threads = longest->text->max_threads;
+    int min_blocks = longest->text->min_blocks;
+    // A large task should not lose its occupancy to the registers of a smaller, longer one.
     const size_t length = largest->text->statements.size();
     if (min_blocks == 0 && largest->bytes > kMaxBytesAmongOthers && length <= kMaxTextWith64Registers &&
         2 * longest->text->statements.size() > 3 * length)

@@ -245,7 +245,7 @@ class Skeleton {
       if (staged.empty()) placement_.place_warp();
       tile_.stage(staged.emplace_back(store));
     }
-    placement_.for_chunks([&] {
+    tile_.for_chunks(placement_.chunks(), [&] {
       declare(in_place, false);
       for (StepId id : in_place) tile_.load(id, is_last_use(phase));
       write_points(pass, is_last_use(phase));
@@ -265,6 +265,7 @@ class Skeleton {
       for (StepId id : pass.reductions) {
         if (sums_steps_apart(id)) states_.begin(id, "step");
       }
+      if (s_.prefetches_steps && phase == 0) tile_.prefetch(placement_.chunks(" + " + step), pass.loads);
       write_step(pass, phase);
       for (StepId id : pass.reductions) {
         if (sums_steps_apart(id))
@@ -293,7 +294,7 @@ class Skeleton {
         source_.block(body_.is_map() ? "" : fmt::format("/* pass {} */", phase + 1),
                       [&] { write_step(pass, phase); });
       }
-      if (phase == 0 && s_.blocks_ahead > 0 && !runs_backwards(body_, s_)) prefetch_next_wave(pass);
+      if (phase == 0 && s_.blocks_ahead > 0 && !runs_backwards(body_, s_)) placement_.prefetch(pass.loads);
       if (s_.has_partials()) return states_.write_partials(pass.reductions, partials_);
       states_.merge_threads(pass.reductions, s_.mode == Mode::cluster);
       if (s_.mode == Mode::cluster) states_.merge_cluster(pass.reductions);
@@ -303,12 +304,6 @@ class Skeleton {
 
   void condense(const PassPlan& pass) {
     for (StepId id : pass.reductions) states_.condense(id, partials_.at(id), "at");
-  }
-
-  void prefetch_next_wave(const PassPlan& pass) {
-    std::vector<StepId> loads = pass.loads;
-    std::erase_if(loads, [&](StepId id) { return !streams(body_, body_.steps[id]); });
-    placement_.prefetch(loads);
   }
 
   void store_rows() {

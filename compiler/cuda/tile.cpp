@@ -221,9 +221,20 @@ void TilePrinter::declare(StepId id, bool per_chunk, std::string_view load_prefi
                may_be_skipped ? " = {}" : "");
 }
 
-std::string TilePrinter::chunk_loop(std::string_view col, std::string_view test) const {
-  return fmt::format("{}if ({} col = {}; {})", prefixes({unrolled("k", schedule_.chunks)}),
-                     source_.index_type(), col, test);
+void TilePrinter::for_chunks(const Chunks& chunks, const std::function<void()>& write) {
+  const std::string loop = unrolled("k", schedule_.chunks),
+                    col = fmt::format("const {} col = {};", source_.index_type(), chunks.col);
+  if (chunks.end.empty()) {
+    return source_.block(loop.empty() ? "/* the only chunk */" : loop, [&] {
+      source_.line("{}", col);
+      write();
+    });
+  }
+  source_.block(fmt::format("{}if ({} {})", prefixes({loop}), col, chunks.test()), [&] {
+    if (schedule_.is_ragged())
+      source_.line("const u32 inside = lanes_inside<{}>(col, {});", schedule_.col_width, chunks.end);
+    write();
+  });
 }
 
 // A narrow slice of a huge tensor may have 32-bit indices, which cannot reach that tensor's ends.
@@ -241,7 +252,7 @@ void TilePrinter::load(const Chunks& chunks, std::vector<StepId> ids, bool is_la
       std::for_each(ids.begin(), singles.begin(), [&](StepId id) { load(id, is_last, prefix); });
     });
   if (singles.empty()) return;
-  source_.block(chunk_loop(chunks.col, "true"), [&] {
+  for_chunks({chunks.col, ""}, [&] {
     for (StepId id : singles) load(id, is_last, prefix, chunks.test());
   });
 }
@@ -291,10 +302,19 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix, const s
   });
 }
 
-void TilePrinter::prefetch(StepId id) {
-  const int access = body_.steps[id].as<Load>()->access;
-  for_each_move(access, form_of(id), [&](const std::string& at) {
-    return fmt::format("prefetch(&{}[{}]);", pointer(access), at);
+void TilePrinter::prefetch(const Chunks& chunks, std::vector<StepId> ids) {
+  // A computed address would have to wait for its index.
+  std::erase_if(ids, [&](StepId id) {
+    return !streams(body_, body_.steps[id]) || !body_.access_of(body_.steps[id]).index.terms.empty();
+  });
+  if (ids.empty()) return;
+  for_chunks(chunks, [&] {
+    for (StepId id : ids) {
+      const int access = body_.steps[id].as<Load>()->access;
+      for_each_move(access, form_of(id), [&](const std::string& at) {
+        return fmt::format("prefetch(&{}[{}]);", pointer(access), at);
+      });
+    }
   });
 }
 

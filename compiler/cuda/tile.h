@@ -17,7 +17,7 @@ namespace fusewright::cudagen {
 /// a further test, which starts with its `&&`.
 struct Chunks {
   std::string col, end, also = {};
-  std::string test() const { return end.empty() ? "true" : fmt::format("col < {}{}", end, also); }
+  std::string test() const { return end.empty() ? "" : fmt::format("col < {}{}", end, also); }
 };
 
 class TilePrinter : public TileForms {
@@ -28,14 +28,8 @@ class TilePrinter : public TileForms {
   void for_rows(Write write) {
     source_.block(unrolled("r", schedule_.row_width), write);
   }
-  template <class Write>
-  void for_chunks(const Chunks& chunks, Write write) {
-    source_.block(chunk_loop(chunks.col, chunks.test()), [&] {
-      if (schedule_.is_ragged())
-        source_.line("const u32 inside = lanes_inside<{}>(col, {});", schedule_.col_width, chunks.end);
-      write();
-    });
-  }
+  /// Defines `col` for each chunk in turn and, if rows are ragged, which of its lanes are `inside`.
+  void for_chunks(const Chunks& chunks, const std::function<void()>& write);
 
   /// The step's value at (k, r, c).
   std::string value(fusion::StepId id);
@@ -50,8 +44,8 @@ class TilePrinter : public TileForms {
   /// Makes the loads for all chunks.
   void load(const Chunks& chunks, std::vector<fusion::StepId> ids, bool is_last,
             std::string_view prefix = "x");
-  /// Asks L2 for what the load would read.
-  void prefetch(fusion::StepId id);
+  /// Asks L2 for what the loads would read from memory in these chunks.
+  void prefetch(const Chunks& chunks, std::vector<fusion::StepId> ids);
   /// The size of a load's registers, for all chunks.
   int bytes_of(fusion::StepId load) const;
   /// Declares a load's registers, and fills them from those that were loaded ahead as `next`.
@@ -90,7 +84,6 @@ class TilePrinter : public TileForms {
   void claim_row();
 
  private:
-  std::string chunk_loop(std::string_view col, std::string_view test) const;
   /// The index at which the access finds this offset of its tensor.
   std::string bound(int access, int64_t offset);
 

@@ -191,16 +191,14 @@ class CudaBackend final : public Backend {
     check_supported(device);
     nvrtc();
     const Properties& gpu = properties(device);
-    Target target{.kind = Target::Kind::cuda,
-                  .sm = gpu.sm,
-                  .multiprocessors = gpu.multiprocessors,
-                  .grid_shared_bytes = may_take_whole_gpu() ? gpu.grid_shared_bytes : 0};
-    if (const int sm = pretended_sm(); sm != 0) {
-      if (sm > gpu.sm)
-        throw Error("FUSEWRIGHT_PRETEND_SM: {} is sm_{}, and cannot run code for sm_{}", device, gpu.sm, sm);
-      target.sm = sm;
-      target.grid_shared_bytes = std::min(target.grid_shared_bytes, gpu_target(sm).grid_shared_bytes);
-    }
+    const int pretended = pretended_sm();
+    if (pretended > gpu.sm)
+      throw Error("FUSEWRIGHT_PRETEND_SM: {} is sm_{}, and cannot run code for sm_{}", device, gpu.sm,
+                  pretended);
+    Target target = gpu_target(pretended != 0 ? pretended : gpu.sm);
+    target.multiprocessors = gpu.multiprocessors;
+    target.grid_shared_bytes =
+        may_take_whole_gpu() ? std::min(gpu.grid_shared_bytes, target.grid_shared_bytes) : 0;
     target.has_clusters = runs_our_clusters(device, target);
     // Such launches can be captured from CUDA 12.3 on.
     target.overlaps_launches = target.sm == kClusterSm && gpu.has_clusters && driver().version >= 12030;

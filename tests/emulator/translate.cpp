@@ -16,8 +16,10 @@ std::string translate_ptx(const std::string& line) {
   static const std::regex statement(
       R"re(\basm(?: volatile)?\("([\w.]+) %0((?:, %\d)*);"((?:[ :,]+"=?\w"\(\w+\))+)\))re");
   static const std::regex operand(R"(\((\w+)\))");
+  // A prefetch changes nothing, even at a stray address.
+  static const std::regex prefetch(R"(asm volatile\("prefetch\..*?\)\))");
   std::smatch parts;
-  if (!std::regex_search(line, parts, statement)) return line;
+  if (!std::regex_search(line, parts, statement)) return std::regex_replace(line, prefetch, "");
 
   std::vector<std::string> operands, sources;
   for (Matches match(parts[3].first, parts[3].second, operand); match != Matches(); ++match) {

@@ -286,8 +286,9 @@ int main(int argc, char** argv) {
     return app.exit(CLI::ValidationError("--timed", "needs --device cpu or cuda"));
 
   setenv("FUSEWRIGHT_CACHE_DIR", "off", /*replace=*/1);  // Kernels that run once would only flush the user's.
-  // No other graph is large enough for the default.
-  if (!options.timed) setenv("FUSEWRIGHT_UNCACHED_BYTES", "1024", /*replace=*/0);
+  // No other graph is large enough for the defaults.
+  for (const char* size : {"FUSEWRIGHT_UNCACHED_BYTES", "FUSEWRIGHT_TAILORED_BYTES"})
+    if (!options.timed) setenv(size, "1024", /*replace=*/0);
   if (!options.print) return Campaign(options).run();
   print_graphs(options);
 }

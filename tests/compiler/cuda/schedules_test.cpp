@@ -7,6 +7,7 @@
 #include "runtime/backend.h"
 #include "support/gpu.h"
 #include "support/ops.h"
+#include "support/process.h"
 
 namespace fusewright::test {
 namespace {
@@ -425,6 +426,26 @@ TEST_P(CudaSchedules, SideSumsOfShiftedRowsKeepToTheirColumns) {
   expect(schedule, {sample({8501, 139}, bf16), sample({139}, bf16)}, one_sum);
   expect(schedule, {sample({2201, 139}), sample({2201, 139})}, with_column_sums);
   expect(schedule, {sample({401, 1031}), sample({401, 1031})}, with_column_sums);
+}
+
+TEST_P(CudaSchedules, OnlyLargeKernelsAreTailoredToTheirRows) {
+  auto source_for = [](int64_t rows, int64_t length) {
+    return define(row_norm).plan_for("sm_90", Spec{{rows, length}, bf16}).kernels()[0].source();
+  };
+  EXPECT_EQ(source_for(64, 2000), source_for(64, 3000));
+  EXPECT_NE(source_for(8192, 2000), source_for(8192, 3000));
+  EXPECT_EQ(source_for(8192, 3000), source_for(5001, 3040));
+
+  const ScopedVariable any_size("FUSEWRIGHT_TAILORED_BYTES", "0");
+  for (const Shape& shape : {Shape{48, 128}, Shape{1200, 768}, Shape{300, 2048}})
+    expect("an exact fit", {sample(shape, bf16), sample(shape, bf16)},
+           [](Value x, Value y) { return Values{rms_norm(x) + y, sum(y * rms_norm(x), 0)}; });
+  expect("an exact fit", {sample({16, 768}, bf16)}, row_norm);
+  expect("an exact fit", {sample({512, 64})}, [](Value x) { return Values{cumsum(x, 0)}; });
+  for (const Shape& shape : {Shape{47, 128}, Shape{48, 760}}) {
+    const Plan plan = expect("side reductions", {sample(shape, bf16), sample(shape, bf16)}, with_column_sums);
+    EXPECT_THAT(plan.kernels()[0].schedule(), testing::Not(HasSubstr("exact")));
+  }
 }
 
 TEST_P(CudaSchedules, SplitSumsRepeatBitForBit) {

@@ -57,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(128) bias_hardswish_kernel(
   const int warp = threadIdx.x / lanes, lane = threadIdx.x % lanes;
   const int first_col = int(blockIdx.x) * 512 + (warp * lanes + lane) * 4;
 
-  if (int col = first_col; col < cols) {
+  if (const int col = first_col; col < cols) {
     Pack<float, 4, 16> x0;
     Pack<float, 4, 16> x1;
     load(x0, &in0[col]);

@@ -1,5 +1,5 @@
 // out0 = scan(1, in0, 0, false)
-// Schedule: chunk scan; columns, in a loop; a thread takes 8 of 4x1 elements.
+// Schedule: chunk scan; columns, in a loop; a thread takes 8 of 4x1 elements; an exact fit.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -137,18 +137,19 @@ extern "C" __global__ void __launch_bounds__(256, 1) running_sum_kernel(
   scan.begin(state);
 
   Pack<float, 4, 16> next1[8];
-  UNROLL for (int k = 0; k < 8; ++k) if (int col = first_step + k; col < end) {
+  UNROLL for (int k = 0; k < 8; ++k) if (const int col = first_step + k; col < end) {
     load_shared_line(next1[k], &in0[offset0(row) + col * stride0]);
   }
   ROLLED for (int done = 0; done < span; done += 256) {
     Pack<float, 4, 16> x1[8];
     copy(x1, next1);
-    UNROLL for (int k = 0; k < 8; ++k) if (int col = done + 256 + first_step + k; col < end) {
+    UNROLL for (int k = 0; k < 8; ++k) if (const int col = done + 256 + first_step + k; col < end) {
       load_shared_line(next1[k], &in0[offset0(row) + col * stride0]);
     }
     Span spans[1][4];
     UNROLL for (auto& segment : spans) UNROLL for (Span& one : segment) one = Span::none();
-    UNROLL for (int k = 0; k < 8; ++k) if (int col = done + first_step + k; col < end) {
+    UNROLL for (int k = 0; k < 8; ++k) {
+      const int col = done + first_step + k;
       UNROLL for (int r = 0; r < 4; ++r) {
         spans[0][r].add(1.0f, x1[k][r]);
       }
@@ -158,7 +159,8 @@ extern "C" __global__ void __launch_bounds__(256, 1) running_sum_kernel(
     UNROLL for (int r = 0; r < 4; ++r) {
       state[r] = scan.state_after(spans[0][r], r);
     }
-    UNROLL for (int k = 0; k < 8; ++k) if (int col = done + first_step + k; col < end) {
+    UNROLL for (int k = 0; k < 8; ++k) {
+      const int col = done + first_step + k;
       float y0[4];
       UNROLL for (int r = 0; r < 4; ++r) {
         state[r] = Span::step(state[r], 1.0f, x1[k][r]);

@@ -1,6 +1,6 @@
 // out0 = in0 - sum(in0)
 // out1 += in0
-// Schedule: rows, resident in registers; a thread takes 4 of 1x4 elements; blocks loop over rows with side reductions.
+// Schedule: rows, resident in registers; a thread takes 4 of 1x4 elements; blocks loop over rows with side reductions; an exact fit.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -77,25 +77,26 @@ struct Team {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
+extern "C" __global__ void __launch_bounds__(64, 8) side_sum_kernel(
     const float* __restrict__ in0, float* __restrict__ out0, float* __restrict__ out1, int rows, int cols,
     int stride0, int row_blocks, float* partials1) {
   const int block = blockIdx.x;
   constexpr int lane_bits = 5;
-  const int lanes = 1 << lane_bits, warps = blockDim.x / 32;
+  const int lanes = 1 << lane_bits, warps = 2;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int x = lane & (lanes - 1), y = lane >> lane_bits;
   const int first_col = (warp * 4 * lanes + x) * 4;
   const int mask = lanes - 1;
   const Team team = {x, y, lanes, mask};
-  __shared__ u64 exchange[2][8];  // Used in turn, so that one barrier is enough.
+  __shared__ u64 exchange[2][1];  // Used in turn, so that one barrier is enough.
   float sum1[4][4] = {};
   Pack<float, 4, 16> next0[4];
   /* the first row */ {
     const int own_row = block * (32 >> lane_bits) + y;
     const bool has_row = own_row < rows;
     const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-    UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + k * lanes * 4; col < end) {
+    UNROLL for (int k = 0; k < 4; ++k) {
+      const int col = first_col + k * lanes * 4;
       load(next0[k], &in0[row * stride0 + col]);
     }
   }
@@ -106,7 +107,8 @@ extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
       const int own_row = (row_block + int(gridDim.x)) * (32 >> lane_bits) + y;
       const bool has_row = own_row < rows;
       const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-      UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + k * lanes * 4; col < end) {
+      UNROLL for (int k = 0; k < 4; ++k) {
+        const int col = first_col + k * lanes * 4;
         load(next0[k], &in0[row * stride0 + col]);
       }
     }
@@ -116,7 +118,8 @@ extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
 
     Sum<float> state1[] = {{0.0f}};
     /* pass 1 */ {
-      UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + k * lanes * 4; col < end) {
+      UNROLL for (int k = 0; k < 4; ++k) {
+        const int col = first_col + k * lanes * 4;
         UNROLL for (int c = 0; c < 4; ++c) {
           state1[0].add(x0[k][c]);
         }
@@ -129,7 +132,8 @@ extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
 
     const float t1 = state1[0].result();
     /* pass 2 */ {
-      UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + k * lanes * 4; col < end) {
+      UNROLL for (int k = 0; k < 4; ++k) {
+        const int col = first_col + k * lanes * 4;
         float y0[4];
         UNROLL for (int c = 0; c < 4; ++c) {
           const float t2 = x0[k][c] - t1;
@@ -145,7 +149,8 @@ extern "C" __global__ void __launch_bounds__(512) side_sum_kernel(
   const int own_row = block * (32 >> lane_bits) + y;
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-  UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + k * lanes * 4; col < end) {
+  UNROLL for (int k = 0; k < 4; ++k) {
+    const int col = first_col + k * lanes * 4;
     store(&partials1[block * cols + col], Pack<float, 4, 16>::of(sum1[k]));
   }
 }

@@ -78,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(256, 4) split_sum_kernel_pass1(
   const int block = blockIdx.x;
   const int part = block;
   constexpr int lane_bits = 5;
-  const int lanes = 1 << lane_bits, warps = blockDim.x / 32;
+  const int lanes = 1 << lane_bits, warps = 8;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int x = lane & (lanes - 1), y = lane >> lane_bits;
   const int first_col = part * warps * lanes * 16 + (warp * 4 * lanes + x) * 4;
@@ -93,10 +93,10 @@ extern "C" __global__ void __launch_bounds__(256, 4) split_sum_kernel_pass1(
   ROLLED for (int done = 0; done < span; done += cols_per_round) {
     Sum<float> step2[] = {{0.0f}};
     Pack<float, 4, 16> x0[4];
-    UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + done + k * lanes * 4; col < end) {
+    UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + done + k * lanes * 4; col < end) {
       load(x0[k], &in0[col]);
     }
-    UNROLL for (int k = 0; k < 4; ++k) if (int col = first_col + done + k * lanes * 4; col < end) {
+    UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + done + k * lanes * 4; col < end) {
       UNROLL for (int c = 0; c < 4; ++c) {
         const float t1 = x0[k][c] * x0[k][c];
         step2[0].add(t1);

@@ -60,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) transposed_add_kernel(
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
 
-  if (int col = first_col; col < end) {
+  if (const int col = first_col; col < end) {
     Pack<float, 4, 16> x0[4];
     Pack<float, 4, 16> x1[4];
     UNROLL for (int r = 0; r < 4; ++r) load(x0[r], &in0[(row + r) * stride0 + col]);
