@@ -29,7 +29,9 @@ def embedding_backward(
     rows = indices.reshape(-1)
     rows = rows if padding < 0 else fw.where(rows == padding, -1, rows)
     table = fw.zeros(result.shape, dtype=result.dtype)
-    return fw.index_add(table, 0, rows, dy.reshape(len(rows), result.shape[1]), skip_invalid=True)
+    # The sum first stores its terms, which take half the bytes once they are rounded.
+    terms = fw.cast(dy, dy.dtype).reshape(len(rows), result.shape[1])
+    return fw.index_add(table, 0, rows, terms, skip_invalid=True)
 
 
 @lowers("index_put _unsafe_index_put")
