@@ -120,9 +120,6 @@ void choose_widths(Schedule& s, const Body& body, const std::vector<const Access
   s.row_width =
       vector_width(body, s, Side::rows, along_rows, is_tiled || is_narrowed ? kTileRows : kMaxRowWidth);
   s.col_width = vector_width(body, s, Side::cols, along_cols, is_tiled ? kMaxRowWidth : kVectorBytes);
-  // Beside single elements, a tile has the registers for whole vectors on its other side.
-  if (is_tiled && body.is_map() && s.col_width == 1 && partial_width(body, s, Side::cols, along_cols) == 1)
-    s.row_width = vector_width(body, s, Side::rows, along_rows, kMaxRowWidth);
   // Half vectors are quicker than shifted whole ones.
   if (!body.is_map() && s.col_width == 1 && along_rows.empty() && !along_cols.empty() &&
       (s.cols <= kWarpSize || partial_width(body, s, Side::cols, along_cols) < kHalfVector))

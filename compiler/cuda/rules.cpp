@@ -35,8 +35,6 @@ constexpr int kMinRowLanes = 4;
 constexpr int kMaxChunks = 16;
 // More would only make a map's code longer.
 constexpr int kMaxStoredBytes = 64;
-// With more loads than this, a thread has an unrolled axis.
-constexpr int kManyLoads = 16;
 // With more steps than this, the assembler would take over 128 registers.
 constexpr size_t kManySteps = 100;
 constexpr int kMaxVectorChunks = 4;
@@ -70,11 +68,6 @@ constexpr int kTightRegisters = 56, kRoomyRegisters = 72;
 constexpr int kMaxInboxBytes = 12 * 1024;
 // A shorter loop takes less time than the launch that a split adds.
 constexpr int kMinStepsToSplit = 6, kMinColumnSteps = 8;
-// Of a loop that is bound by arithmetic: the elements of a thread's step, and the waves of warps that even
-// out.
-constexpr int kArithmeticElements = 4;
-constexpr int64_t kArithmeticWaves = 4;
-constexpr double kFilledShare = 0.85;
 // Bounds the rounding error of a thread's running total.
 constexpr int kMaxStepsPerPart = 256;
 
@@ -114,11 +107,7 @@ bool takes_one_pass(const Body& body, const Schedule& s) {
 
 int needed_registers(const Body& body, const Schedule& s) {
   const RegisterPlan passes = plan_registers(body, s);
-  // What an unrolled axis loads is widened, and then wanted several times.
-  const auto loads = static_cast<int>(
-      std::ranges::count_if(passes.list[0].loads, [&](StepId id) { return streams(body, body.steps[id]); }));
-  const int widened = loads > kManyLoads && !body.has_runs() ? loads * s.row_width * s.col_width : 0;
-  return s.chunks * std::max(passes.load_registers, widened) + s.row_width * passes.row_registers;
+  return s.chunks * passes.load_registers + s.row_width * passes.row_registers;
 }
 
 // Narrows the tiles until a thread has room for its loads and its rows' states. A vector keeps four bytes.
@@ -141,12 +130,6 @@ void shape_map(Schedule& s, const Body& body, const Target& target) {
   auto has_narrow_elements = [&](const Access* access) { return size_of(access->dtype) < size_of(f32); };
   const bool is_narrow = s.col_width == 1 || std::ranges::any_of(major_accesses(body), has_narrow_elements);
   s.chunks = is_narrow && !is_bound_by_latency(s, target) ? chunks_for(body, s, kMapRegisters) : 1;
-  // Where guards choose among several loads, only one of them fetches anything new.
-  if (is_narrow && !is_bound_by_latency(s, target) && s.row_width == 1 && !body.has_runs()) {
-    const int lead_bytes = s.col_width * size_of(major_accesses(body)[0]->dtype);
-    s.chunks =
-        std::max(s.chunks, std::min(kVectorBytes / lead_bytes, chunks_for(body, s, kMaxResidentRegisters)));
-  }
   int stored_bytes = 0;
   for (const Store& store : body.stores) {
     const Access& access = body.access_of(store);
@@ -174,8 +157,7 @@ void shape_map(Schedule& s, const Body& body, const Target& target) {
 }
 
 // Spreads the columns over part of a warp, or over up to `max_warps`. Returns whether they all fit.
-// Down the columns, `narrowing` divides the width of a block's strip.
-bool spread(Schedule& s, int max_warps, int narrowing = 1) {
+bool spread(Schedule& s, int max_warps) {
   int64_t threads = ceil_div(s.padded_cols(), int64_t{s.chunks} * s.col_width);
   const bool is_tiled = s.kind == Schedule::Kind::tiles;
   s.warps = s.row_warps = 1;
@@ -189,7 +171,7 @@ bool spread(Schedule& s, int max_warps, int narrowing = 1) {
     s.row_warps = kSmallBlockWarps;
     s.variable = Schedule::Variable::lanes;
   } else {
-    int row_lanes = s.rows_are_fastest() ? s.line_lanes / narrowing : is_tiled ? kLanesPerLine : 1;
+    int row_lanes = s.rows_are_fastest() ? s.line_lanes : is_tiled ? kLanesPerLine : 1;
     // A block holds as many neighbouring rows of tiles as it has threads for, to use more of each line.
     if (is_tiled && !s.loops())
       row_lanes =
@@ -277,14 +259,10 @@ bool fit_resident(Schedule& s, const Body& body, const Target& target) {
   use_idle_lanes(s, body, target);
   if (is_bound_by_latency(s, target) && (fit_idle_multiprocessors(s, body, target) || spread(s, max_warps)))
     return true;
-  if (s.rows_are_fastest() && s.cols > kMaxSerialColumn && has_only_statistics(body)) return false;
   const bool is_short = !s.rows_are_fastest() && s.cols > kWarpSize * s.col_width &&
                         s.cols <= kMaxVectorChunks * kWarpSize * s.col_width;
   if (is_short || passes.load_registers < kOneChunkRegisters)
     s.chunks = chunks_for(body, s, kResidentRegisters);
-  // More half vectors would leave a short row too few lanes to fill its sectors.
-  if (s.col_width >= kHalfVector && s.cols <= kMaxVectorChunks * kWarpSize * s.col_width)
-    s.chunks = std::min(s.chunks, kMaxVectorChunks);
   if ((is_short || (s.chunks > 1 && !s.rows_are_fastest())) && fit_one_warp(s, registers)) return true;
   // Half-size blocks come first, since two then share a multiprocessor and overlap their phases.
   while (!spread(s, max_warps / 2)) {
@@ -325,14 +303,10 @@ bool fit_cluster(Schedule& given, const Body& body, int registers) {
 int loop_chunks(const Body& body, const Schedule& s) {
   // A pass that stores as well as reduces has few registers to spare for loads.
   if (!plan_registers(body, s).list[0].stores.empty()) return chunks_for(body, s, kMapRegisters);
-  // Draws are bound by instructions, which short steps overlap best with loads.
-  if (draws(body) && s.row_width * s.col_width >= kCoarseDraws) return 1;
-  if (!s.rows_are_fastest() || s.cols < kLongColumn) return chunks_for(body, s, kLoopRegisters);
   // Down long columns, more bytes in flight only scatter the accesses over memory's pages.
-  if (s.row_width > 1) return std::min(chunks_for(body, s, kLoopRegisters / 2), 2);
-  auto is_narrow = [](const Access& access) { return size_of(access.dtype) < size_of(f32); };
-  return chunks_for(body, s,
-                    std::ranges::any_of(body.accesses, is_narrow) ? kLoopRegisters : kLoopRegisters / 2);
+  if (s.row_width > 1 && s.rows_are_fastest() && s.cols >= kLongColumn)
+    return std::min(chunks_for(body, s, kLoopRegisters / 2), 2);
+  return chunks_for(body, s, kLoopRegisters);
 }
 
 // Strips of whole cache lines do not fit a row of 144 or 300 channels. Some would be half empty, and teams
@@ -345,32 +319,12 @@ void wrap_threads(Schedule& s, const Body& body) {
   s.warps = static_cast<int>(ceil_div(s.max_threads / across * across, kWarpSize));
 }
 
-// Where caches serve every load, as between pairs of points, arithmetic is all that takes time. A few warps
-// to each row then spend least on merging, and short steps leave few lanes idle.
-bool fit_arithmetic(Schedule& s, const Body& body, const Target& target) {
-  auto is_streamed = [&](const Step& step) {
-    return step.as<Load>() && (step.varies & body.reduced_axes()) && streams(body, step);
-  };
-  const int64_t warps = kArithmeticWaves * target.multiprocessors * kMaxWarps / s.rows;
-  if (s.kind != Schedule::Kind::rows || std::ranges::any_of(body.steps, is_streamed) || warps > kLoopWarps)
-    return false;
-  Schedule few = s;
-  few.chunks = std::max(kArithmeticElements / s.col_width, 1);
-  spread(few, std::max(floor_pow2(warps, kLoopWarps), 2));
-  if (few.steps() > kMaxStepsPerPart) return false;
-  s = few;
-  return true;
-}
-
 void shape_loop(Schedule& s, const Body& body, const Target& target) {
   s.mode = Mode::loop;
-  if (fit_arithmetic(s, body, target)) return;
   s.chunks = loop_chunks(body, s);
   if (!s.rows_are_fastest())
     s.chunks = floor_pow2(kMaxSharingRegisters / plan_registers(body, s).all_load_registers, s.chunks);
   const int resident = needed_registers(body, s) > kTightRegisters ? kResidentThreads / 2 : kResidentThreads;
-  // Half as many threads must each have twice the loads in flight.
-  if (s.rows_are_fastest() && s.row_width > 1 && resident < kResidentThreads && s.chunks <= 2) s.chunks *= 2;
   // Large blocks keep few rows in flight, so that a later pass finds its row in L2.
   bool rereads = !takes_one_pass(body, s);
   int warps = rereads && s.rows >= target.multiprocessors ? resident / kWarpSize : kLoopWarps;
@@ -383,21 +337,10 @@ void shape_loop(Schedule& s, const Body& body, const Target& target) {
       break;
   }
 
-  // A few short columns, such as side reductions to finish, end sooner in strips of one sector than in a
-  // split.
-  bool is_small = s.cols < kLongColumn && s.rows / s.row_width <= int64_t{2} * target.multiprocessors;
-
+  spread(s, warps);
   // The blocks of a split all run at once: a second wave would be mostly idle, and merging is costly.
-  // Where whole parts leave much of that wave empty, smaller blocks fill it better.
-  for (;; warps /= 2) {
-    spread(s, warps, is_small ? kSectorsPerLine : 1);
-    int64_t wave = int64_t{target.multiprocessors} * resident / s.threads();
-    s.parts = s.steps() < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wave / s.row_blocks(), 1, s.steps());
-    bool has_work_to_spare = s.steps() >= s.parts * kMinStepsToSplit;
-    bool is_filled =
-        static_cast<double>(s.parts * s.row_blocks()) >= kFilledShare * static_cast<double>(wave);
-    if (is_filled || !has_work_to_spare || warps <= kSmallBlockWarps || !s.rows_are_fastest()) break;
-  }
+  const int64_t wave = int64_t{target.multiprocessors} * resident / s.threads();
+  s.parts = s.steps() < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wave / s.row_blocks(), 1, s.steps());
   if (s.row_axes == 0) fill_block(s);
   // Tiles taken in a map's order keep both operands' reads together in memory.
   if (s.kind == Schedule::Kind::tiles && !rereads && s.steps() >= kMinStepsToSplit) s.parts = s.steps();
@@ -439,14 +382,12 @@ void shape_side_reductions(Schedule& s, const Body& body, const Target& target) 
   s.chunks = std::min(chunks_for(body, s, kResidentRegisters),
                       floor_pow2(kMaxSumsPerThread / (sums * s.col_width), kMaxChunks));
   while (!spread(s, max_warps)) s.chunks *= 2;
-  // A third chunk may fill the lanes of one warp, which then needs no barrier. It also spreads the many
-  // instructions of shifted rows, if a single sum leaves the registers.
+  // A third chunk may fill the lanes of one warp, which then needs no barrier.
   Schedule longer = s;
   longer.chunks = 3;
-  spread(longer, max_warps);
-  const bool fills_a_warp = longer.warps == 1 && longer.cols_per_step() < s.cols_per_step();
-  const bool suits_shifts = s.aligned_to && sums == 1 && longer.cols_per_step() <= s.cols_per_step();
-  if (s.chunks == 2 && !s.rows_are_fastest() && (fills_a_warp || suits_shifts)) s = longer;
+  if (s.chunks == 2 && !s.rows_are_fastest() && spread(longer, 1) &&
+      longer.cols_per_step() < s.cols_per_step())
+    s = longer;
 
   const int fitting = kRegisterFile / (s.threads() * row_loop_registers(body, s));
   const int usual = (s.chunks == 3 ? kRoomyThreads : kResidentThreads / 2) / s.threads();

@@ -79,9 +79,7 @@ void shape_recurrent(ScanSchedule& s, const Body& body, const Target& target) {
   while (s.row_width > 2 && s.rows / s.row_width < enough) s.row_width /= 2;
   s.lanes = 1;
   s.row_warps = s.rows / s.row_width < enough ? 1 : kLightWarps;
-  // Threads that all but fill the device must be light, or the last few would walk their channels alone.
-  const bool is_crowded = 2 * s.rows / s.row_width >= 3 * enough && s.cols > kMaxScanChunks;
-  s.chunks = std::min(chunks_within(body, s, is_crowded ? kCrowdedLoad : kLoneBlockLoad),
+  s.chunks = std::min(chunks_within(body, s, kLoneBlockLoad),
                       ceil_pow2(ceil_div(s.cols, s.col_width), kMaxScanChunks));
 }
 
