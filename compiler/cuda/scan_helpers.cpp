@@ -133,39 +133,29 @@ DEVICE u32 take_ticket(u32* tickets) {
   return ticket;
 })cuda"},
 
-    {"look_back", R"cuda(
-// Carries the state across the earlier parts of time, which other blocks hold. Each posts its own span, but the
-// last of a window posts that of all time so far. So timing decides how long a part waits, and never what it adds.
-// A posted word has a mark in its upper half, over the board's zeros.
-template <int Window, int Groups, class Block> DEVICE void look_back(const Block& block, volatile u64* board, int part) {
+    {"gather_spans", R"cuda(
+// Joins the spans that are posted as items `first` to `end`, leaving out any below 0. Each of `Groups` groups of
+// threads waits for its share of them, and the first group gets the result.
+template <int Window, int Groups, class Block, class Slot> DEVICE auto gather_spans(Slot slot, int first, int end) {
   using Span = typename Block::Span;
   constexpr int channels = Block::Channels, words = sizeof(Span) / 4, share = Window / Groups;
   constexpr int in_warp = channels < 32 ? 32 / channels : 1, warps = (Groups + in_warp - 1) / in_warp;
-  __shared__ Span gathered[warps][channels];
+  __shared__ Span gathered[warps][channels];  // Each type of `Slot` has its own, so one barrier is enough.
   const int channel = threadIdx.x % channels, group = threadIdx.x / channels;
-  auto slot = [&](int of, int word) { return &board[(i64(of) * words + word) * channels + channel]; };
-  auto post = [&](Span span) {
-    UNROLL for (int i = 0; i < words; ++i) *slot(part, i) = 1ull << 32 | bit_cast<typename Block::Words>(span).at[i];
-  };
-  const bool closes_window = part % Window == Window - 1;
-  Span own = Span::none(), earlier = Span::none();
-  if (group == 0) {
-    UNROLL for (auto& totals : block.shared.totals) own = own.then(totals[channel]);
-    if (!closes_window) post(own);
-  }
+  Span earlier = Span::none();
   if (group < Groups) {
-    const int first = part / Window * Window - 1 + group * share;
+    first += group * share;
     typename Block::Words posted[share];
     for (u32 marks = 0; !marks;) {
       marks = 1;
       UNROLL for (int p = 0; p < share; ++p) UNROLL for (int i = 0; i < words; ++i) {
-        u64 word = u32(first + p) < u32(part) ? *slot(first + p, i) : 1ull << 32;
+        u64 word = u32(first + p) < u32(end) ? *slot(first + p, i) : 1ull << 32;
         posted[p].at[i] = word;
         marks &= word >> 32;
       }
     }
-    UNROLL for (int p = 0; p < share; ++p) if (u32(first + p) < u32(part)) earlier = earlier.then(bit_cast<Span>(posted[p]));
-    }
+    UNROLL for (int p = 0; p < share; ++p) if (u32(first + p) < u32(end)) earlier = earlier.then(bit_cast<Span>(posted[p]));
+  }
   UNROLL for (int gap = channels; gap < 32 && gap < Groups * channels; gap *= 2) {
     auto later = bit_cast<typename Block::Words>(earlier);
     UNROLL for (u32& word : later.at) word = __shfl_down_sync(~0u, word, gap);
@@ -173,10 +163,33 @@ template <int Window, int Groups, class Block> DEVICE void look_back(const Block
   }
   if (group < Groups && group % in_warp == 0) gathered[group / in_warp][channel] = earlier;
   __syncthreads();
-  if (group > 0) return;
-  UNROLL for (int warp = 1; warp < warps; ++warp) earlier = earlier.then(gathered[warp][channel]);
-  if (closes_window) post(earlier.then(own));
-  block.shared.carry[channel] = earlier.apply(block.shared.carry[channel]);
+  if (group == 0) UNROLL for (int warp = 1; warp < warps; ++warp) earlier = earlier.then(gathered[warp][channel]);
+  return earlier;
+})cuda"},
+
+    {"look_back", R"cuda(
+// Carries the state across the earlier parts of time, which other blocks hold. A part joins those before it in its
+// window, and then the windows before that, so windows need not wait for each other. The last part of a window posts
+// the window's span, and the last of `Window` windows that of all time so far. Timing thus decides how long a part
+// waits, and never what it adds. A posted word has a mark in its upper half, over the board's zeros.
+template <int Window, int Groups, class Block> DEVICE void look_back(const Block& block, volatile u64* board, int part) {
+  using Span = typename Block::Span;
+  constexpr int channels = Block::Channels, words = sizeof(Span) / 4;
+  auto of_part = [&](int at, int word) { return &board[(i64(at) * words + word) * channels + threadIdx.x % channels]; };
+  auto of_window = [&](int at, int word) { return of_part(at * Window + Window - 1, word); };
+  auto post = [&](Span span) {
+    UNROLL for (int i = 0; i < words; ++i) *of_part(part, i) = 1ull << 32 | bit_cast<typename Block::Words>(span).at[i];
+  };
+  const int window = part / Window;
+  const bool leads = threadIdx.x < channels, ends_window = part % Window == Window - 1, ends_round = window % Window == Window - 1;
+  Span own = Span::none();
+  if (leads) UNROLL for (auto& totals : block.shared.totals) own = own.then(totals[threadIdx.x]);
+  if (leads && !ends_window) post(own);
+  const Span parts = gather_spans<Window, Groups, Block>(of_part, window * Window, part);
+  if (leads && ends_window && !ends_round) post(parts.then(own));
+  const Span earlier = gather_spans<Window, Groups, Block>(of_window, window / Window * Window - 1, window).then(parts);
+  if (leads && ends_window && ends_round) post(earlier.then(own));
+  if (leads) block.shared.carry[threadIdx.x] = earlier.apply(block.shared.carry[threadIdx.x]);
 })cuda"},
 };
 

@@ -29,9 +29,8 @@ constexpr Workload kWidePartLoad = {64, 128}, kLongPartLoad = {32, 32};
 constexpr int kPartRegisters = 128;
 // Blocks for each multiprocessor, from which on it is crowded.
 constexpr int64_t kCrowdedBlocks = 16;
-// Each window waits for the one before, so those of all strips together must outlast a trip through L2.
-constexpr int64_t kMinPartsPerRound = 64, kBytesPerRound = 16 << 20;
-constexpr int kMinGatheringGroups = 16, kMaxPartsPerGroup = 4;
+// The earlier parts that a part reads at once. Across channels, each has posted many spans.
+constexpr int kWindowOfStrips = 8, kWindowOfRows = 32;
 // With fewer chunks, the parts of a split spend their time waiting for each other.
 constexpr int kMinPartChunks = 4;
 // A thread's chunks in a narrow strip, and its steps across channels where the batch must not matter.
@@ -107,13 +106,10 @@ void split_time(ScanSchedule& s, const Body& body, const Target& target) {
   if (s.loads_in_place) s.chunks = holding_chunks;
   s.min_blocks = kPartRegisters / load.registers;
   s.parts = s.steps();
+  s.window = s.rows_are_fastest() ? kWindowOfStrips : kWindowOfRows;
   // Memory would be idle while the parts wait for each other.
-  if (!s.rows_are_fastest()) s.blocks_ahead = int64_t{target.multiprocessors} * s.min_blocks / 2;
-  const int64_t wanted =
-      std::max(kBytesPerRound * s.parts / bytes_moved(body), kMinPartsPerRound / s.row_blocks());
-  s.groups = std::min(s.threads() / static_cast<int>(s.rows_per_block()),
-                      std::max(ceil_pow2(wanted, s.threads()), kMinGatheringGroups));
-  s.window = s.groups * ceil_pow2(wanted / s.groups, kMaxPartsPerGroup);
+  if (!s.rows_are_fastest() && !s.loads_in_place)
+    s.blocks_ahead = int64_t{target.multiprocessors} * s.min_blocks / 2;
 }
 
 void shape_chunks(ScanSchedule& s, const Body& body, const Target& target) {
@@ -165,8 +161,8 @@ ScanSchedule choose_scan_schedule(const Body& body, const Recurrence& scan, cons
     shape_chunks(s, body, target);
   }
   if (s.parts < s.steps()) s.mode = Mode::loop;
-  // A split has no registers for the overlap.
-  s.fits_exactly = s.has_whole_tiles() && s.parts == 1 && bytes_moved(body) >= target.tailored_bytes;
+  // Only a loop has issued its loads by then, and a split has no registers for the overlap.
+  s.fits_exactly = s.has_whole_tiles() && s.loops() && bytes_moved(body) >= target.tailored_bytes;
   s.max_threads = s.threads();
   s.min_blocks = std::max(s.min_blocks, 1);
   s.wide = needs_wide_indices(body, s);

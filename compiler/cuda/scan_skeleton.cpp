@@ -257,8 +257,9 @@ class ScanSkeleton {
     if (s_.parts > 1) {
       std::string board =
           source_.parameter("u64*", "board", {Parameter::Kind::buffer, kScratchBuffer, kTicketBytes});
-      source_.line("look_back<{}, {}>(scan, &{}[i64(row_block) * {} * {}], part);", s_.window, s_.groups,
-                   board, source_.index_parameter("parts", s_.parts),
+      const int64_t groups = std::min<int64_t>(s_.threads() / s_.rows_per_block(), s_.window);
+      source_.line("look_back<{}, {}>(scan, &{}[i64(row_block) * {} * {}], part);", s_.window, groups, board,
+                   source_.index_parameter("parts", s_.parts),
                    s_.rows_per_block() * posted_words(body_, scan_));
     }
     source_.line("scan.carry();");

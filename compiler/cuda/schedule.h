@@ -144,8 +144,8 @@ std::string describe_block(const Schedule& schedule);
 // and walks along it a step of tiles at a time or, if time is split, takes only one such step.
 
 struct ScanSchedule : Schedule {
-  /// In a split, a part adds up to this many earlier ones, which this many groups of its threads gather.
-  int window = 1, groups = 1;
+  /// In a split, a part joins up to this many earlier parts, and then as many earlier windows of them.
+  int window = 1;
 
   /// So few channels lie side by side that a warp fills its cache lines only with neighbouring steps.
   bool has_narrow_strips = false;

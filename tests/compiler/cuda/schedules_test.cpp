@@ -375,7 +375,7 @@ TEST_P(CudaSchedules, AConversionToAByteTakesOverRoundingAndClamps) {
 TEST_P(CudaSchedules, ColumnsAreReducedWithThreadsAlongTheKeptAxis) {
   auto down = [](Value x) { return statistics(x, 0); };
   expect("columns", {sample({7, 300})}, down);
-  expect("columns, in a loop", {sample({200, 72}, bf16)}, down);
+  expect("columns, in a loop", {sample({1100, 72}, bf16)}, down);
   expect("columns, resident", {sample({200, 72}, bf16)}, [](Value x) { return Values{softmax(x, 0)}; });
   expect("columns, split", {sample({3000, 40}, bf16)}, down);
   expect("columns, split", {sample({20001, 13})}, down);
@@ -471,6 +471,24 @@ TEST_P(CudaSchedules, ScansWithFewChannelsAreSplitInTime) {
                 HasSubstr("chunk scan, split"));
     Tensor a = sample(shape), b = sample(shape);
     EXPECT_TRUE(Exactly(check(gated, {a, b})[0], reals(gated(a, b)[0])));
+  }
+}
+
+// With gates of 1 and -1 and whole inputs, every state is exact, and depends on the order of all the parts.
+TEST_P(CudaSchedules, ASplitScanCarriesItsStateAcrossRoundsOfWindows) {
+  const Function function = define([](Value a, Value b) {
+    return Values{linear_scan(where(a < 0, -1.0, 1.0), cast(b, f32), 0, {.initial = 3}).h};
+  });
+  std::vector<Shape> shapes = {{70'001, 16}};
+  if (!emulator_settings()) shapes.push_back({17'000'000, 1});
+  for (const Shape& shape : shapes) {
+    const Tensor a = sample(shape), b = sample(shape, i8);
+    const Reals signs = reals(a), inputs = reals(b);
+    Reals expected(inputs.size());
+    for (int64_t i = 0; i < std::ssize(inputs); ++i)
+      expected[i] = (signs[i] < 0 ? -1 : 1) * (i < shape[1] ? 3 : expected[i - shape[1]]) + inputs[i];
+    EXPECT_THAT(function.plan(a, b).kernels().back().schedule(), HasSubstr("chunk scan, split"));
+    EXPECT_TRUE(Near(function(a, b), expected, 0, 0));
   }
 }
 
