@@ -304,7 +304,7 @@ Program compile(const ir::Graph& traced, const Request& request) {
   number_index_checks(program);
   mark_following_passes(program.groups);
   Target target = request.target;
-  target.signature = signature_of(traced);
+  if (target.batch_invariant) target.signature = signature_of(traced);
   for (int group = 0; group < std::ssize(program.groups); ++group)
     add_launches(program, group, request, target);
   if (request.target.is_cuda()) program.launches = with_shared_launches(program, request);

@@ -126,7 +126,7 @@ Body with_saturating_stores(Body body) {
     store.value = *unclamped(store);
     access.saturates = true;
   }
-  tidy(body);
+  if (std::ranges::any_of(body.accesses, &Access::saturates)) tidy(body);
   return body;
 }
 

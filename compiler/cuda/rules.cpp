@@ -35,8 +35,6 @@ constexpr int kMinRowLanes = 4;
 constexpr int kMaxChunks = 16;
 // More would only make a map's code longer.
 constexpr int kMaxStoredBytes = 64;
-// With more steps than this, the assembler would take over 128 registers.
-constexpr size_t kManySteps = 100;
 constexpr int kMaxVectorChunks = 4;
 
 constexpr int kSmallBlockWarps = 4;
@@ -301,8 +299,6 @@ bool fit_cluster(Schedule& given, const Body& body, int registers) {
 }
 
 int loop_chunks(const Body& body, const Schedule& s) {
-  // A pass that stores as well as reduces has few registers to spare for loads.
-  if (!plan_registers(body, s).list[0].stores.empty()) return chunks_for(body, s, kMapRegisters);
   // Down long columns, more bytes in flight only scatter the accesses over memory's pages.
   if (s.row_width > 1 && s.rows_are_fastest() && s.cols >= kLongColumn)
     return std::min(chunks_for(body, s, kLoopRegisters / 2), 2);
@@ -446,21 +442,16 @@ bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
   if (fit_shared_operands(s, body, target)) return true;
   const bool fits = fit_resident(s, body, target);
   if (!target.has_clusters) return fits;
-  auto fits_cluster = [&] {
-    Schedule cluster = s;
-    cluster.mode = Mode::cluster;
-    return fit_cluster(s, body, plan_registers(body, cluster).registers);
-  };
-  if (!fits) {
-    // A loop that only reduces is as quick, if it takes one pass or finds its row in L2 again.
-    const bool may_loop =
-        body.only_reduces() && (has_only_statistics(body) ||
-                                bytes_moved(body) / s.row_blocks() * target.multiprocessors <= kCachedBytes);
-    return !may_loop && fits_cluster();
-  }
   // The smaller blocks of a cluster overlap their phases, which one that fills a multiprocessor cannot.
-  if (s.threads() > kResidentThreads / 2 && !is_bound_by_latency(s, target)) fits_cluster();
-  return true;
+  const bool is_alone = s.threads() > kResidentThreads / 2 && !is_bound_by_latency(s, target);
+  // A loop that only reduces is as quick, if it takes one pass or finds its row in L2 again.
+  const bool may_loop =
+      body.only_reduces() && (has_only_statistics(body) ||
+                              bytes_moved(body) / s.row_blocks() * target.multiprocessors <= kCachedBytes);
+  if (fits ? !is_alone : may_loop) return fits;
+  Schedule cluster = s;
+  cluster.mode = Mode::cluster;
+  return fit_cluster(s, body, plan_registers(body, cluster).registers) || fits;
 }
 
 // Without branches between its chunks, the compiler keeps what one pass has widened for the next.
@@ -493,20 +484,12 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   // Left alone, the assembler would save registers by issuing so many loads a few at a time.
   if (s.chunks * plan_registers(body, s).load_registers >= kMaxResidentRegisters)
     s.min_blocks = std::max(s.min_blocks, 1);
-  // But with more than 128, too few threads would be left to overlap.
-  if (body.steps.size() > kManySteps && (s.mode == Mode::loop || (body.is_map() && s.min_blocks == 1)) &&
-      needed_registers(body, s) <= kRoomyRegisters)
-    s.min_blocks = std::max(kResidentThreads / 2 / s.max_threads, 1);
-  // A half-size block needs a second one beside it, whatever registers the assembler would like.
-  if (s.mode == Mode::resident && s.kind == Schedule::Kind::rows && s.threads() > kResidentThreads / 4 &&
-      s.max_threads == kResidentThreads / 2)
-    s.min_blocks = 2;
   // Nothing else on its multiprocessor would keep memory busy while such a block computes. Clusters gain
   // nothing from it.
   const bool is_large = s.mode == Mode::resident &&
                         s.threads() > kResidentThreads / (s.rows_are_fastest() || body.has_groups() ? 4 : 2);
-  const int64_t wave = int64_t{target.multiprocessors} * std::max(s.min_blocks, 1);
-  if (is_large && !body.is_map() && s.row_blocks() > wave) s.blocks_ahead = wave;
+  if (is_large && !body.is_map() && s.row_blocks() > target.multiprocessors)
+    s.blocks_ahead = target.multiprocessors;
   s.is_tailored = bytes_moved(body) >= target.tailored_bytes;
   s.fits_exactly = s.is_tailored && s.has_whole_tiles() && has_registers_for_an_exact_fit(body, s);
   s.wide = needs_wide_indices(body, s);

@@ -276,7 +276,7 @@ void TilePrinter::load(StepId id, bool is_last, std::string_view prefix, const s
                         target, pointer(access), at);
   }
   bool is_partial = form.vector == Side::cols && schedule_.is_ragged();
-  bool is_strip = form.vector == Side::rows && !body_.accesses[access].guard && schedule_.mode != Mode::grid;
+  bool is_strip = form.vector == Side::rows && !from.guard && schedule_.mode != Mode::grid && !body_.scan;
   const char* helper = is_partial                        ? "load_some"
                        : !is_one_vector(access, form)    ? "load"
                        : is_last && streams(body_, step) ? "load_last"

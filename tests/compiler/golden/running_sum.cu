@@ -31,17 +31,6 @@ template <class P, class T> DEVICE void store(T* to, const P& pack) { *reinterpr
 template <class T> DEVICE void copy(T& to, const T& from) { to = from; }
 template <class T, int N> DEVICE void copy(T (&to)[N], const T (&from)[N]) { UNROLL for (int i = 0; i < N; ++i) copy(to[i], from[i]); }
 
-// A miss brings 256 bytes into L2, for the blocks that take the neighbouring rows.
-template <class P, class T> DEVICE void load_shared_line(P& pack, const T* from) {
-#if __CUDA_ARCH__ >= 800 && defined(__CUDACC_RTC__)
-  u32 x, y, z, w;
-  asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
-  pack = bit_cast<P>(uint4{x, y, z, w});
-#else
-  load(pack, from);
-#endif
-}
-
 // n / d for a non-negative n, by a multiplier and a shift that the host derives from d.
 DEVICE u32 divide(int n, int multiplier, int shift) { return (__umulhi(n, multiplier) + n) >> shift; }
 
@@ -138,13 +127,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) running_sum_kernel(
 
   Pack<float, 4, 16> next1[8];
   UNROLL for (int k = 0; k < 8; ++k) if (const int col = first_step + k; col < end) {
-    load_shared_line(next1[k], &in0[offset0(row) + col * stride0]);
+    load(next1[k], &in0[offset0(row) + col * stride0]);
   }
   ROLLED for (int done = 0; done < span; done += 256) {
     Pack<float, 4, 16> x1[8];
     copy(x1, next1);
     UNROLL for (int k = 0; k < 8; ++k) if (const int col = done + 256 + first_step + k; col < end) {
-      load_shared_line(next1[k], &in0[offset0(row) + col * stride0]);
+      load(next1[k], &in0[offset0(row) + col * stride0]);
     }
     Span spans[1][4];
     UNROLL for (auto& segment : spans) UNROLL for (Span& one : segment) one = Span::none();
