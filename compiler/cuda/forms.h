@@ -40,13 +40,13 @@ class TileForms {
   /// Whether a warp fills one stretch of memory, but in pieces smaller than a sector. Each piece would take
   /// L2 as long as a whole one, so the warp collects the stretch in shared memory, if it finds room.
   bool is_worth_staging(const fusion::Store& store, int shared_bytes_in_use) const;
+  /// The side along which a `Random` step's neighbouring elements share counters, if any.
+  std::optional<Side> draws_along(const fusion::Step& step) const;
 
  protected:
   Form form_of(fusion::StepId load) const;
   Form form_of(const fusion::Store& store) const;
   bool loads_without_branches(fusion::StepId load) const;
-  /// The side along which a `Random` step's neighbouring elements share counters, if any.
-  std::optional<Side> draws_along(const fusion::Step& step) const;
   /// Whether a guard depends on the position alone.
   bool is_plain_guard(fusion::StepId id) const;
   /// Whether a guard is the same for all the lanes of a vector.

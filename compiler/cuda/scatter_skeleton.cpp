@@ -67,17 +67,27 @@ class ScatterKernel {
       return id == plan_.sum || id == plan_.entry || body.steps[id].as<Load>();
     };
     const std::vector<StepId> ids = steps_beneath(body, roots, std::not_fn(is_given));
+    // A whole vector is drawn ahead of its lanes, so its seed must be known by then.
+    std::vector<StepId> seeds;
+    for (StepId id : ids)
+      if (tile_->draws_along(body.steps[id]))
+        std::ranges::copy(body.steps[id].operands, std::back_inserter(seeds));
+    seeds = steps_beneath(body, seeds, std::not_fn(is_given));
+    auto is_seed = [&](StepId id) { return std::ranges::binary_search(seeds, id); };
     for (StepId id : ids) {
+      if (body.steps[id].as<Load>()) {
+        tile_->declare(id, false);
+        tile_->load(id, false);
+      } else if (is_seed(id)) {
+        tile_->compute(id);
+      }
       tile_->draw(id);
-      if (!body.steps[id].as<Load>()) continue;
-      tile_->declare(id, false);
-      tile_->load(id, false);
     }
     for (const Store& store : stores) tile_->declare(store);
     source.block(fmt::format("UNROLL for (int c = 0; c < {}; ++c)", schedule_.col_width), [&] {
       for (StepId id : ids) {
         if (id == plan_.sum) tile_->assign(id, own_sum());
-        if (!is_given(id)) tile_->compute(id);
+        if (!is_given(id) && !is_seed(id)) tile_->compute(id);
       }
       if (root) use(tile_->value(*root));
       for (const Store& store : stores) tile_->collect(store);

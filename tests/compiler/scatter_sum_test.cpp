@@ -69,6 +69,13 @@ TEST_P(ScatterSums, InPlaceVisitOnlyTheRowsThatAreNamed) {
   EXPECT_EQ(integers(x), expected);
 }
 
+TEST_P(ScatterSums, ABaseMayBeDrawnFromASeedThatIsComputed) {
+  for (int64_t count : {20, 130}) {
+    run({sample({30, 8}), crowded({count}, 30, 8), sample({count, 8}), sample({}, u8)},
+        [](const Values& in) { return add_rows(dropout(in[0], 0.5, in[3] + 1), in[1], in[2]); });
+  }
+}
+
 TEST_P(ScatterSums, RepeatBitForBitOnAnyNumberOfThreads) {
   if (device().is_cuda() && emulator_settings())
     GTEST_SKIP() << "the emulator's threads always run in one order";
