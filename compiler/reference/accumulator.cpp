@@ -21,13 +21,16 @@ template <class Partial>
 class RealSum : public Accumulator {
  public:
   RealSum(DType dtype, int64_t count)
-      : dtype_(dtype), roundings_(std::min<double>(count - 1, kSumRoundings)) {}
+      : dtype_(dtype),
+        roundings_(std::min<double>(count - 1, kSumRoundings)),
+        may_all_be_negative_(count > 0) {}
 
   void add(std::span<const Cell> elements) override {
     Partial value = 0, low = 0, high = 0;
     double magnitude = 0, rise = 0, fall = 0;
     for (const Cell& element : elements) {
       const Real& x = element.real;
+      may_all_be_negative_ &= std::signbit(x.low);
       value += x.value;
       low += x.low;
       high += x.high;
@@ -48,6 +51,8 @@ class RealSum : public Accumulator {
     Wide slack = roundings_ * tolerance.epsilon / 2 * std::min<Wide>(magnitude_, tolerance.greatest);
     Real sum =
         either(double(value_), Real::exactly(double(low_ - slack)), Real::exactly(double(high_ + slack)));
+    // Terms that are all -0 add up to -0, unless the sum starts from 0.
+    if (sum.low == 0 && may_all_be_negative_) sum.low = -0.0;
     // The terms of one sign may overflow a partial sum, whatever the others add.
     if (!sum.is_nan() && rise_ + slack > tolerance.greatest) sum.high = kInfinity;
     if (!sum.is_nan() && fall_ + slack > tolerance.greatest) sum.low = -kInfinity;
@@ -57,6 +62,7 @@ class RealSum : public Accumulator {
  private:
   DType dtype_;
   double roundings_;
+  bool may_all_be_negative_;
   Wide value_ = 0, low_ = 0, high_ = 0, magnitude_ = 0, rise_ = 0, fall_ = 0;
 };
 

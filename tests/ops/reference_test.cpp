@@ -174,6 +174,9 @@ TEST(Reference, AZeroHasEitherSignOnlyWhereNothingDecidesIt) {
   EXPECT_TRUE(scan.allows({kInf}) && scan.allows({-kInf}));
   Traced scaled(tensor({0.0, -0.0}, {2}), [](Value x) { return Values{1 / -(amax(x) * 0.25)}; });
   EXPECT_TRUE(scaled.allows({kInf}) && scaled.allows({-kInf}));
+  Traced total(tensor({-0.0, -0.0}, {2}), [](Value x) { return Values{1 / sum(x)}; });
+  EXPECT_TRUE(total.allows({kInf}) && total.allows({-kInf}));
+  EXPECT_FALSE(Traced(tensor({0.0, -0.0}, {2}), [](Value x) { return Values{1 / sum(x)}; }).allows({-kInf}));
   EXPECT_FALSE(Traced(tensor({-0.0, -0.0}, {2}), [](Value x) { return Values{1 / amax(x)}; }).allows({kInf}));
 }
 
