@@ -21,6 +21,9 @@ constexpr size_t kMaxTextOfKinds = 32 * 1024;
 // bounds.
 constexpr int64_t kMaxBytesAmongOthers = 16 << 20;
 constexpr size_t kSimilarLength = 3;
+// What a multiprocessor holds of such threads, and about the longest kernel that needs no more.
+constexpr int kThreadsWith64Registers = 1024;
+constexpr size_t kMaxTextWith64Registers = 6 * 1024;
 // Looking through all earlier launches would be quadratic.
 constexpr int kMaxLaunchesTried = 16;
 
@@ -159,7 +162,14 @@ class SharedLaunch {
                            kinds_.size() == 1 ? "true" : fmt::format("task.kind == {}", i),
                            fmt::join(kind.names, fmt::format(", task.of{}.", i)));
     }
-    const KernelText& hungriest = *largest_and_longest(launches_[0]).second->text;
+    const auto [largest, longest] = largest_and_longest(launches_[0]);
+    const int max_threads = longest->text->max_threads;
+    int min_blocks = longest->text->min_blocks;
+    // A large task should not lose its occupancy to the registers of a smaller, longer one.
+    const size_t length = largest->text->statements.size();
+    if (min_blocks == 0 && largest->bytes > kMaxBytesAmongOthers && length <= kMaxTextWith64Registers &&
+        2 * longest->text->statements.size() > 3 * length)
+      min_blocks = kThreadsWith64Registers / max_threads;
     std::string preamble = fmt::format(R"cuda(
 struct Place {{ u32 x; }};
 {0}
@@ -179,8 +189,8 @@ struct Table {{ Task tasks[{2}]; }};
             .names = {"table"},
             .declarations = {"const __grid_constant__ Table table"},
             .statements = std::move(statements),
-            .max_threads = hungriest.max_threads,
-            .min_blocks = hungriest.min_blocks,
+            .max_threads = max_threads,
+            .min_blocks = min_blocks,
             .shared_bytes = 0,
             .preamble = std::move(preamble)};
   }
