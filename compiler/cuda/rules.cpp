@@ -299,6 +299,8 @@ bool fit_cluster(Schedule& given, const Body& body, int registers) {
 }
 
 int loop_chunks(const Body& body, const Schedule& s) {
+  // Draws are bound by instructions, and a longer step would only take more registers.
+  if (draws(body) && s.row_width * s.col_width >= kCoarseDraws) return 1;
   // Down long columns, more bytes in flight only scatter the accesses over memory's pages.
   if (s.row_width > 1 && s.rows_are_fastest() && s.cols >= kLongColumn)
     return std::min(chunks_for(body, s, kLoopRegisters / 2), 2);
@@ -454,13 +456,26 @@ bool fit_on_chip(Schedule& s, const Body& body, const Target& target) {
   return fit_cluster(s, body, plan_registers(body, cluster).registers) || fits;
 }
 
-// Without branches between its chunks, the compiler keeps what one pass has widened for the next.
-bool has_registers_for_an_exact_fit(const Body& body, const Schedule& s) {
+// A block of over a quarter of the threads needs another beside it, whatever registers the assembler would
+// like.
+void keep_company(Schedule& s, const Body& body) {
+  if (s.threads() <= kResidentThreads / 4 || s.threads() > kResidentThreads / 2) return;
+  const int registers = s.chunks * plan_registers(body, s).registers + kSpareRegisters;
+  s.max_threads = s.threads();
+  s.min_blocks = std::clamp(kRegisterFile / (s.threads() * registers), 2, kResidentThreads / s.threads());
+}
+
+// Without branches between its chunks, the compiler keeps what one pass has widened for the next, which takes
+// registers. It may also put a load off until its use, which only pays where instructions are the limit.
+bool gains_from_an_exact_fit(const Body& body, const Schedule& s) {
   const RegisterPlan passes = plan_registers(body, s);
   const int widened = s.chunks * passes.all_load_registers;
   const int allowed = kRegisterFile / (s.max_threads * std::max(s.min_blocks, 1));
-  if (s.mode == Mode::row_loop) return row_loop_registers(body, s) + widened <= allowed;
+  if (s.mode == Mode::row_loop)
+    return (s.chunks == 1 || passes.list.size() > 2) && row_loop_registers(body, s) + widened <= allowed;
+  // Along a row, more chunks than these already hide their branches.
   return s.mode == Mode::resident && !body.is_map() &&
+         (s.rows_are_fastest() || s.chunks < kMaxVectorChunks) &&
          s.chunks * passes.load_registers + widened + kSpareRegisters <=
              std::min(allowed, kMaxExactRegisters);
 }
@@ -491,7 +506,8 @@ Schedule choose_schedule(const Body& body, const Target& target) {
   if (is_large && !body.is_map() && s.row_blocks() > target.multiprocessors)
     s.blocks_ahead = target.multiprocessors;
   s.is_tailored = bytes_moved(body) >= target.tailored_bytes;
-  s.fits_exactly = s.is_tailored && s.has_whole_tiles() && has_registers_for_an_exact_fit(body, s);
+  if (s.is_tailored && s.mode == Mode::resident && s.kind == Schedule::Kind::rows) keep_company(s, body);
+  s.fits_exactly = s.is_tailored && s.has_whole_tiles() && gains_from_an_exact_fit(body, s);
   s.wide = needs_wide_indices(body, s);
   return s;
 }

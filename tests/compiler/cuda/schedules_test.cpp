@@ -439,7 +439,7 @@ TEST_P(CudaSchedules, OnlyLargeKernelsAreTailoredToTheirRows) {
   const ScopedVariable any_size("FUSEWRIGHT_TAILORED_BYTES", "0");
   for (const Shape& shape : {Shape{48, 128}, Shape{1200, 768}, Shape{300, 2048}})
     expect("an exact fit", {sample(shape, bf16), sample(shape, bf16)},
-           [](Value x, Value y) { return Values{rms_norm(x) + y, sum(y * rms_norm(x), 0)}; });
+           [](Value x, Value y) { return Values{layer_norm(x) + y, sum(y * layer_norm(x), 0)}; });
   expect("an exact fit", {sample({16, 768}, bf16)}, row_norm);
   expect("an exact fit", {sample({512, 64})}, [](Value x) { return Values{cumsum(x, 0)}; });
   for (const Shape& shape : {Shape{47, 128}, Shape{48, 760}}) {

@@ -1,6 +1,6 @@
 // t11 = (in0 * rsqrt((sum(in0 * in0) / f32(extent)) + 1.1920929e-07)) * in1
 // out0 = t11
-// Schedule: rows, resident in registers; a thread takes 4 of 1x8 elements; an exact fit.
+// Schedule: rows, resident in registers; a thread takes 4 of 1x8 elements.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -121,12 +121,10 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   HalfPack<bf16, 8, 16> x0[4];
   Sum<float> state2[] = {{0.0f}};
   /* pass 1 */ {
-    UNROLL for (int k = 0; k < 4; ++k) {
-      const int col = first_col + k * lanes * 8;
+    UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 8; col < end) {
       load(x0[k], &in0[row * stride0 + col]);
     }
-    UNROLL for (int k = 0; k < 4; ++k) {
-      const int col = first_col + k * lanes * 8;
+    UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 8; col < end) {
       UNROLL for (int c = 0; c < 8; ++c) {
         const float t1 = x0[k][c] * x0[k][c];
         state2[0].add(t1);
@@ -144,8 +142,7 @@ extern "C" __global__ void __launch_bounds__(512) rms_norm_kernel(
   const float t7 = t5 + 1.1920929e-07f;
   const float t8 = rsqrtf(t7);
   /* pass 2 */ {
-    UNROLL for (int k = 0; k < 4; ++k) {
-      const int col = first_col + k * lanes * 8;
+    UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 8; col < end) {
       HalfPack<bf16, 8, 16> x10;
       load(x10, &in1[col]);
       float y0[8];

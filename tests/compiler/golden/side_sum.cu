@@ -1,6 +1,6 @@
 // out0 = in0 - sum(in0)
 // out1 += in0
-// Schedule: rows, resident in registers; a thread takes 4 of 1x4 elements; blocks loop over rows with side reductions; an exact fit.
+// Schedule: rows, resident in registers; a thread takes 4 of 1x4 elements; blocks loop over rows with side reductions.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -95,8 +95,7 @@ extern "C" __global__ void __launch_bounds__(64, 8) side_sum_kernel(
     const int own_row = block * (32 >> lane_bits) + y;
     const bool has_row = own_row < rows;
     const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-    UNROLL for (int k = 0; k < 4; ++k) {
-      const int col = first_col + k * lanes * 4;
+    UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 4; col < end) {
       load(next0[k], &in0[row * stride0 + col]);
     }
   }
@@ -107,8 +106,7 @@ extern "C" __global__ void __launch_bounds__(64, 8) side_sum_kernel(
       const int own_row = (row_block + int(gridDim.x)) * (32 >> lane_bits) + y;
       const bool has_row = own_row < rows;
       const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-      UNROLL for (int k = 0; k < 4; ++k) {
-        const int col = first_col + k * lanes * 4;
+      UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 4; col < end) {
         load(next0[k], &in0[row * stride0 + col]);
       }
     }
@@ -118,8 +116,7 @@ extern "C" __global__ void __launch_bounds__(64, 8) side_sum_kernel(
 
     Sum<float> state1[] = {{0.0f}};
     /* pass 1 */ {
-      UNROLL for (int k = 0; k < 4; ++k) {
-        const int col = first_col + k * lanes * 4;
+      UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 4; col < end) {
         UNROLL for (int c = 0; c < 4; ++c) {
           state1[0].add(x0[k][c]);
         }
@@ -132,8 +129,7 @@ extern "C" __global__ void __launch_bounds__(64, 8) side_sum_kernel(
 
     const float t1 = state1[0].result();
     /* pass 2 */ {
-      UNROLL for (int k = 0; k < 4; ++k) {
-        const int col = first_col + k * lanes * 4;
+      UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 4; col < end) {
         float y0[4];
         UNROLL for (int c = 0; c < 4; ++c) {
           const float t2 = x0[k][c] - t1;
@@ -149,8 +145,7 @@ extern "C" __global__ void __launch_bounds__(64, 8) side_sum_kernel(
   const int own_row = block * (32 >> lane_bits) + y;
   const bool has_row = own_row < rows;
   const int row = has_row ? own_row : 0, end = has_row ? cols : 0;
-  UNROLL for (int k = 0; k < 4; ++k) {
-    const int col = first_col + k * lanes * 4;
+  UNROLL for (int k = 0; k < 4; ++k) if (const int col = first_col + k * lanes * 4; col < end) {
     store(&partials1[block * cols + col], Pack<float, 4, 16>::of(sum1[k]));
   }
 }
