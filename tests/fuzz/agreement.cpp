@@ -5,6 +5,7 @@
 
 #include "compiler/ir/shape.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/statistics.h"
 #include "runtime/call.h"
 
 namespace fusewright::fuzz {
@@ -50,6 +51,8 @@ std::optional<std::string> find_disagreement(const Function& function, const std
   if (outputs.size() < 2) return std::nullopt;
   bool is_eager = function.definition().eager;
   ir::Graph graph = runtime::trace({function.definition(), detail::borrow(arguments)});
+  // A norm takes the mean of equal values from the values, and so not from a sum that is returned beside it.
+  if (!is_eager) graph = passes::mark_statistics(graph);
   std::vector<Tensor> elements;
   std::map<ir::NodeId, int> told_by;  // The first output to tell each node's value.
   for (int i = 0; i < std::ssize(outputs); ++i) {

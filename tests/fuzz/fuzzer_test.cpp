@@ -43,6 +43,16 @@ TEST(Agreement, HoldsACopyOfASumToTheLastBit) {
   EXPECT_THAT(find_disagreement(twice, {x}, outputs(-6, near)), Optional(HasSubstr("output 0")));
 }
 
+TEST_P(Fuzzer, AllowsTheExactMeanOfEqualValuesBesideTheirRoundedSum) {
+  Trial trial;
+  trial.function = jit([](const std::vector<Value>& arguments) {
+    const Value& x = arguments[0];
+    return std::vector<Value>{sum(x, {0}, {true}), layer_norm(x, {.axes = {0}}), mean(x, {0}, {true})};
+  });
+  trial.inputs = {Placement{{5, 1}, f32, {0, 2}, 0, Fill::positive, 181}};
+  EXPECT_EQ(find_fault(trial, device()), std::nullopt);
+}
+
 TEST_P(Fuzzer, NoticesAWriteBesideATensor) {
   for (int64_t stray : {-1, 2, 5}) {
     Guarded memory({{2, 2}, f32, {3, 1}}, device());
